@@ -1,0 +1,1 @@
+"""Records and plumbing that every stage shares. Nothing here imports TensorFlow."""

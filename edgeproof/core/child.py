@@ -1,0 +1,65 @@
+"""Run a function in a fresh process, where it can neither abort this one nor fill its terminal."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import ParamSpec, TypeVar, cast
+
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.logs import log_path, log_stream
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_PACKAGE_PARENT = Path(__file__).parents[2]
+# -P keeps the working folder, where users have their own models.py, off the child's import path.
+_START = f"import sys; sys.path.append({str(_PACKAGE_PARENT)!r}); import {__name__} as child; child.serve()"
+
+
+def in_child(doing: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """`function(*args, **kwargs)`, all of it picklable. `doing` starts the message of a crash: "Converting"."""
+    with tempfile.TemporaryDirectory(prefix="edgeproof-") as folder, log_stream() as log:
+        exchange = Path(folder, "call")
+        with exchange.open("wb") as file:
+            pickle.dump((function, args, kwargs), file)
+        status = subprocess.run(
+            [sys.executable, "-P", "-c", _START, str(exchange)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=os.environ | {"KERAS_BACKEND": "tensorflow"},
+            check=False,
+        ).returncode
+        if status == 0:
+            with exchange.open("rb") as file:
+                result, failure = pickle.load(file)
+        else:
+            result, failure = None, f"its process died with status {status}, perhaps for lack of memory"
+    if isinstance(failure, EdgeproofError):
+        raise failure
+    if failure:
+        raise EdgeproofError(f"{doing} failed: {failure}. For details, see {log_path()} or add --verbose.")
+    return cast(T, result)
+
+
+def serve() -> None:
+    exchange = Path(sys.argv[1])
+    outcome: tuple[object, EdgeproofError | str | None]
+    try:
+        with exchange.open("rb") as file:
+            function, args, kwargs = pickle.load(file)
+        outcome = function(*args, **kwargs), None
+    except EdgeproofError as error:
+        outcome = None, error
+    except Exception as error:
+        traceback.print_exc()
+        outcome = None, f"{type(error).__name__}: {error}".strip().splitlines()[0][:200]
+    with exchange.open("wb") as file:
+        pickle.dump(outcome, file)
+    sys.stdout.flush()
+    os._exit(0)  # TensorFlow takes a second to tear itself down

@@ -1,0 +1,42 @@
+"""Progress and notes, on stderr."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+T = TypeVar("T")
+
+# Markup is off because users' names and paths pass through here.
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def note(message: str) -> None:
+    stderr.print(message)
+
+
+def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    with _bar() as bar:
+        yield from bar.track(items, total=total, description=description)
+
+
+@contextmanager
+def step(description: str) -> Iterator[None]:
+    """A bar for work of unknown length. A log gets one line in its place."""
+    if not stderr.is_terminal:
+        note(f"{description} ...")
+    with _bar() as bar:
+        bar.add_task(description, total=None)
+        yield
+
+
+def _bar() -> Progress:
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
+    return Progress(*columns, console=stderr, transient=True, disable=not stderr.is_terminal)

@@ -1,0 +1,1 @@
+"""From a Keras model to checked TFLite and ONNX files."""

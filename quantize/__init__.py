@@ -1,0 +1,1 @@
+"""Post-training int8 quantization, as functions from Graph to Graph."""
