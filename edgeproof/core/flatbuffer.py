@@ -49,7 +49,9 @@ _OPTIONS = {
     "DEPTHWISE_CONV_2D": schema.DepthwiseConv2DOptionsT,
     "DIV": schema.DivOptionsT,
     "FULLY_CONNECTED": schema.FullyConnectedOptionsT,
+    "GATHER": schema.GatherOptionsT,
     "MAX_POOL_2D": schema.Pool2DOptionsT,
+    "MEAN": schema.ReducerOptionsT,
     "MUL": schema.MulOptionsT,
     "SUB": schema.SubOptionsT,
 }
@@ -105,9 +107,10 @@ def _read_op(operator: Any, model: Any, tensors: list[Tensor]) -> Op:
     )
     if kind not in _OPTIONS or options is None:
         return op
-    op = replace(op, activation=cast(Activation, _ACTIVATIONS[options.fusedActivationFunction]))
-    if kind == "CONCATENATION":
-        return replace(op, axis=options.axis % len(op.output.shape))
+    if hasattr(options, "fusedActivationFunction"):
+        op = replace(op, activation=cast(Activation, _ACTIVATIONS[options.fusedActivationFunction]))
+    if hasattr(options, "axis"):
+        return replace(op, axis=options.axis % len(inputs[0].shape))
     if kind in CONVOLUTIONS:
         size, dilation = inputs[1].shape[1:3], (options.dilationHFactor, options.dilationWFactor)
     elif kind in POOLS:
@@ -241,9 +244,12 @@ def _options_of(op: Op) -> Any:
     if op.kind not in _OPTIONS:
         return op.options
     options = copy.copy(op.options) or _OPTIONS[op.kind]()
-    options.fusedActivationFunction = _ACTIVATIONS.index(op.activation)
-    if op.kind == "CONCATENATION":
+    if hasattr(options, "fusedActivationFunction"):
+        options.fusedActivationFunction = _ACTIVATIONS.index(op.activation)
+    if hasattr(options, "axis"):
         options.axis = op.axis
+    if op.kind == "MEAN":
+        options.keepDims = len(op.output.shape) == len(op.inputs[0].shape)
     if op.kind in CONVOLUTIONS | POOLS:
         options.strideH, options.strideW = op.window.stride
         options.padding = schema.Padding.VALID if op.window.pads == NO_PADS else schema.Padding.SAME

@@ -112,7 +112,7 @@ class Op:
     outputs: tuple[Tensor, ...]
     activation: Activation = "NONE"
     window: Window = Window()
-    axis: int = 0  # of a CONCATENATION
+    axis: int = 0  # of a CONCATENATION or a GATHER
     options: Any = None  # the schema's own record, for all that the fields above do not hold
     version: int = 1
 
