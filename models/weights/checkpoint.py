@@ -1,0 +1,30 @@
+"""A published set of ImageNet weights, with all that it takes to use them right."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from edgeproof.core.preprocess import PIXEL_RANGES, Normalization
+from edgeproof.models.weights.layouts import Layout
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: str  # "hf:REPO" or a URL
+    layout: Layout
+    licence: str
+    normalization: Normalization = PIXEL_RANGES["imagenet"]
+    fraction: float = 0.875
+    resample: Literal["bilinear", "bicubic"] = "bicubic"
+    width: float = 1.0
+    size: int | None = None  # where there is one checkpoint for each input size
+    arguments: Mapping[str, object] = field(default_factory=dict)  # what the net must be built with
+
+    @property
+    def publisher(self) -> str:
+        return "timm" if self.architecture else "keras" if self.source.endswith(".h5") else "torchvision"
+
+    @property
+    def architecture(self) -> str | None:
+        """timm's name for the net."""
+        return self.source.removeprefix("hf:timm/").split(".")[0] if self.source.startswith("hf:") else None
