@@ -1,0 +1,91 @@
+"""The hardware that a figure belongs to, and the state that it was in."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Literal, TypeAlias
+
+from edgeproof.core.record import Record
+
+StandIn: TypeAlias = Literal["emulated", "software-rendered"]
+
+_CPU_INFO = "/proc/cpuinfo"
+_BOARD = "/proc/device-tree/model"
+_LOAD = "/proc/loadavg"
+_GOVERNORS = "/sys/devices/system/cpu/cpufreq/policy*/scaling_governor"
+_CLOCKS = "/sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq"
+_TEMPERATURES = "/sys/class/thermal/thermal_zone*/temp"
+_BATTERIES = "/sys/class/power_supply/BAT*/status"
+LINUX_FILES = (_CPU_INFO, _BOARD, _LOAD, _GOVERNORS, _CLOCKS, _TEMPERATURES, _BATTERIES)
+
+# The instruction sets by which the runtimes choose their kernels.
+_FEATURES = (
+    *("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8"),
+    *("neon", "asimd", "asimdhp", "asimddp", "i8mm", "sve", "sme"),
+)
+
+
+class Machine(Record):
+    """Equal for two runs on the same hardware."""
+
+    system: str
+    arch: str
+    cpu: str
+    cores: int
+    features: tuple[str, ...] = ()
+    device: str | None = None  # a phone's or a board's model
+    accelerator: str | None = None  # what ran the model, if not the CPU
+    stand_in: StandIn | None = None  # its outputs count; its times say nothing of any device
+
+    def __str__(self) -> str:
+        parts = (self.device, self.accelerator, self.cpu, f"{self.cores} cores", " ".join(self.features))
+        return ", ".join(filter(None, parts)) + (f" ({self.stand_in})" if self.stand_in else "")
+
+
+class State(Record):
+    """None where the system does not tell."""
+
+    load: float | None = None  # runnable processes, over the last minute
+    governor: str | None = None
+    mhz: float | None = None
+    celsius: float | None = None
+    on_battery: bool | None = None
+    thermal_status: int | None = None  # Android's: 0 is not throttled
+    pinned_to: tuple[int, ...] = ()
+
+
+def linux_machine(system: str, arch: str, files: Mapping[str, str], stand_in: StandIn | None) -> Machine:
+    def field(name: str) -> list[str]:
+        return re.findall(rf"^(?:{name})\s*: *(.+)$", files.get(_CPU_INFO, ""), re.MULTILINE)
+
+    flags = {flag for line in field("flags|Features") for flag in line.split()}
+    parts = ", ".join(f"ARM part {part}" for part in dict.fromkeys(field("CPU part")))
+    return Machine(
+        system=system,
+        arch=arch,
+        cpu=parts or next(iter(field("model name")), arch),
+        cores=len(field("processor")),
+        features=tuple(feature for feature in _FEATURES if feature in flags),
+        device=files.get(_BOARD, "").strip("\0\n") or None,
+        stand_in=stand_in,
+    )
+
+
+def linux_state(files: Mapping[str, str]) -> State:
+    def words(pattern: str) -> list[str]:
+        return [
+            text.split()[0] for name, text in files.items() if fnmatchcase(name, pattern) and text.strip()
+        ]
+
+    def highest(pattern: str, unit: float) -> float | None:
+        return max(
+            (float(word) / unit for word in words(pattern) if re.fullmatch(r"[\d.]+", word)), default=None
+        )
+
+    return State(
+        load=highest(_LOAD, 1),
+        governor="/".join(sorted(set(words(_GOVERNORS)))) or None,
+        mhz=highest(_CLOCKS, 1000),
+        celsius=highest(_TEMPERATURES, 1000),
+        on_battery="Discharging" in words(_BATTERIES) if words(_BATTERIES) else None,
+    )

@@ -1,0 +1,122 @@
+"""A file that is ready to run, whoever built it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from edgeproof.core.arrays import Array, Pixels, Shape
+from edgeproof.core.artifact import Artifact
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.labels import Labels
+from edgeproof.core.preprocess import PIXEL_RANGES, Normalization, Preprocess
+from edgeproof.runtime_bench import foreign
+from edgeproof.runtime_bench.signature import USUAL_SIZE, Port, ports_of
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says of files that edgeproof did not build. Our own files describe themselves."""
+
+    pixels: str | None = None  # a key of PIXEL_RANGES
+    labels: Path | None = None
+    size: int = USUAL_SIZE  # where the file leaves its height and width open
+
+    def __post_init__(self) -> None:
+        if self.pixels is not None and self.pixels not in PIXEL_RANGES:
+            raise EdgeproofError(f"--pixels {self.pixels} is unknown. Use one of {', '.join(PIXEL_RANGES)}.")
+
+
+NO_HINTS = Hints()
+
+
+@dataclass(frozen=True)
+class Model:
+    artifact: Artifact
+    input: Port
+    output: Port
+    hints: Hints = NO_HINTS
+
+    @classmethod
+    def open(cls, source: "Source", hints: Hints = NO_HINTS) -> "Model":
+        if isinstance(source, Model):
+            return source
+        artifact = Artifact.open(source) if isinstance(source, Path) else source
+        port, output = ports_of(artifact)
+        return cls(artifact, replace(port, shape=_settled(port.shape, hints.size)), output, hints)
+
+    @property
+    def name(self) -> str:
+        return self.artifact.path.name
+
+    @property
+    def untrained(self) -> bool:
+        return self.artifact.card is not None and not self.artifact.card.trained
+
+    @cached_property
+    def labels(self) -> Labels:
+        if self.artifact.card:
+            return self.artifact.card.labels
+        classes = math.prod(side for side in self.output.shape if side > 0)
+        return foreign.labels_of(self.artifact, classes, self.hints.labels)
+
+    @cached_property
+    def preprocess(self) -> Preprocess:
+        if self.artifact.card:
+            return self.artifact.card.preprocess
+        shape = self.input.shape
+        if len(shape) != 4 or not {shape[1], shape[3]} & {1, 3}:
+            raise EdgeproofError(
+                f"{self.name} takes {list(shape)}, which is no image. Name an image classifier."
+            )
+        height, width, channels = (*shape[2:], shape[1]) if _channels_first(shape) else shape[1:]
+        fraction = foreign.IMAGENET_CROP if self.labels.ids else 1.0
+        return Preprocess(height=height, width=width, channels=3 if channels == 3 else 1, fraction=fraction)
+
+    @cached_property
+    def normalization(self) -> Normalization:
+        if self.artifact.card:
+            return PIXEL_RANGES["0..255"]
+        if self.hints.pixels:
+            return PIXEL_RANGES[self.hints.pixels]
+        return foreign.normalization_of(self.artifact, self.input)
+
+    def encode(self, pixels: Pixels) -> Array:
+        """The input tensor for one image. A file with a fixed batch gets it in every place."""
+        if self.artifact.card and self.input.dtype != np.int8:
+            tensor = pixels.astype(self.input.dtype, copy=False)
+        else:
+            mean, std = (
+                np.array(part, np.float32) for part in (self.normalization.mean, self.normalization.std)
+            )
+            if mean.size > pixels.shape[-1]:
+                raise EdgeproofError(f"{self.name} takes grey images. Name other --pixels than imagenet.")
+            tensor = self.input.encode((pixels - mean) / std)
+        if _channels_first(self.input.shape):
+            tensor = tensor.transpose(2, 0, 1)
+        return np.broadcast_to(tensor, self.input.shape)
+
+    def decode(self, stored: Array) -> Array:
+        """One image's output in float32, without the batch axis."""
+        scores = self.output.decode(stored)
+        return scores[0] if scores.ndim > 1 else scores
+
+    def example(self) -> Array:
+        """Noise to time the model on."""
+        noise = np.random.default_rng(0).integers(0, 256, self.input.shape, np.uint8)
+        is_float = self.input.dtype.kind == "f" and not self.artifact.card
+        return (noise / 255 if is_float else noise).astype(self.input.dtype)
+
+
+Source: TypeAlias = Path | Artifact | Model
+
+
+def _channels_first(shape: Shape) -> bool:
+    return len(shape) == 4 and shape[1] in (1, 3) and shape[3] not in (1, 3)
+
+
+def _settled(shape: Shape, size: int) -> Shape:
+    return tuple(side if side >= 0 else size if axis else 1 for axis, side in enumerate(shape))

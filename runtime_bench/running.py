@@ -1,0 +1,18 @@
+"""Run files on images."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from edgeproof.core.arrays import Array, Pixels
+from edgeproof.runtime_bench.model import Model, Source
+from edgeproof.runtime_bench.placement import Placement
+from edgeproof.runtime_bench.targets import Target
+
+
+def outputs(target: Target, files: Sequence[Source], images: Iterable[Pixels]) -> Iterator[tuple[Array, ...]]:
+    """For each image, each file's output in float32, without the batch axis. Memory stays constant."""
+    return target.outputs([Model.open(file) for file in files], images)
+
+
+def placements(target: Target, files: Sequence[Source]) -> list[Placement | None]:
+    """Where each file's ops run. Only a phone may leave that untold."""
+    return target.placements([Model.open(file) for file in files])

@@ -1,0 +1,77 @@
+"""What every place that runs models can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Self
+
+from edgeproof.core.arrays import Array, Pixels
+from edgeproof.core.record import Record
+from edgeproof.runtime_bench.machine import Machine, State
+from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.placement import Placement
+from edgeproof.runtime_bench.samples import Round
+
+DEFAULT_TIMEOUT = 120.0
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Model
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class Pace:
+    """A round ends when it has both `seconds` and `turns`, or reaches either of the two limits."""
+
+    seconds: float  # for all its cases together
+    turns: int = 3
+    max_seconds: float = 600.0
+    max_turns: int = 200
+    max_burst: int = 10
+
+
+class Survey(Record):
+    """One file, loaded and run once, alone in a fresh process."""
+
+    runtime: str
+    load_ms: float
+    peak_memory_mb: float | None  # of the whole process
+    placement: Placement | None  # None where the device does not tell
+
+
+class Target(ABC):
+    """Use it in a `with` block, which removes whatever was copied to the device."""
+
+    def __init__(self, name: str, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self.name = name
+        self.timeout = timeout  # seconds that one step may overrun before it counts as hung
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @abstractmethod
+    def machine(self) -> Machine: ...
+
+    @abstractmethod
+    def state(self) -> State: ...
+
+    @abstractmethod
+    def survey(self, case: Case) -> Survey: ...
+
+    @abstractmethod
+    def round(self, cases: Sequence[Case], pace: Pace, seed: int) -> list[Round]:
+        """Time all cases, warmed up and interleaved in seeded random order, in a fresh process."""
+
+    @abstractmethod
+    def outputs(self, models: Sequence[Model], images: Iterable[Pixels]) -> Iterator[tuple[Array, ...]]:
+        """For each image, every model's output. Only a few images are held at a time."""
+
+    def placements(self, models: Sequence[Model]) -> list[Placement | None]:
+        return [self.survey(Case(model)).placement for model in models]

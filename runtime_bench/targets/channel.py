@@ -1,0 +1,117 @@
+"""The host's end of the pipe to a worker."""
+
+import json
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, Any, Self, cast
+
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.logs import log_path, log_stream
+from edgeproof.runtime_bench.worker import MARK
+
+_PACKAGES = {"ai_edge_litert": "ai-edge-litert", "numpy": "numpy", "onnxruntime": "onnxruntime"}
+_EXIT_SECONDS = 3
+
+
+class Channel:
+    """Starts `command`. Every wait has a time limit, and leaving the `with` block ends the process."""
+
+    def __init__(
+        self, command: Sequence[str], where: str, python: str, timeout: float, greeting: bytes = b""
+    ):
+        self._where, self._python, self._timeout = where, python, timeout
+        self._greeting = greeting  # goes ahead of the first request
+        self._doing, self._limit, self._hung = "", timeout, False
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log
+        )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+        self._replies.close()
+        with self._log, log_stream() as log:
+            getattr(log, "buffer", log).write(self.log().encode())
+
+    def log(self) -> str:
+        """All that the process has written to stderr."""
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
+    def ask(self, doing: str, do: str, payload: bytes = b"", expected: float = 0.0, **arguments: Any) -> Any:
+        self.send(doing, do, payload, expected, **arguments)
+        return self.receive()
+
+    def send(
+        self, doing: str, do: str, payload: bytes = b"", expected: float = 0.0, **arguments: Any
+    ) -> None:
+        """`doing` starts any error message: "Loading a.tflite". The work should take `expected` seconds."""
+        self._doing, self._limit = doing, self._timeout + expected
+        # The worker's own limit comes a little later, so that a hang is told as one.
+        header = json.dumps({"do": do, "size": len(payload), "limit": self._limit + 1, **arguments})
+        with self._deadline(), suppress(OSError):  # `receive` tells why the pipe broke
+            self._requests.write(self._greeting + header.encode() + b"\n" + payload)
+            self._requests.flush()
+        self._greeting = b""
+
+    def receive(self) -> dict[str, Any]:
+        with self._deadline():
+            line = next((line for line in self._replies if MARK in line), b"")
+            try:
+                reply: dict[str, Any] = json.loads(line.partition(MARK)[2])
+            except ValueError:
+                raise self._death() from None
+            reply["payload"] = self._replies.read(reply["size"])
+        if len(reply["payload"]) != reply["size"]:
+            raise self._death()
+        if package := _PACKAGES.get(str(reply.get("missing")).partition(".")[0]):
+            raise self._failure(f"{package} is missing. Run there: {self._python} -m pip install {package}")
+        if "error" in reply:
+            cause = " ".join(reply["error"].split())[:300].rstrip(".")
+            fix = "Free some space there" if "No space left" in cause else f"For details, see {log_path()}"
+            raise self._failure(f"{cause}. {fix}.")
+        return reply
+
+    def explain(self, status: int, last_words: str) -> str:
+        """The cause and the fix, for a process that ended with a request open."""
+        return f"its process died with status {status}{last_words}. For details, see {log_path()}."
+
+    def _death(self) -> EdgeproofError:
+        status = self._end()
+        if self._hung:
+            return self._failure(f"no answer in {self._limit:.0f} s. If it is just slow, raise --timeout.")
+        lines = self.log().strip().splitlines()
+        return self._failure(self.explain(status, f" ({lines[-1].strip()[:200]})" if lines else ""))
+
+    def _failure(self, cause: str) -> EdgeproofError:
+        return EdgeproofError(f"{self._doing} failed on {self._where}: {cause}")
+
+    def _end(self) -> int:
+        with self._deadline(_EXIT_SECONDS):
+            with suppress(OSError):
+                self._requests.close()
+            return self._process.wait()
+
+    @contextmanager
+    def _deadline(self, seconds: float | None = None) -> Iterator[None]:
+        """Pipes have no portable time limit, but killing the process wakes whoever waits on one."""
+
+        def expire() -> None:
+            self._hung |= seconds is None
+            self._process.kill()
+
+        timer = threading.Timer(seconds or self._limit, expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()

@@ -1,0 +1,179 @@
+"""Targets that have Python, and so can run the worker."""
+
+import math
+import random
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from edgeproof.core.arrays import Array, Pixels
+from edgeproof.runtime_bench.machine import LINUX_FILES, Machine, State, linux_machine, linux_state
+from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.placement import Placement, litert_placement, ort_placement
+from edgeproof.runtime_bench.samples import Round
+from edgeproof.runtime_bench.targets.base import Case, Pace, Survey, Target
+from edgeproof.runtime_bench.targets.channel import Channel
+
+_EMULATORS = ("qemu", "rosetta", "box64", "box86", "fex")
+_BYTES_IN_ONE_PROCESS = 600_000_000  # of model files; their runtimes take two to three times that
+_BURST_MS = 10.0
+_WARM_SECONDS = 0.03
+_CACHE_BLIND_MS = 50.0  # a run this long does not feel what the model before it left in the caches
+_SPIN_SECONDS = 0.03  # for which the model before may keep its idle threads spinning
+
+
+class HostedTarget(Target):
+    device = "cpu"
+
+    @abstractmethod
+    def start(self) -> Channel:
+        """A fresh worker."""
+
+    def place(self, model: Model) -> str:
+        """The file's path, as a worker sees it."""
+        return str(model.artifact.path.resolve())
+
+    def load(self, worker: Channel, case: Case, trace: bool = False) -> dict[str, Any]:
+        self._begin_loading(worker, case, trace)
+        return worker.receive()
+
+    def describe(self) -> Any:
+        with self.start() as worker:
+            return worker.ask("Connecting", "describe", patterns=LINUX_FILES)
+
+    def machine(self) -> Machine:
+        facts = self.describe()
+        emulated = PurePosixPath(facts["program"]).name.lower().startswith(_EMULATORS)
+        return linux_machine(facts["system"], facts["arch"], facts["files"], "emulated" if emulated else None)
+
+    def state(self) -> State:
+        return linux_state(self.describe()["files"])
+
+    def survey(self, case: Case) -> Survey:
+        with self.start() as worker:
+            loaded = self.load(worker, case)
+            return Survey(
+                runtime=loaded["runtime"],
+                load_ms=loaded["load_ms"],
+                peak_memory_mb=loaded["peak_bytes"] and loaded["peak_bytes"] / 1e6,
+                placement=self._placement(worker, case.model, loaded=True),
+            )
+
+    def placements(self, models: Sequence[Model]) -> list[Placement | None]:
+        with self.start() as worker:
+            return [self._placement(worker, model, loaded=False) for model in models]
+
+    def round(self, cases: Sequence[Case], pace: Pace, seed: int) -> list[Round]:
+        rounds: dict[int, Round] = {}
+        for group in _groups(cases, seed):
+            timed = self._interleave([cases[i] for i in group], pace, len(group) / len(cases), seed)
+            rounds.update(zip(group, timed, strict=True))
+        return [rounds[index] for index in range(len(cases))]
+
+    def outputs(self, models: Sequence[Model], images: Iterable[Pixels]) -> Iterator[tuple[Array, ...]]:
+        """A worker for each model. They run one image while the host decodes the next."""
+        with ExitStack() as stack:
+            workers = [(model, stack.enter_context(self.start())) for model in models]
+            for model, worker in workers:
+                self._begin_loading(worker, Case(model))
+            for _, worker in workers:
+                worker.receive()
+            running = False
+            for pixels in images:
+                finished = _collect(workers) if running else None
+                for model, worker in workers:
+                    worker.send(f"Running {model.name}", "run", model.encode(pixels).tobytes())
+                running = True
+                if finished:
+                    yield finished
+            if running:
+                yield _collect(workers)
+
+    def _begin_loading(self, worker: Channel, case: Case, trace: bool = False) -> None:
+        model = case.model
+        worker.send(
+            f"Loading {model.name}",
+            "load",
+            model.example().tobytes(),
+            format=model.artifact.format,
+            device=self.device,
+            path=self.place(model),
+            shape=model.input.shape,
+            dtype=model.input.dtype.name,
+            threads=case.threads,
+            trace=trace,
+        )
+
+    def _placement(self, worker: Channel, model: Model, loaded: bool) -> Placement:
+        # Tracing would add to the load time, so ONNX Runtime loads the file a second time for it.
+        if not loaded or model.artifact.format == "onnx":
+            self.load(worker, Case(model), trace=True)
+        plan = worker.ask(f"Inspecting {model.name}", "plan")
+        if model.artifact.format == "tflite":
+            return litert_placement(plan)
+        import onnx
+
+        return ort_placement(onnx.load_from_string(plan["payload"]).graph)
+
+    def _interleave(self, cases: Sequence[Case], pace: Pace, share: float, seed: int) -> list[Round]:
+        doing = f"Timing {cases[0].model.name}" + (f" and {len(cases) - 1} more" if cases[1:] else "")
+        with self.start() as worker:
+            first_runs = sum(self.load(worker, case)["first_ms"] for case in cases) / 1e3
+            estimates = worker.ask(doing, "warm", expected=2 * first_runs, seconds=_WARM_SECONDS)["ms"]
+            bursts = [min(math.ceil(_BURST_MS / ms), pace.max_burst) for ms in estimates]
+            settle = None
+            if len(cases) > 1 and any(case.threads > 1 for case in cases):
+                settle = _SPIN_SECONDS
+            elif len(cases) > 1 and min(estimates) < _CACHE_BLIND_MS:
+                settle = 0.0  # one run
+            turn_seconds = 4 * (sum(estimates) + len(cases) * _BURST_MS) / 1e3
+            reply = worker.ask(
+                doing,
+                "interleave",
+                expected=min(
+                    pace.seconds * share + pace.turns * turn_seconds, pace.max_seconds + turn_seconds
+                ),
+                bursts=bursts,
+                settle=settle,
+                turns=(pace.turns, pace.max_turns),
+                seconds=(pace.seconds * share, pace.max_seconds),
+                seed=seed,
+            )
+        return [
+            Round(
+                ms=_ms(wall),
+                cpu_ms=_ms(cpu) if case.threads == 1 and self.device == "cpu" else (),
+                burst=burst,
+            )
+            for case, wall, cpu, burst in zip(cases, reply["ns"], reply["cpu_ns"], bursts, strict=True)
+        ]
+
+
+def _groups(cases: Sequence[Case], seed: int) -> list[list[int]]:
+    """The cases in a seeded order of loading, in as few processes as memory allows."""
+    groups: list[list[int]] = []
+    room = 0
+    for index in random.Random(seed).sample(range(len(cases)), len(cases)):
+        size = cases[index].model.artifact.path.stat().st_size
+        if size > room:
+            groups.append([])
+            room = _BYTES_IN_ONE_PROCESS
+        groups[-1].append(index)
+        room -= size
+    return groups
+
+
+def _collect(workers: Sequence[tuple[Model, Channel]]) -> tuple[Array, ...]:
+    replies = [(model, worker.receive()) for model, worker in workers]
+    return tuple(
+        model.decode(np.frombuffer(reply["payload"], reply["dtype"]).reshape(reply["shape"]))
+        for model, reply in replies
+    )
+
+
+def _ms(nanoseconds: Sequence[int]) -> tuple[float, ...]:
+    return tuple(max(ns, 1) / 1e6 for ns in nanoseconds)
