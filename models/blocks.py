@@ -50,10 +50,16 @@ def norm(x: Tensor, epsilon: float = 1e-5) -> Tensor:
     return layers.BatchNormalization(momentum=0.9, epsilon=epsilon, name=named("bn"))(x)
 
 
+def scale(x: Tensor, factor: float) -> Tensor:
+    return layers.Rescaling(factor, name=named("scale"))(x)
+
+
 def activate(x: Tensor, activation: str | None = "relu") -> Tensor:
-    """Any activation that Keras knows by name, such as relu, relu6, leaky_relu, selu or hard_swish."""
+    """scaled_tanh, or any that Keras knows by name, such as relu, relu6, leaky_relu, selu or hard_swish."""
     if activation is None:
         return x
+    if activation == "scaled_tanh":  # LeCun's: 1.7159 tanh(2x / 3)
+        return scale(activate(scale(x, 2 / 3), "tanh"), 1.7159)
     if activation == "leaky_relu":
         return layers.LeakyReLU(LEAKY_SLOPE, name=named("act"))(x)
     return layers.Activation(activation, name=named("act"))(x)
@@ -83,9 +89,11 @@ def conv_bn(
     padding: Padding = "symmetric",
     activation: str | None = "relu",
     epsilon: float = 1e-5,
+    bias: bool = False,
 ) -> Tensor:
     """activation(norm(conv(x)))"""
-    return activate(norm(conv(x, filters, size, stride, groups=groups, padding=padding), epsilon), activation)
+    x = conv(x, filters, size, stride, groups=groups, padding=padding, bias=bias)
+    return activate(norm(x, epsilon), activation)
 
 
 def bn_conv(
@@ -102,11 +110,9 @@ def bn_conv(
     return conv(activate(norm(x, epsilon), activation), filters, size, stride, groups=groups)
 
 
-def separable(
-    x: Tensor, filters: int, size: int = 3, stride: int = 1, *, padding: Padding = "same"
-) -> Tensor:
+def separable(x: Tensor, filters: int, size: int = 3, stride: int = 1) -> Tensor:
     """A depthwise convolution, then a 1x1, with nothing between them."""
-    return conv(conv(x, channels(x), size, stride, groups=channels(x), padding=padding), filters)
+    return layers.SeparableConv2D(filters, size, stride, "same", use_bias=False, name=named("conv"))(x)
 
 
 def max_pool(
@@ -136,7 +142,7 @@ def global_pool(x: Tensor, *, keepdims: bool = False) -> Tensor:
 def squeeze_excite(x: Tensor, squeezed: int, *, activation: str = "relu", gate: str = "sigmoid") -> Tensor:
     """x * gate(W2 activation(W1 mean(x)))"""
     summary = conv_act(global_pool(x, keepdims=True), squeezed, activation=activation)
-    return layers.Multiply(name=named("scale"))([x, conv_act(summary, channels(x), activation=gate)])
+    return layers.Multiply(name=named("gate"))([x, conv_act(summary, channels(x), activation=gate)])
 
 
 def shuffle(x: Tensor, groups: int) -> Tensor:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.labels import Labels
 from edgeproof.core.manifest import Weights
-from edgeproof.core.preprocess import Normalization, Preprocess
+from edgeproof.core.preprocess import PIXEL_RANGES, Normalization, Preprocess
 from edgeproof.models.variant import Variant
 from edgeproof.models.weights.layouts import Layout
 
@@ -36,3 +37,21 @@ class Source:
     imagenet: bool  # trained on ImageNet, so that stand-in photos suit it
     seed: int
     net: ZooNet | Path | None  # a path is a saved model; None, a model that the caller holds
+
+
+def pixel_range(name: str, preprocess: Preprocess) -> Normalization:
+    if name not in PIXEL_RANGES:
+        raise EdgeproofError(f"There is no pixel range {name}. Use --pixels {', '.join(PIXEL_RANGES)}.")
+    if len(PIXEL_RANGES[name].mean) > preprocess.channels:
+        raise EdgeproofError(
+            f"--pixels {name} is for colour, and the model takes grey. Use 0..255, 0..1 or -1..1."
+        )
+    return PIXEL_RANGES[name]
+
+
+def labels_for(classes: int, given: Labels | None) -> Labels:
+    if given is not None and len(given) != classes:
+        raise EdgeproofError(
+            f"There are {len(given)} labels for {classes} classes. Give each class one line."
+        )
+    return given or Labels.numbered(classes)

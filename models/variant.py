@@ -6,11 +6,25 @@ from typing import Literal
 
 from edgeproof.core.preprocess import PIXEL_RANGES, Normalization, Preprocess
 from edgeproof.models.weights.checkpoint import Checkpoint
+from edgeproof.models.weights.published import PUBLISHED
 
 
 @dataclass(frozen=True)
-class Family:
-    default: str
+class Wiring:
+    """A net's place in the classification of wiring.py."""
+
+    subset: Literal["previous", "all earlier", "two sampled", "sampled"] = "previous"
+    aggregation: Literal["identity", "add", "concat", "mixed"] = "identity"
+    transform: Literal["single path", "several paths"] = "single path"
+
+
+@dataclass(frozen=True)
+class Task:
+    """The images and classes that a net was designed for."""
+
+    preprocess: Preprocess
+    classes: int
+    normalization: Normalization = PIXEL_RANGES["imagenet"]
 
 
 @dataclass(frozen=True)
@@ -19,10 +33,14 @@ class Variant:
     family: str
     function: str  # "file.function" under families/
     paper: str
+    wiring: Wiring
+    task: Task
     arguments: Mapping[str, object] = field(default_factory=dict)
-    options: tuple[Literal["width", "groups", "shuffle"], ...] = ()
-    classes: int = 1000
-    preprocess: Preprocess = Preprocess(height=224, width=224, fraction=0.875)
-    normalization: Normalization = PIXEL_RANGES["imagenet"]
     smallest: int = 32  # input size
-    checkpoints: tuple[Checkpoint, ...] = ()
+    widths: tuple[float, ...] | None = (1.0,)  # None for any
+    groups: tuple[int, ...] = ()  # the default comes first
+    optional_shuffle: bool = False
+
+    @property
+    def checkpoints(self) -> tuple[Checkpoint, ...]:
+        return PUBLISHED.get(self.name, ())

@@ -17,7 +17,7 @@ class Checkpoint:
     fraction: float = 0.875
     resample: Literal["bilinear", "bicubic"] = "bicubic"
     width: float = 1.0
-    size: int | None = None  # where there is one checkpoint for each input size
+    size: int | None = None  # the only input size that it suits
     arguments: Mapping[str, object] = field(default_factory=dict)  # what the net must be built with
 
     @property

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -81,21 +81,23 @@ def _from_keras(path: Path) -> Layers:
     """From the HDF5 layout of keras.applications. Only arrays are read, so nothing in the file can run."""
     import h5py
 
-    layers: Layers = defaultdict(dict)
+    layers = {}
     with h5py.File(path, "r") as file:
         root = file.get("model_weights", file)
-        for name in map(_text, root.attrs["layer_names"]):
-            for key in map(_text, root[name].attrs["weight_names"]):
-                array = np.asarray(root[name][key])
-                role = key.rpartition("/")[2].partition(":")[0]
-                if role == "pointwise_kernel":  # the second half of a separable convolution
-                    layers[f"{name}.pointwise"]["kernel"] = array
-                elif role == "depthwise_kernel" or (role == "kernel" and array.shape[3:] == (1,)):
-                    layers[name]["kernel"] = array.reshape(*array.shape[:2], 1, -1)
-                else:
-                    layers[name][role] = array
-    return dict(layers)
+        for name in root.attrs["layer_names"]:
+            group = root[name]
+            if arrays := [np.asarray(group[key]) for key in group.attrs["weight_names"]]:
+                layers[Path(group.name).name] = _by_role(arrays)
+    return layers
 
 
-def _text(name: Any) -> str:
-    return name.decode() if isinstance(name, bytes) else str(name)
+def _by_role(arrays: list[Array]) -> dict[str, Array]:
+    """By position, as Keras itself loads them: the names in these files changed from version to version."""
+    first, last = arrays[0], arrays[-1]
+    if first.ndim == 1:
+        return dict(zip(_NORM_ROLES.values(), arrays, strict=True))
+    if len(arrays) == 2 and last.ndim == 4:
+        return {"depthwise_kernel": first, "pointwise_kernel": last}
+    if first.shape[3:] == (1,):  # depthwise
+        first = first.swapaxes(2, 3)
+    return {"kernel": first, "bias": last} if len(arrays) == 2 else {"kernel": first}

@@ -20,6 +20,12 @@ Signature: TypeAlias = frozenset[tuple[str, Shape]]
 def fill(model: keras.Model, path: Path, layout: Layout) -> None:
     """The net's n-th layer of each shape gets the checkpoint's n-th layer of that shape."""
     stored = read_layers(path)
+    if layout.application:
+        twin = getattr(keras.applications, layout.application)(weights=None)
+        current_names = [layer.name for layer in twin.layers if layer.weights]
+        if len(stored) != len(current_names):
+            raise _misfit(model, path, f"it has {len(stored)} layers with weights, not {len(current_names)}")
+        stored = dict(zip(current_names, stored.values(), strict=True))
     if foreign := [name for name in stored if not layout.knows(name)]:
         raise _misfit(model, path, f"the net has no place for its {foreign[0]}")
     waiting: dict[Signature, deque[str]] = defaultdict(deque)
