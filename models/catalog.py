@@ -112,7 +112,7 @@ _ZOO = (
     *_depths(_net("resnet{}", "resnet.resnet", RESIDUAL), 18, 34, 50, 101, 152),
     *_depths(_net("resnet{}_cifar", "resnet.cifar_resnet", RESIDUAL, CIFAR, smallest=4), 20, 32, 44, 56, 110, 1202),
     *_depths(_net("plain{}_cifar", "resnet.cifar_resnet", PLAIN, CIFAR, family="plain", paper="resnet", smallest=4,
-                  plain=True), 20, 32, 44, 56, 110, 1202),
+                  plain=True), 20, 32, 44, 56, 110),
     *_depths(_net("preresnet{}", "preresnet.preresnet", RESIDUAL), 18, 34, 50, 101, 152, 200),
     *(_net(f"preresnet{n}_cifar", "preresnet.cifar_preresnet", RESIDUAL, CIFAR, smallest=4,
            depth=n, bottleneck=n > 110) for n in (110, 164, 1001)),

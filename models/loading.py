@@ -70,7 +70,7 @@ def _around(net: Transform, source: Source, logits: bool) -> keras.Model:
     mean, std = np.array(source.normalization.mean), np.array(source.normalization.std)
     x = net(keras.layers.Rescaling((1 / std).tolist(), (-mean / std).tolist(), name="normalize")(pixels))
     x = keras.tree.flatten(x)[0]
-    scope = re.sub(r"[^A-Za-z0-9_.-]", "_", source.name).lstrip("_.-") or "model"  # as TensorFlow allows
+    scope = re.sub(r"[^A-Za-z0-9]", "_", source.name).lstrip("_") or "model"  # as TensorFlow allows
     return keras.Model(pixels, keras.layers.Softmax(name="probabilities")(x) if logits else x, name=scope)
 
 

@@ -1,24 +1,25 @@
 """From a Keras model to a Graph, through TensorFlow's converter."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.lite.python.convert import ConverterError, convert_graphdef
 
+from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.flatbuffer import read_graph
 from edgeproof.core.graph import Graph
 
 
+@lru_cache(maxsize=1)
 def traced(model: keras.Model) -> Any:
-    """The model as a function of one image, with today's weights as constants."""
-
-    values = model.get_weights()
+    """The model as a TensorFlow function of one image. It reads the weights when it runs, so it can be kept."""
 
     def run(pixels: Any) -> Any:
-        constants = [
-            (weight, tf.constant(value)) for weight, value in zip(model.weights, values, strict=True)
-        ]
-        with keras.StatelessScope(constants):
+        # Read here, or a grouped convolution would read its kernel inside a nested function.
+        with keras.StatelessScope([(weight, weight.value.read_value()) for weight in model.weights]):
             return model(pixels, training=False)
 
     image = tf.TensorSpec((1, *model.input_shape[1:]), tf.float32, name="pixels")
@@ -26,4 +27,46 @@ def traced(model: keras.Model) -> Any:
 
 
 def lower(model: keras.Model) -> Graph:
-    return read_graph(tf.lite.TFLiteConverter.from_concrete_functions([traced(model)]).convert())
+    """Builtin ops with static shapes, for a batch of one."""
+    return _convert(traced(model), lambda _, variable: tf.make_tensor_proto(variable.numpy()))
+
+
+def lower_shapes(model: keras.Model) -> Graph:
+    """The ops and shapes of `lower` in a fraction of the time: each weight is one number, repeated."""
+    # The numbers differ, or the converter would merge two layers of one shape that read the same tensor.
+    return _convert(
+        traced(model),
+        lambda index, variable: tf.make_tensor_proto(2.0 + index, variable.dtype, variable.shape),
+    )
+
+
+def _convert(function: Any, value_of: Callable[[int, Any], Any]) -> Graph:
+    """TFLiteConverter's own last step. Its earlier ones copy the weights a dozen times, to freeze them."""
+    definition = function.graph.as_graph_def()
+    variables = {id(variable.handle): variable for variable in function.variables}
+    captured = {inner.op.name: variables.get(id(outer), outer) for outer, inner in function.graph.captures}
+    for index, node in enumerate(definition.node):
+        if node.name in captured:
+            value = captured[node.name]
+            proto = value_of(index, value) if isinstance(value, tf.Variable) else tf.make_tensor_proto(value)
+            node.op = "Const"
+            node.ClearField("attr")
+            node.attr["dtype"].type = proto.dtype
+            node.attr["value"].tensor.CopyFrom(proto)
+        elif node.op == "ReadVariableOp":
+            dtype = node.attr["dtype"].type
+            node.op = "Identity"
+            node.ClearField("attr")
+            node.attr["T"].type = dtype
+    try:
+        content = convert_graphdef(
+            definition, function.inputs[:1], function.outputs, enable_mlir_converter=True
+        )
+    except ConverterError as error:
+        _, found, ops = str(error).partition("TF Select ops: ")
+        if not found:
+            raise
+        raise EdgeproofError(
+            f"TFLite has no builtin kernel for {ops.splitlines()[0]}. Replace the layers that use it."
+        ) from None
+    return read_graph(content)

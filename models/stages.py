@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-LAYER_NAME = re.compile(r"(?P<stage>[\w-]+)\.[a-z]+(?P<number>\d+)")
+LAYER_NAME = re.compile(r"(?P<stage>[\w-]+)\.(?P<kind>[a-z]+)(?P<number>\d+)")
 
 _current: ContextVar[tuple[str, Counter[str]] | None] = ContextVar("stage", default=None)
 

@@ -24,9 +24,9 @@ Node: TypeAlias = Any  # one call of one layer in a Keras functional model
 Values: TypeAlias = dict[int, Any]  # by the id of a symbolic tensor
 
 LOGIT_SPREAD = 2.0
-SHIFT = 1.0
+SHIFT = 2.0
 BRANCH_SCALE = 0.25
-OFF_CENTRE_ENERGY = 0.2
+OFF_CENTRE_ENERGY = 0.05
 _LINEAR = (layers.Conv2D, layers.DepthwiseConv2D, layers.SeparableConv2D, layers.Dense)
 
 

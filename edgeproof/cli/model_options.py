@@ -1,0 +1,34 @@
+"""The options that choose a model, shared by `build` and `describe`. Each is a field of ModelRequest."""
+
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import typer
+
+MODEL_HELP = "A variant or family from `edgeproof list`, or a .keras file."
+
+
+def _option(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Model", show_default=False)
+
+
+Weights: TypeAlias = Annotated[
+    str | None, _option("--weights", "random|FILE|hf:REPO", "In place of the published ImageNet weights.")
+]
+Width: TypeAlias = Annotated[
+    float | None, _option("--width", "W", "Width multiplier, where the paper has one.")
+]
+Size: TypeAlias = Annotated[int | None, _option("--size", "PX", "Height and width of the input.")]
+Groups: TypeAlias = Annotated[int | None, _option("--groups", "G", "Groups of shufflenet_v1 or alexnet.")]
+Classes: TypeAlias = Annotated[int | None, _option("--classes", "N", "Number of outputs.")]
+Pixels: TypeAlias = Annotated[
+    str | None,
+    _option("--pixels", "0..255|0..1|-1..1|imagenet", "The range that your weights were trained on."),
+]
+Labels: TypeAlias = Annotated[Path | None, _option("--labels", "FILE", "Class names, one a line.")]
+Activation: TypeAlias = Annotated[
+    str | None, _option("--activation", "NAME", "In place of the paper's: leaky_relu, selu, relu6, ...")
+]
+Shuffle: TypeAlias = Annotated[
+    bool, _option("--shuffle/--no-shuffle", None, "The channel shuffle of shufflenet_v1.")
+]

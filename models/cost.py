@@ -1,0 +1,116 @@
+"""What a net costs, counted on its Graph."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import accumulate
+
+from edgeproof.core.graph import CONVOLUTIONS, POOLS, Graph, Op, Tensor
+from edgeproof.core.record import Record
+from edgeproof.models.stages import LAYER_NAME
+
+_VIEWS = frozenset({"PAD", "RESHAPE"})  # runtimes do these in place, or inside the next op
+
+
+class Stage(Record):
+    name: str
+    output_shape: tuple[int, ...]
+    receptive_field: (
+        tuple[int, int] | None
+    )  # in input pixels; None once the whole image is pooled or flattened
+    macs: int
+
+
+@dataclass(frozen=True)
+class _Field:
+    size: tuple[int, ...] = (1, 1)
+    step: tuple[int, ...] = (1, 1)  # input pixels between neighbouring outputs
+
+
+def macs(graph: Graph) -> int:
+    """Multiply-adds of convolutions and dense layers."""
+    return sum(op.macs for op in graph.ops)
+
+
+def peak_activations(graph: Graph) -> int:
+    """The most values that are alive at once when the ops run one at a time."""
+    stored: dict[Tensor, Tensor] = {}
+    first_use = dict.fromkeys(graph.inputs, 0)
+    last_use = dict(first_use)
+    for index, op in enumerate(graph.ops):
+        last_use.update((stored.get(tensor, tensor), index) for tensor in op.variables)
+        if op.kind in _VIEWS:
+            stored[op.output] = stored.get(op.input, op.input)
+        else:
+            first_use.update(dict.fromkeys(op.outputs, index))
+            last_use.update(dict.fromkeys(op.outputs, index))
+    changes = [0] * (len(graph.ops) + 1)
+    for tensor, index in first_use.items():
+        changes[index] += tensor.size
+        changes[last_use[tensor] + 1] -= tensor.size
+    return max(accumulate(changes))
+
+
+def stages(graph: Graph) -> tuple[Stage, ...]:
+    """The net's own stages if its layers are named after them, or else one for each resolution."""
+    fields = _receptive_fields(graph)
+    groups = _by_name(graph) or _by_resolution(graph, fields)
+    return tuple(
+        Stage(
+            name=name,
+            output_shape=ops[-1].output.shape[1:],
+            receptive_field=(field.size[0], field.size[1]) if (field := fields.get(ops[-1].output)) else None,
+            macs=sum(op.macs for op in ops),
+        )
+        for name, ops in groups.items()
+    )
+
+
+def _receptive_fields(graph: Graph) -> dict[Tensor, _Field]:
+    """The widest window on the input behind each map. A squeeze-excite gate only scales, and does not count."""
+    fields = {graph.input: _Field()}
+    for op in graph.ops:
+        known = [fields[tensor] for tensor in op.variables if tensor in fields]
+        if not known or len(op.output.shape) < 4 or op.kind == "MEAN":
+            continue
+        size = tuple(map(max, zip(*(field.size for field in known), strict=True)))
+        step = tuple(map(max, zip(*(field.step for field in known), strict=True)))
+        if op.kind in CONVOLUTIONS | POOLS:
+            size = tuple(
+                n + (span - 1) * gap for n, span, gap in zip(size, op.window.span, step, strict=True)
+            )
+            step = tuple(gap * stride for gap, stride in zip(step, op.window.stride, strict=True))
+        fields.update(dict.fromkeys(op.outputs, _Field(size, step)))
+    return fields
+
+
+def _by_name(graph: Graph) -> dict[str, list[Op]]:
+    """An op that has no layer's name belongs with the ops that it feeds, or at the end with the last stage."""
+    names = {op: name for op in graph.ops if (name := _stage_name(op))}
+    if not names:
+        return {}
+    last = next(reversed(names.values()))
+    for op in reversed(graph.ops):
+        readers = [reader for tensor in op.outputs for reader in graph.consumers.get(tensor, ())]
+        names.setdefault(op, names[readers[0]] if readers else last)
+    groups = defaultdict(list)
+    for op in graph.ops:
+        groups[names[op]].append(op)
+    return groups
+
+
+def _stage_name(op: Op) -> str | None:
+    """A fused op lists all its layers, which may straddle two stages. The one with the kernel decides."""
+    layers = list(LAYER_NAME.finditer(op.output.name))
+    weighted = [layer for layer in layers if layer["kind"] in ("conv", "dense")]
+    return (weighted or layers)[0]["stage"] if layers else None
+
+
+def _by_resolution(graph: Graph, fields: dict[Tensor, _Field]) -> dict[str, list[Op]]:
+    end = max((index + 1 for index, op in enumerate(graph.ops) if op.output in fields), default=0)
+    groups = defaultdict(list)
+    size = graph.input.shape[1:3]
+    for index, op in enumerate(graph.ops):
+        if op.output in fields and op.kind in CONVOLUTIONS | POOLS:
+            size = min(size, op.output.shape[1:3])
+        groups["{}x{}".format(*size) if index < end else "head"].append(op)
+    return groups
