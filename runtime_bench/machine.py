@@ -51,7 +51,6 @@ class State(Record):
     celsius: float | None = None
     on_battery: bool | None = None
     thermal_status: int | None = None  # Android's: 0 is not throttled
-    pinned_to: tuple[int, ...] = ()
 
 
 def linux_machine(system: str, arch: str, files: Mapping[str, str], stand_in: StandIn | None) -> Machine:

@@ -33,7 +33,7 @@ class Hints:
 NO_HINTS = Hints()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     artifact: Artifact
     input: Port
@@ -55,6 +55,11 @@ class Model:
     @property
     def untrained(self) -> bool:
         return self.artifact.card is not None and not self.artifact.card.trained
+
+    @property
+    def allows_float16(self) -> bool:
+        """Whether an accelerator may compute in float16. A file that does not say so gets float32."""
+        return self.artifact.card is not None and self.artifact.card.precision != "float32"
 
     @cached_property
     def labels(self) -> Labels:

@@ -2,13 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edgeproof.core.graph import WEIGHTED
 from edgeproof.core.record import Record
-
-if TYPE_CHECKING:
-    import onnx
 
 XNNPACK = "XNNPACK"
 INTEGER_KERNELS = "integer kernels"
@@ -47,11 +44,18 @@ class Placement(Record):
     def share(self) -> float:
         return self.delegated / self.ops if self.ops else 1.0
 
+    @property
+    def fell_back(self) -> bool:
+        """An accelerator was asked for, and the CPU did part of the work."""
+        return self.engine not in (XNNPACK, INTEGER_KERNELS, FLOAT_KERNELS) and self.delegated < self.ops
+
     def __str__(self) -> str:
         if self.engine == FLOAT_KERNELS:
             return self.engine
         pieces = f" in {self.partitions} parts" if (self.partitions or 0) > 1 else ""
-        return f"{self.delegated}/{self.ops} {self.engine}{pieces}"
+        return f"{self.delegated}/{self.ops} {self.engine}{pieces}" + (
+            ", PARTLY ON CPU" if self.fell_back else ""
+        )
 
 
 def tally(ops: Iterable[OpName]) -> str:
@@ -100,7 +104,10 @@ def litert_placement(plan: Mapping[str, Any]) -> Placement:
     )
 
 
-def ort_placement(optimized: "onnx.GraphProto") -> Placement:
+def ort_placement(optimized_model: bytes) -> Placement:
+    import onnx
+
+    optimized = onnx.load_from_string(optimized_model).graph
     kinds = {node.op_type for node in optimized.node}
     quantized = bool(kinds & {"QuantizeLinear", "DequantizeLinear", *ORT_INTEGER_WEIGHTS})
     integer = sum(node.op_type in ORT_INTEGER_WEIGHTS for node in optimized.node)

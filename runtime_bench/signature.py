@@ -48,6 +48,12 @@ def ports_of(artifact: Artifact) -> tuple[Port, Port]:
     return inputs[0], output
 
 
+def tflite_op_count(artifact: Artifact) -> int:
+    from ai_edge_litert import schema_py_generated as schema
+
+    return int(schema.Model.GetRootAs(artifact.path.read_bytes()).Subgraphs(0).OperatorsLength())
+
+
 def _tflite_ports(artifact: Artifact) -> tuple[list[Port], list[Port]]:
     from ai_edge_litert import schema_py_generated as schema
 

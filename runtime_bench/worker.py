@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import faulthandler
 import glob
-import importlib
 import json
+import math
 import os
 import platform
 import random
@@ -18,83 +18,122 @@ import tempfile
 import time
 import traceback
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 MARK = b"@edgeproof "  # sets replies apart from whatever a login script prints
-ORT_GPUS = ("CUDA", "CoreML", "Dml", "WebGpu", "Tensorrt")  # in order of preference
 
 
 class LiteRT:
     def __init__(self, path: str, threads: int, example: Any, **_: Any) -> None:
-        package = importlib.import_module("ai_edge_litert")
-        interpreter = importlib.import_module("ai_edge_litert.interpreter")
-        self.runtime = f"LiteRT {package.__version__}"
+        from ai_edge_litert import __version__, interpreter
+
+        self.facts = {"runtime": f"LiteRT {__version__}"}
         self.started = time.perf_counter()
-        self.interpreter = interpreter.Interpreter(path, num_threads=threads)
-        given = self.interpreter.get_input_details()[0]
-        self.input, self.output = given["index"], self.interpreter.get_output_details()[0]["index"]
+        self.model = interpreter.Interpreter(path, num_threads=threads)
+        given = self.model.get_input_details()[0]
+        self.input, self.output = given["index"], self.model.get_output_details()[0]["index"]
         if tuple(given["shape"]) != example.shape:
-            self.interpreter.resize_tensor_input(self.input, example.shape)
-        self.interpreter.allocate_tensors()
-        self.invoke = self.interpreter.invoke
+            self.model.resize_tensor_input(self.input, example.shape)
+        self.model.allocate_tensors()
+        self.invoke = self.model.invoke
 
     def run(self, tensor: Any) -> Any:
-        self.interpreter.set_tensor(self.input, tensor)
+        self.model.set_tensor(self.input, tensor)
         self.invoke()
-        return self.interpreter.get_tensor(self.output)
+        return self.model.get_tensor(self.output)
 
     def plan(self) -> dict[str, Any]:
         """The file's own ops, then one DELEGATE op for each partition."""
         ops = [
             [op["op_name"], op["inputs"].tolist(), op["outputs"].tolist()]
-            for op in self.interpreter._get_ops_details()
+            for op in self.model._get_ops_details()
         ]
-        tensors = {
-            t["index"]: [t["name"], t["dtype"].__name__] for t in self.interpreter.get_tensor_details()
-        }
+        tensors = {t["index"]: [t["name"], t["dtype"].__name__] for t in self.model.get_tensor_details()}
         return {"input": self.input, "ops": ops, "tensors": tensors}
 
 
+class LiteRTGpu:
+    def __init__(self, path: str, example: Any, half: bool, **_: Any) -> None:
+        from ai_edge_litert import __version__, compiled_model, options
+
+        def compile_for(hardware: int) -> Any:
+            chosen = options.Options(options.HardwareAccelerator(hardware))
+            chosen.gpu_options.enforce_f32 = not half
+            self.started = time.perf_counter()
+            return compiled_model.CompiledModel.from_file(path, options=chosen)
+
+        self.facts = {"runtime": f"LiteRT {__version__}", "whole": True}
+        try:
+            self.model = compile_for(options.HardwareAccelerator.GPU)
+        except RuntimeError as error:
+            if "not accelerated" not in str(error):
+                raise
+            self.model = compile_for(options.HardwareAccelerator.GPU | options.HardwareAccelerator.CPU)
+            self.facts["whole"] = False
+        self.inputs, self.outputs = self.model.create_input_buffers(0), self.model.create_output_buffers(0)
+        self.result = self.outputs[0].get_tensor_details()
+        self.invoke = partial(self.run, example)
+
+    def run(self, tensor: Any) -> Any:
+        self.inputs[0].write(tensor)
+        self.model.run_by_index(0, self.inputs, self.outputs)  # only queues the work; reading waits for it
+        shape = self.result["shape"]
+        return self.outputs[0].read(math.prod(shape), self.result["dtype"]).reshape(shape)
+
+
 class OnnxRuntime:
-    def __init__(self, path: str, threads: int, example: Any, trace: bool, **_: Any) -> None:
+    def __init__(self, path: str, threads: int, example: Any, trace: bool, providers: Any = None, **_: Any):
         import onnxruntime
 
-        self.runtime = f"ONNX Runtime {onnxruntime.__version__}"
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        self.facts: dict[str, Any] = {"runtime": f"ONNX Runtime {onnxruntime.__version__}"}
         if trace:
             self.scratch = tempfile.TemporaryDirectory(prefix="edgeproof-")
             self.optimized = Path(self.scratch.name, "optimized.onnx")
             options.optimized_model_filepath = str(self.optimized)
             options.add_session_config_entry(
-                "session.optimized_model_external_initializers_file_name", "weights"
+                "session.optimized_model_external_initializers_file_name", "data"
             )
             options.enable_profiling = True
             options.profile_file_prefix = str(Path(self.scratch.name, "profile"))
+        chosen = self.on_gpu(onnxruntime, options, providers) if providers else ["CPUExecutionProvider"]
         self.started = time.perf_counter()
-        self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(path, options, providers=chosen, enable_fallback=0)
+        if providers:
+            parts = self.session.get_provider_graph_assignment_info()
+            self.facts["nodes"] = [[p.ep_name, n.op_type, n.name] for p in parts for n in p.get_nodes()]
         self.input, self.outputs = self.session.get_inputs()[0].name, [self.session.get_outputs()[0].name]
-        self.feed = {self.input: example}
+        self.invoke = partial(self.session.run, self.outputs, {self.input: example})
 
-    def invoke(self) -> Any:
-        return self.session.run(self.outputs, self.feed)
+    def on_gpu(self, onnxruntime: Any, options: Any, providers: dict[str, Any]) -> Any:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        if "CUDAExecutionProvider" in providers and hasattr(onnxruntime, "preload_dlls"):
+            onnxruntime.preload_dlls()  # finds CUDA where pip put it
+        if "WebGpuExecutionProvider" not in providers:
+            return list(providers.items())
+        import onnxruntime_ep_webgpu as plugin
+
+        os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"  # the host marks such a run
+        if plugin.get_ep_name() not in onnxruntime.get_available_providers():
+            onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+        device = next(d for d in onnxruntime.get_ep_devices() if d.ep_name == plugin.get_ep_name())
+        self.facts["software"] = device.device.type.name == "CPU"
+        options.add_provider_for_devices([device], {})
+        return None
 
     def run(self, tensor: Any) -> Any:
-        self.feed = {self.input: tensor}
-        return self.invoke()[0]
+        return self.session.run(self.outputs, {self.input: tensor})[0]
 
     def plan(self) -> dict[str, Any]:
-        """The graph after optimization, without its weights, and each node's time in each run so far."""
+        """The graph after optimization, without its weights, and the trace of all runs so far."""
         events = json.loads(Path(self.session.end_profiling()).read_bytes())
-        nodes: dict[str, dict[str, Any]] = {}
-        for event in events:
-            if event["name"].endswith("_kernel_time"):
-                nodes.setdefault(event["name"], {**event["args"], "us": []})["us"].append(event["dur"])
-        return {"nodes": nodes, "payload": self.optimized.read_bytes()}
+        return {"events": events, "payload": self.optimized.read_bytes()}
 
 
-ENGINES = {("tflite", "cpu"): LiteRT, ("onnx", "cpu"): OnnxRuntime}
+ENGINES = {"litert": LiteRT, "litert-gpu": LiteRTGpu, "onnxruntime": OnnxRuntime}
 
 
 class Worker:
@@ -122,19 +161,17 @@ class Worker:
             file.write(payload)
         return {"path": file.name}
 
-    def load(
-        self, format: str, device: str, shape: list[int], dtype: str, payload: bytes, **options: Any
-    ) -> Any:
+    def load(self, kind: str, shape: list[int], dtype: str, payload: bytes, **options: Any) -> Any:
         import numpy as np
 
         example = np.frombuffer(payload, dtype).reshape(shape)
-        engine = ENGINES[format, device](example=example, **options)
+        engine = ENGINES[kind](example=example, **options)
         loaded = time.perf_counter()
         engine.run(example)
         self.engines.append(engine)
         self.examples.append(example)
         return {
-            "runtime": engine.runtime,
+            **engine.facts,
             "load_ms": (loaded - engine.started) * 1e3,
             "first_ms": (time.perf_counter() - loaded) * 1e3,
             "peak_bytes": peak_memory(),
@@ -150,8 +187,8 @@ class Worker:
         output = self.engines[-1].run(np.frombuffer(payload, example.dtype).reshape(example.shape))
         return {"shape": output.shape, "dtype": output.dtype.name, "payload": output.tobytes()}
 
-    def warm(self, seconds: float) -> dict[str, Any]:
-        return {"ms": [repeat(engine.invoke, seconds) for engine in self.engines]}
+    def warm(self, seconds: float, runs: int = 1) -> dict[str, Any]:
+        return {"ms": [min(repeat(one.invoke, seconds) for _ in range(runs)) for one in self.engines]}
 
     def interleave(
         self, bursts: list[int], settle: float | None, turns: list[int], seconds: list[float], seed: int

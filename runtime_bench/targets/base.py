@@ -4,16 +4,36 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
 
 from edgeproof.core.arrays import Array, Pixels
+from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.record import Record
 from edgeproof.runtime_bench.machine import Machine, State
 from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.op_profile import OpTime
 from edgeproof.runtime_bench.placement import Placement
 from edgeproof.runtime_bench.samples import Round
 
-DEFAULT_TIMEOUT = 120.0
+Accelerator: TypeAlias = Literal["cpu", "gpu", "nnapi", "npu"]
+
+
+class TargetLostError(EdgeproofError):
+    """The target hangs or is gone, so there is no point in trying the next file."""
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    timeout: float = 120.0  # seconds by which a step may overrun before it counts as hung
+    python: str = "python3"  # on a board
+    accelerator: Accelerator = "cpu"  # this and the rest: on a phone
+    benchmark_binary: Path | None = None
+    onnx_binary: Path | None = None
+    libraries: Path | None = None  # a folder of .so files that those programs need
+
+
+DEFAULT_OPTIONS = TargetOptions()
 
 
 @dataclass(frozen=True)
@@ -40,14 +60,16 @@ class Survey(Record):
     load_ms: float
     peak_memory_mb: float | None  # of the whole process
     placement: Placement | None  # None where the device does not tell
+    pinned_to: tuple[int, ...] = ()
+    program_sha256: str | None = None  # of the benchmark program on a phone
 
 
 class Target(ABC):
     """Use it in a `with` block, which removes whatever was copied to the device."""
 
-    def __init__(self, name: str, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(self, name: str, options: TargetOptions = DEFAULT_OPTIONS) -> None:
         self.name = name
-        self.timeout = timeout  # seconds that one step may overrun before it counts as hung
+        self.options = options
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -72,6 +94,14 @@ class Target(ABC):
     @abstractmethod
     def outputs(self, models: Sequence[Model], images: Iterable[Pixels]) -> Iterator[tuple[Array, ...]]:
         """For each image, every model's output. Only a few images are held at a time."""
+
+    @abstractmethod
+    def trace(self, case: Case) -> list[OpTime] | None:
+        """Each op's time by the runtime's own profiler, or None if it has none."""
+
+    def refusal(self, model: Model) -> str | None:
+        """Why files of this kind cannot run here, and the fix."""
+        return None
 
     def placements(self, models: Sequence[Model]) -> list[Placement | None]:
         return [self.survey(Case(model)).placement for model in models]

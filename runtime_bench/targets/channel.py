@@ -10,9 +10,16 @@ from typing import IO, Any, Self, cast
 
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.logs import log_path, log_stream
+from edgeproof.runtime_bench.targets.base import TargetLostError
 from edgeproof.runtime_bench.worker import MARK
 
-_PACKAGES = {"ai_edge_litert": "ai-edge-litert", "numpy": "numpy", "onnxruntime": "onnxruntime"}
+_PACKAGES = {
+    "ai_edge_litert": "ai-edge-litert",
+    "numpy": "numpy",
+    "onnxruntime": "onnxruntime",
+    "onnxruntime_ep_webgpu": "onnxruntime-ep-webgpu",
+}
+_KILLED = (-9, 128 + 9)  # as the system tells it, and as a shell does
 _EXIT_SECONDS = 3
 
 
@@ -25,7 +32,8 @@ class Channel:
         self._where, self._python, self._timeout = where, python, timeout
         self._greeting = greeting  # goes ahead of the first request
         self._doing, self._limit, self._hung = "", timeout, False
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._logged = 0
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log
         )
@@ -38,13 +46,17 @@ class Channel:
     def __exit__(self, *_: object) -> None:
         self._end()
         self._replies.close()
-        with self._log, log_stream() as log:
-            getattr(log, "buffer", log).write(self.log().encode())
+        with self._log:
+            self.news()
 
-    def log(self) -> str:
-        """All that the process has written to stderr."""
-        self._log.seek(0)
-        return self._log.read().decode(errors="replace")
+    def news(self) -> str:
+        """What the process has written to stderr since the last call. It also goes to the log."""
+        self._log.seek(self._logged)
+        text = self._log.read()
+        self._logged += len(text)
+        with log_stream() as log:
+            getattr(log, "buffer", log).write(text)
+        return text.decode(errors="replace")
 
     def ask(self, doing: str, do: str, payload: bytes = b"", expected: float = 0.0, **arguments: Any) -> Any:
         self.send(doing, do, payload, expected, **arguments)
@@ -73,26 +85,27 @@ class Channel:
         if len(reply["payload"]) != reply["size"]:
             raise self._death()
         if package := _PACKAGES.get(str(reply.get("missing")).partition(".")[0]):
-            raise self._failure(f"{package} is missing. Run there: {self._python} -m pip install {package}")
+            raise self.failure(f"{package} is missing. Run there: {self._python} -m pip install {package}")
         if "error" in reply:
             cause = " ".join(reply["error"].split())[:300].rstrip(".")
             fix = "Free some space there" if "No space left" in cause else f"For details, see {log_path()}"
-            raise self._failure(f"{cause}. {fix}.")
+            raise self.failure(f"{cause}. {fix}.")
         return reply
 
-    def explain(self, status: int, last_words: str) -> str:
-        """The cause and the fix, for a process that ended with a request open."""
-        return f"its process died with status {status}{last_words}. For details, see {log_path()}."
+    def failure(self, cause: str, kind: type[EdgeproofError] = EdgeproofError) -> EdgeproofError:
+        return kind(f"{self._doing} failed on {self._where}: {cause}")
+
+    def explain(self, status: int, log: str) -> EdgeproofError:
+        """For a process that ended with a request open."""
+        hint = ", perhaps for lack of memory" if status in _KILLED else ""
+        return self.failure(f"its process died with status {status}{hint}. For details, see {log_path()}.")
 
     def _death(self) -> EdgeproofError:
         status = self._end()
         if self._hung:
-            return self._failure(f"no answer in {self._limit:.0f} s. If it is just slow, raise --timeout.")
-        lines = self.log().strip().splitlines()
-        return self._failure(self.explain(status, f" ({lines[-1].strip()[:200]})" if lines else ""))
-
-    def _failure(self, cause: str) -> EdgeproofError:
-        return EdgeproofError(f"{self._doing} failed on {self._where}: {cause}")
+            cause = f"no answer in {self._limit:.0f} s. If it is just slow, raise --timeout."
+            return self.failure(cause, TargetLostError)
+        return self.explain(status, self.news())
 
     def _end(self) -> int:
         with self._deadline(_EXIT_SECONDS):

@@ -13,6 +13,7 @@ import numpy as np
 from edgeproof.core.arrays import Array, Pixels
 from edgeproof.runtime_bench.machine import LINUX_FILES, Machine, State, linux_machine, linux_state
 from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.op_profile import OpTime, ort_op_times
 from edgeproof.runtime_bench.placement import Placement, litert_placement, ort_placement
 from edgeproof.runtime_bench.samples import Round
 from edgeproof.runtime_bench.targets.base import Case, Pace, Survey, Target
@@ -27,7 +28,7 @@ _SPIN_SECONDS = 0.03  # for which the model before may keep its idle threads spi
 
 
 class HostedTarget(Target):
-    device = "cpu"
+    on_cpu = True
 
     @abstractmethod
     def start(self) -> Channel:
@@ -39,6 +40,13 @@ class HostedTarget(Target):
 
     def load(self, worker: Channel, case: Case, trace: bool = False) -> dict[str, Any]:
         self._begin_loading(worker, case, trace)
+        return self.finish_loading(worker, case.model)
+
+    def engine(self, model: Model) -> dict[str, Any]:
+        """Which of the worker's engines runs the file, and its settings."""
+        return {"kind": "litert" if model.artifact.format == "tflite" else "onnxruntime"}
+
+    def finish_loading(self, worker: Channel, model: Model) -> dict[str, Any]:
         return worker.receive()
 
     def describe(self) -> Any:
@@ -60,12 +68,12 @@ class HostedTarget(Target):
                 runtime=loaded["runtime"],
                 load_ms=loaded["load_ms"],
                 peak_memory_mb=loaded["peak_bytes"] and loaded["peak_bytes"] / 1e6,
-                placement=self._placement(worker, case.model, loaded=True),
+                placement=self.placement(worker, case.model, loaded),
             )
 
     def placements(self, models: Sequence[Model]) -> list[Placement | None]:
         with self.start() as worker:
-            return [self._placement(worker, model, loaded=False) for model in models]
+            return [self.placement(worker, model) for model in models]
 
     def round(self, cases: Sequence[Case], pace: Pace, seed: int) -> list[Round]:
         rounds: dict[int, Round] = {}
@@ -80,8 +88,8 @@ class HostedTarget(Target):
             workers = [(model, stack.enter_context(self.start())) for model in models]
             for model, worker in workers:
                 self._begin_loading(worker, Case(model))
-            for _, worker in workers:
-                worker.receive()
+            for model, worker in workers:
+                self.finish_loading(worker, model)
             running = False
             for pixels in images:
                 finished = _collect(workers) if running else None
@@ -93,37 +101,46 @@ class HostedTarget(Target):
             if running:
                 yield _collect(workers)
 
+    def trace(self, case: Case) -> list[OpTime] | None:
+        if case.model.artifact.format == "tflite":
+            return None
+        doing = f"Profiling {case.model.name}"
+        with self.start() as worker:
+            run_seconds = self.load(worker, case, trace=True)["first_ms"] / 1e3
+            runs = min(max(3, int(0.3 / run_seconds)), 20)
+            worker.ask(doing, "warm", expected=2 * runs * run_seconds, seconds=0, runs=runs)
+            plan = worker.ask(doing, "plan")
+        return ort_op_times(plan["events"], plan["payload"])
+
     def _begin_loading(self, worker: Channel, case: Case, trace: bool = False) -> None:
         model = case.model
         worker.send(
             f"Loading {model.name}",
             "load",
             model.example().tobytes(),
-            format=model.artifact.format,
-            device=self.device,
             path=self.place(model),
             shape=model.input.shape,
             dtype=model.input.dtype.name,
             threads=case.threads,
             trace=trace,
+            **self.engine(model),
         )
 
-    def _placement(self, worker: Channel, model: Model, loaded: bool) -> Placement:
+    def placement(self, worker: Channel, model: Model, loaded: dict[str, Any] | None = None) -> Placement:
         # Tracing would add to the load time, so ONNX Runtime loads the file a second time for it.
         if not loaded or model.artifact.format == "onnx":
             self.load(worker, Case(model), trace=True)
         plan = worker.ask(f"Inspecting {model.name}", "plan")
         if model.artifact.format == "tflite":
             return litert_placement(plan)
-        import onnx
-
-        return ort_placement(onnx.load_from_string(plan["payload"]).graph)
+        return ort_placement(plan["payload"])
 
     def _interleave(self, cases: Sequence[Case], pace: Pace, share: float, seed: int) -> list[Round]:
         doing = f"Timing {cases[0].model.name}" + (f" and {len(cases) - 1} more" if cases[1:] else "")
         with self.start() as worker:
             first_runs = sum(self.load(worker, case)["first_ms"] for case in cases) / 1e3
-            estimates = worker.ask(doing, "warm", expected=2 * first_runs, seconds=_WARM_SECONDS)["ms"]
+            warm_up = _WARM_SECONDS / max(1, len(cases) / 8)  # in a crowd, the first turns warm each other up
+            estimates = worker.ask(doing, "warm", expected=2 * first_runs, seconds=warm_up)["ms"]
             bursts = [min(math.ceil(_BURST_MS / ms), pace.max_burst) for ms in estimates]
             settle = None
             if len(cases) > 1 and any(case.threads > 1 for case in cases):
@@ -146,7 +163,7 @@ class HostedTarget(Target):
         return [
             Round(
                 ms=_ms(wall),
-                cpu_ms=_ms(cpu) if case.threads == 1 and self.device == "cpu" else (),
+                cpu_ms=_ms(cpu) if case.threads == 1 and self.on_cpu else (),
                 burst=burst,
             )
             for case, wall, cpu, burst in zip(cases, reply["ns"], reply["cpu_ns"], bursts, strict=True)

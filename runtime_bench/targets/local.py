@@ -14,7 +14,9 @@ from edgeproof.runtime_bench.targets.hosted import HostedTarget
 class LocalTarget(HostedTarget):
     def start(self) -> Channel:
         # -P keeps the worker's folder off the import path.
-        return Channel([sys.executable, "-P", worker.__file__], self.name, sys.executable, self.timeout)
+        return Channel(
+            [sys.executable, "-P", worker.__file__], self.name, sys.executable, self.options.timeout
+        )
 
     def machine(self) -> Machine:
         machine = super().machine()

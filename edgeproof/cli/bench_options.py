@@ -1,0 +1,68 @@
+"""Options of the commands that run model files."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+_FOREIGN = "Files that edgeproof did not build"
+_DEVICES = "Boards and phones"
+
+TARGET_HELP = "cpu, gpu, ssh:HOST, adb or adb:SERIAL. `edgeproof devices` lists them."
+
+Pixels = Annotated[
+    str | None,
+    Option(
+        metavar="RANGE",
+        help="What the file takes: 0..255, 0..1, -1..1 or imagenet.",
+        rich_help_panel=_FOREIGN,
+    ),
+]
+LabelFile = Annotated[
+    Path | None, Option(metavar="FILE", help="One class name a line.", rich_help_panel=_FOREIGN)
+]
+Size = Annotated[
+    int,
+    Option(
+        min=1, max=4096, help="Height and width, where the file leaves them open.", rich_help_panel=_FOREIGN
+    ),
+]
+
+Timeout = Annotated[
+    float,
+    Option(
+        min=1, max=86400, help="Seconds without an answer that count as a hang.", rich_help_panel=_DEVICES
+    ),
+]
+Python = Annotated[str, Option(metavar="PATH", help="The board's Python.", rich_help_panel=_DEVICES)]
+Accelerator = Annotated[
+    Literal["cpu", "gpu", "nnapi", "npu"],
+    Option(help="What runs the file on a phone.", rich_help_panel=_DEVICES),
+]
+BenchmarkBinary = Annotated[
+    Path | None,
+    Option(
+        exists=True,
+        dir_okay=False,
+        help="A benchmark_model to use in place of Google's download.",
+        rich_help_panel=_DEVICES,
+    ),
+]
+OnnxBinary = Annotated[
+    Path | None,
+    Option(
+        exists=True,
+        dir_okay=False,
+        help="An onnxruntime_perf_test built for the phone.",
+        rich_help_panel=_DEVICES,
+    ),
+]
+Libraries = Annotated[
+    Path | None,
+    Option(
+        exists=True,
+        file_okay=False,
+        help="A folder of .so files that those programs need.",
+        rich_help_panel=_DEVICES,
+    ),
+]

@@ -1,0 +1,76 @@
+"""Top-1 and top-5 on labelled photos."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from edgeproof.core.arrays import Array
+from edgeproof.core.artifact import sha256_of
+from edgeproof.core.dataset import Dataset
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.progress import track
+from edgeproof.core.record import Record
+from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.samples import Interval
+from edgeproof.runtime_bench.targets import Target
+
+_Z = 1.959964  # 95%
+
+
+class Accuracy(Record):
+    """Percentages, with Wilson's 95% interval."""
+
+    source: str  # the folder's name
+    images_sha256: str  # two accuracies with the same one can be paired image by image
+    top1: Interval
+    top5: Interval
+    ranks: tuple[PositiveInt, ...] = Field(min_length=1)  # of each image's true class; 1 is right
+
+    @classmethod
+    def of(cls, ranks: Sequence[int], source: str, images_sha256: str) -> Self:
+        top1, top5 = (_wilson(sum(rank <= k for rank in ranks), len(ranks)) for k in (1, 5))
+        return cls(source=source, images_sha256=images_sha256, top1=top1, top5=top5, ranks=tuple(ranks))
+
+    @property
+    def correct(self) -> tuple[bool, ...]:
+        return tuple(rank == 1 for rank in self.ranks)
+
+
+def accuracy_of(target: Target, model: Model, data: Dataset) -> Accuracy:
+    if model.untrained:
+        raise EdgeproofError(f"{model.name} is untrained, so it has no accuracy. Build it with real weights.")
+    classes = data.classes(model.labels)
+    outputs = track(
+        target.outputs([model], data.pixels(model.preprocess)), f"Scoring {model.name}", len(data)
+    )
+    ranks = [
+        ranking(model, scores).index(truth) + 1 for (scores,), truth in zip(outputs, classes, strict=True)
+    ]
+    return Accuracy.of(ranks, data.root.resolve().name, _fingerprint(data))
+
+
+def ranking(model: Model, scores: Array) -> list[int]:
+    """The classes, best first. A tie goes to the lower index, as with argmax."""
+    if scores.size != len(model.labels):
+        raise EdgeproofError(
+            f"{model.name} gives {scores.size} values for {len(model.labels)} classes. Name a classifier."
+        )
+    if not np.isfinite(scores).all():
+        raise EdgeproofError(f"{model.name} gives NaN or infinity. Check --pixels, or build the file again.")
+    return list(np.argsort(-scores.ravel(), kind="stable").tolist())
+
+
+def _wilson(hits: int, count: int) -> Interval:
+    centre = (hits + _Z**2 / 2) / (count + _Z**2)
+    margin = _Z * (hits * (count - hits) / count + _Z**2 / 4) ** 0.5 / (count + _Z**2)
+    value = hits / count
+    low, high = np.clip((centre - margin, centre + margin), (0, value), (value, 1))
+    return Interval(value=100 * value, low=100 * low, high=100 * high)
+
+
+def _fingerprint(data: Dataset) -> str:
+    lines = (f"{path.relative_to(data.root).parts[0]} {sha256_of(path)}\n" for path in data.paths)
+    return hashlib.sha256("".join(lines).encode(errors="replace")).hexdigest()

@@ -1,0 +1,36 @@
+"""Name what is in a photo."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgeproof.core.arrays import Array
+from edgeproof.runtime_bench.accuracy import ranking
+from edgeproof.runtime_bench.model import Model, Source
+from edgeproof.runtime_bench.targets import Target
+
+
+@dataclass(frozen=True)
+class Guess:
+    index: int
+    label: str
+    probability: float
+
+
+def predict(target: Target, file: Source, images: Sequence[Path], top: int = 5) -> Iterator[list[Guess]]:
+    """The likeliest classes of each image."""
+    model = Model.open(file)
+    for (scores,) in target.outputs([model], map(model.preprocess.load, images)):
+        best = ranking(model, scores)[:top]
+        probabilities = _probabilities(scores.ravel())
+        yield [Guess(index, model.labels.names[index], float(probabilities[index])) for index in best]
+
+
+def _probabilities(scores: Array) -> Array:
+    """Many files end before their softmax."""
+    if scores.min() >= 0 and scores.max() <= 1 + 1e-3:
+        return scores
+    odds = np.exp(scores - scores.max())
+    return np.asarray(odds / odds.sum())

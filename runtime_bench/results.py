@@ -1,0 +1,123 @@
+"""results.json: what `bench` measured, on what, with every raw sample."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, Self
+
+from edgeproof import __version__
+from edgeproof.core.artifact import Artifact, is_manifest
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.manifest import MANIFEST_NAME, Format, Manifest, Precision
+from edgeproof.core.record import Document, Record
+from edgeproof.runtime_bench.accuracy import Accuracy
+from edgeproof.runtime_bench.machine import Machine, State
+from edgeproof.runtime_bench.op_profile import Profile
+from edgeproof.runtime_bench.placement import Placement
+from edgeproof.runtime_bench.samples import Latency, Round
+
+HARNESS = 1  # goes up with any change to how runs are timed: times from different harnesses do not compare
+
+
+class FileFacts(Record):
+    """What is None here is known only of files that edgeproof built."""
+
+    name: str  # with as many folders as it takes to tell the files of one run apart
+    format: Format
+    size: int
+    sha256: str
+    precision: Precision | None
+    trained: bool | None
+    oldest_runtime: str | None  # from the manifest beside it
+
+    @classmethod
+    def of(cls, artifact: Artifact, name: str | None = None) -> Self:
+        card, manifest = artifact.card, artifact.path.with_name(MANIFEST_NAME)
+        listed = Manifest.read(manifest).files if is_manifest(manifest) else ()
+        return cls(
+            name=name or artifact.path.name,
+            format=artifact.format,
+            size=artifact.path.stat().st_size,
+            sha256=artifact.sha256,
+            precision=card.precision if card else None,
+            trained=card.trained if card else None,
+            oldest_runtime=next(
+                (file.oldest_runtime for file in listed if file.sha256 == artifact.sha256), None
+            ),
+        )
+
+
+class Measurement(Record):
+    """One file at one thread count."""
+
+    file: FileFacts
+    threads: int
+    runtime: str
+    placement: Placement | None
+    pinned_to: tuple[int, ...] = ()
+    program_sha256: str | None = None
+    # The next three are None on a stand-in, and `latency` also where the timing was cut short.
+    load_ms: float | None = None
+    peak_memory_mb: float | None = None
+    latency: Latency | None = None
+    accuracy: Accuracy | None = None
+    profile: Profile | None = None
+    rounds: tuple[Round, ...] = ()  # the same round of two measurements of a run was taken together
+
+
+class Run(Record):
+    """All that was measured on one target."""
+
+    target: str
+    machine: Machine
+    before: State
+    after: State | None = None
+    measurements: tuple[Measurement, ...] = ()
+    failures: tuple[str, ...] = ()
+
+
+class Results(Document):
+    format: int = 1
+    harness: int
+    edgeproof: str
+    created: str  # ISO 8601
+    rule: Literal["interleaved", "mlperf"]
+    seed: int
+    runs: tuple[Run, ...]
+    checksum: str = ""  # of all the rest, to catch an edit by hand
+
+    @classmethod
+    def of(
+        cls, runs: Sequence[Run], seed: int = 0, rule: Literal["interleaved", "mlperf"] = "interleaved"
+    ) -> Self:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        return cls(
+            harness=HARNESS, edgeproof=__version__, created=now, rule=rule, seed=seed, runs=tuple(runs)
+        )
+
+    @classmethod
+    def parse(cls, text: str | bytes, origin: Path) -> Self:
+        results = super().parse(text, origin)
+        if results.checksum != results._digest():
+            raise EdgeproofError(f"{origin} was edited: its checksum is wrong. Run `edgeproof bench` again.")
+        return results
+
+    def to_json(self) -> str:
+        return self.model_copy(update={"checksum": self._digest()}).model_dump_json(indent=1) + "\n"
+
+    def write(self, path: Path) -> None:
+        """An earlier file stays whole until the new one is."""
+        partial = path.with_name(f".{path.name}.partial")
+        try:
+            partial.write_text(self.to_json(), encoding="utf-8")
+            partial.replace(path)
+        except OSError as error:
+            partial.unlink(missing_ok=True)
+            raise EdgeproofError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+
+    def _digest(self) -> str:
+        # Without defaults, so that it survives a new optional field.
+        body = self.model_dump(mode="json", exclude={"checksum"}, exclude_defaults=True)
+        return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

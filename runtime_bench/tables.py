@@ -1,0 +1,144 @@
+"""Results as terminal tables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from edgeproof.runtime_bench.advice import remarks_on
+from edgeproof.runtime_bench.op_profile import OpTime, Profile
+from edgeproof.runtime_bench.results import Measurement, Results, Run
+from edgeproof.runtime_bench.samples import Interval
+
+_SLOWEST_OPS = 15
+_WORDS = {"file", "target", "placement", "kind", "op", "note", "status", "detail", "label"}  # set flush left
+
+
+def plain(text: str) -> Text:
+    """A name from a user or a file is never markup, and sends the terminal no codes."""
+    return Text("".join(letter if letter.isprintable() else "?" for letter in text))
+
+
+def table_of(rows: Sequence[dict[str, str]]) -> Table:
+    """A column that is empty in every row is left out."""
+    headers = [header for header in rows[0] if any(row[header] for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for header in headers:
+        is_text = header in _WORDS
+        table.add_column(header, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text)
+    for row in rows:
+        table.add_row(*(plain(row[header]) for header in headers))
+    return table
+
+
+def render(results: Results) -> Iterator[RenderableType]:
+    """A file's rows from all targets stand together."""
+    runs = [run for run in results.runs if run.measurements]
+    pairs = sorted(
+        ((run, one) for run in runs for one in run.measurements), key=lambda pair: pair[1].file.name
+    )
+    if not pairs:
+        return
+    for run in runs:
+        runtimes = ", ".join(dict.fromkeys(one.runtime for one in run.measurements))
+        yield plain(f"{run.target}: {run.machine}; {runtimes}")
+    if results.rule == "mlperf":
+        yield plain("MLPerf-style single stream, without LoadGen: the result is p90.")
+    keys = [_key(run, one, len(runs) > 1) for run, one in pairs]
+    sections = [map(_timing, *zip(*pairs, strict=True)), (_footprint(one) for _, one in pairs)]
+    for section in sections:
+        yield ""
+        yield table_of([key | cells for key, cells in zip(keys, section, strict=True)])
+    scored = {
+        (one.file.name, run.target): key | _accuracy(one)
+        for key, (run, one) in zip(keys, pairs, strict=True)
+        if one.accuracy
+    }
+    if scored:
+        yield ""
+        yield table_of([row | {"threads": ""} for row in scored.values()])
+    for run, one in pairs:
+        if one.profile:
+            yield from _profile(f"{_name(one)} on {run.target}, {one.threads} thread(s)", one.profile)
+    remarks = [f"{run.target}: {text}" for run in runs for text in remarks_on(run, results.rule == "mlperf")]
+    yield from map(plain, ["", *dict.fromkeys(remarks)] if remarks else [])
+
+
+def _name(one: Measurement) -> str:
+    return one.file.name + (" (untrained)" if one.file.trained is False else "")
+
+
+def _key(run: Run, one: Measurement, several_targets: bool) -> dict[str, str]:
+    return {"file": _name(one), "target": run.target if several_targets else "", "threads": str(one.threads)}
+
+
+def _timing(run: Run, one: Measurement) -> dict[str, str]:
+    cells = dict.fromkeys(("p50 ms", "mean ms", "95% CI", "p90", "p95", "p99", "runs", "note"), "")
+    if not (latency := one.latency):
+        return cells | {"note": run.machine.stand_in or "not finished"}
+    return cells | {
+        "p50 ms": _number(latency.p50),
+        "mean ms": "" if latency.p50 else _number(latency.mean),
+        "95% CI": "-".join(map(_number, latency.interval or ())),
+        "p90": _number(latency.p90),
+        "p95": "" if latency.p90 else _number(latency.p95),
+        "p99": _number(latency.p99),
+        "runs": str(latency.runs),
+        "note": "partly on CPU" if one.placement and one.placement.fell_back else "",
+    }
+
+
+def _footprint(one: Measurement) -> dict[str, str]:
+    return {
+        "size MB": _number(one.file.size / 1e6),
+        "load ms": _number(one.load_ms),
+        "peak MB": _number(one.peak_memory_mb),
+        "placement": str(one.placement or ""),
+    }
+
+
+def _accuracy(one: Measurement) -> dict[str, str]:
+    def percent(share: Interval) -> str:
+        return f"{share.value:.1f} ({share.low:.1f}-{share.high:.1f})"
+
+    assert one.accuracy
+    top1, top5, count = one.accuracy.top1, one.accuracy.top5, len(one.accuracy.ranks)
+    return {"top-1 % (95% CI)": percent(top1), "top-5 % (95% CI)": percent(top5), "images": str(count)}
+
+
+def _profile(title: str, profile: Profile) -> Iterator[RenderableType]:
+    def rows(ops: Iterable[OpTime]) -> list[dict[str, str]]:
+        return [
+            {
+                "op": op.name if len(op.name) <= 40 else f"...{op.name[-37:]}",
+                "kind": op.kind,
+                "count": "" if op.name else str(op.count),
+                "ms": f"{op.ms:.3f}",
+                "share": f"{op.ms / (profile.ops_ms or 1):.1%}",
+                "GMAC/s": _number(op.gmacs or None),
+                "of peak": f"{share:.0%}" if (share := profile.share_of_peak_in(op)) else "",
+                "note": op.remark,
+            }
+            for op in ops
+        ]
+
+    yield ""
+    yield plain(
+        f"{title}: {_number(profile.ms)} ms; its {len(profile.ops)} ops add up to {_number(profile.ops_ms)}"
+    )
+    if profile.share_of_peak:
+        peaks = ", ".join(f"{_number(rate)} GMAC/s in {kind}" for kind, rate in profile.peak_gmacs.items())
+        yield plain(f"It reaches {profile.share_of_peak:.0%} of the measured peak: {peaks}")
+    yield ""
+    yield table_of(rows(profile.by_kind()))
+    yield ""
+    yield table_of(rows(sorted(profile.ops, key=lambda op: -op.ms)[:_SLOWEST_OPS]))
+
+
+def _number(value: float | None) -> str:
+    """Three digits, and never an exponent."""
+    if value is None:
+        return ""
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 1 else 3}f}"

@@ -1,0 +1,54 @@
+"""Google's prebuilt `benchmark_model`."""
+
+import hashlib
+import http.client
+import urllib.request
+from pathlib import Path
+
+from filelock import FileLock
+
+from edgeproof.core.artifact import sha256_of
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.logs import cache_folder
+from edgeproof.core.progress import note
+
+SERVER = "https://storage.googleapis.com"
+
+_NIGHTLY = "tensorflow-nightly-public/prod/tensorflow/release/lite/tools/nightly/latest"
+_PATHS = {
+    ("classic", "arm64-v8a"): f"{_NIGHTLY}/android_aarch64_benchmark_model",
+    ("classic", "armeabi-v7a"): f"{_NIGHTLY}/android_arm_benchmark_model",
+    ("new", "arm64-v8a"): "litert/binaries/latest/android_arm64/benchmark_model",
+}
+_FIX = "Pass your own copy with --benchmark-binary FILE."
+
+
+def benchmark_model_for(abi: str, generation: str) -> Path:
+    """Google replaces these files in place, so the first download is kept, with a record of its hash."""
+    if (generation, abi) not in _PATHS:
+        raise EdgeproofError(f"Google has no {generation} benchmark_model for {abi or 'this device'}. {_FIX}")
+    program = cache_folder() / f"benchmark_model-{generation}-{abi}"
+    record = program.with_suffix(".sha256")
+    with FileLock(program.with_suffix(".lock")):
+        if not (record.exists() and program.exists()):
+            record.unlink(missing_ok=True)
+            content = _download(f"{SERVER}/{_PATHS[generation, abi]}")
+            program.write_bytes(content)
+            record.write_text(hashlib.sha256(content).hexdigest() + "\n")
+        if sha256_of(program) != record.read_text().strip():
+            raise EdgeproofError(
+                f"{program} has changed since it was downloaded. Delete it to download it again."
+            )
+    return program
+
+
+def _download(url: str) -> bytes:
+    note(f"Downloading {url}")
+    try:
+        with urllib.request.urlopen(url, timeout=30) as response:
+            content: bytes = response.read()
+    except (OSError, http.client.HTTPException) as error:
+        raise EdgeproofError(f"Cannot download {url}: {error}. {_FIX}") from None
+    if not content.startswith(b"\x7fELF"):  # a sign-in page, say
+        raise EdgeproofError(f"{url} did not give a program. {_FIX}")
+    return content

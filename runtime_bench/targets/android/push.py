@@ -1,0 +1,44 @@
+"""Put a .tflite and its labels on a phone, to stay."""
+
+import shlex
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.targets.android.adb import DEVICE_TMP, Adb, scratch_folder
+
+FOLDER = f"{DEVICE_TMP}/edgeproof"
+
+
+@dataclass(frozen=True)
+class Pushed:
+    serial: str
+    model: str
+    labels: str
+    sha256: str
+
+
+def push(model: Model, serial: str = "", timeout: float = 120.0) -> Pushed:
+    """Earlier copies are replaced only once both new ones have arrived whole."""
+    path = model.artifact.path
+    if model.artifact.format != "tflite":
+        raise EdgeproofError(f"{path} is not a .tflite file. Name the one that was built beside it.")
+    labels = model.labels.to_text()
+    adb = Adb.connect(serial, timeout, "--serial ")
+    doing, staging = f"Copying {path.name}", scratch_folder()
+    homes = {"model": f"{FOLDER}/{path.name}", "labels": f"{FOLDER}/{path.stem}.labels.txt"}
+    try:
+        adb.shell(doing, f"mkdir -p {FOLDER} {staging}")
+        digest = adb.push_checked(path, f"{staging}/model")
+        with tempfile.TemporaryDirectory(prefix="edgeproof-") as folder:
+            Path(folder, "labels.txt").write_bytes(labels.encode())
+            adb.push_checked(Path(folder, "labels.txt"), f"{staging}/labels")
+        moves = (f"mv -f {staging}/{name} {shlex.quote(home)}" for name, home in homes.items())
+        adb.shell(doing, " && ".join([f"chmod 644 {staging}/*", *moves]))
+    finally:
+        with suppress(EdgeproofError):
+            adb.shell(doing, f"rm -rf {staging}")
+    return Pushed(adb.serial, homes["model"], homes["labels"], digest)

@@ -1,0 +1,88 @@
+"""A phone as a target."""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+from edgeproof.core.arrays import Array, Pixels
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.runtime_bench.machine import Machine, State
+from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.op_profile import OpTime
+from edgeproof.runtime_bench.samples import Round
+from edgeproof.runtime_bench.targets.android.adb import Adb
+from edgeproof.runtime_bench.targets.android.benchmark_model import BenchmarkModel
+from edgeproof.runtime_bench.targets.android.perf_test import PerfTest
+from edgeproof.runtime_bench.targets.android.phone import Phone
+from edgeproof.runtime_bench.targets.base import Case, Pace, Survey, Target, TargetLostError, TargetOptions
+
+_BATCH = 12  # images on the phone at a time; their commands must fit in one line of an old adbd
+_NO_PERF_TEST = (
+    ".onnx files need an onnxruntime_perf_test built for the phone. Name one with --onnx-binary FILE."
+)
+
+
+class AndroidTarget(Target):
+    def __init__(self, serial: str, options: TargetOptions) -> None:
+        super().__init__(f"adb:{serial}" if serial else "adb", options)
+        self._serial = serial
+
+    def machine(self) -> Machine:
+        accelerator = None if self.options.accelerator == "cpu" else self.options.accelerator.upper()
+        return self._phone.machine().model_copy(update={"accelerator": accelerator})
+
+    def state(self) -> State:
+        return self._phone.state()
+
+    def refusal(self, model: Model) -> str | None:
+        return _NO_PERF_TEST if model.artifact.format == "onnx" and not self.options.onnx_binary else None
+
+    def survey(self, case: Case) -> Survey:
+        return self._program(case.model).survey(case)
+
+    def round(self, cases: Sequence[Case], pace: Pace, seed: int) -> list[Round]:
+        """Each case gets one turn, in a process of its own."""
+        self._phone.wait_until_cool()
+        each = replace(pace, seconds=pace.seconds / len(cases))
+        order = random.Random(seed).sample(range(len(cases)), len(cases))
+        rounds = {index: self._program(cases[index].model).round(cases[index], each) for index in order}
+        return [rounds[index] for index in range(len(cases))]
+
+    def outputs(self, models: Sequence[Model], images: Iterable[Pixels]) -> Iterator[tuple[Array, ...]]:
+        source = iter(images)
+        while batch := list(islice(source, _BATCH)):
+            yield from zip(*[self._program(model).outputs(model, batch) for model in models], strict=True)
+
+    def trace(self, case: Case) -> list[OpTime]:
+        return self._program(case.model).trace(case)
+
+    def _program(self, model: Model) -> BenchmarkModel | PerfTest:
+        for library in sorted(self.options.libraries.glob("*.so")) if self.options.libraries else ():
+            self._phone.place(library, library.name)
+        return self._benchmark_model if model.artifact.format == "tflite" else self._perf_test
+
+    @cached_property
+    def _phone(self) -> Phone:
+        phone = Phone(Adb.connect(self._serial, self.options.timeout))
+        self._cleanup.callback(phone.close)
+        return phone
+
+    @cached_property
+    def _benchmark_model(self) -> BenchmarkModel:
+        from edgeproof.runtime_bench.targets.android.download import benchmark_model_for
+
+        accelerator = self.options.accelerator
+        generation = "new" if accelerator == "npu" else "classic"  # only the classic one writes outputs
+        try:
+            program = self.options.benchmark_binary or benchmark_model_for(self._phone.abi, generation)
+        except EdgeproofError as error:
+            raise TargetLostError(str(error)) from None  # or every file would wait for the same download
+        return BenchmarkModel(self._phone, program, accelerator)
+
+    @cached_property
+    def _perf_test(self) -> PerfTest:
+        if not self.options.onnx_binary:
+            raise EdgeproofError(_NO_PERF_TEST)
+        return PerfTest(self._phone, self.options.onnx_binary, self.options.accelerator)

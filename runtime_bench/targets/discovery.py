@@ -1,0 +1,61 @@
+"""Which targets are usable now."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from edgeproof.core.artifact import FORMATS
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.runtime_bench.probes import smallest_model
+from edgeproof.runtime_bench.targets import Case, TargetOptions, open_target
+from edgeproof.runtime_bench.targets.android.adb import list_devices
+from edgeproof.runtime_bench.targets.hosted import HostedTarget
+from edgeproof.runtime_bench.targets.ssh import NO_SSH
+
+
+@dataclass(frozen=True)
+class Finding:
+    target: str
+    usable: bool
+    machine: str = ""
+    missing: tuple[str, ...] = ()  # a usable target may still lack one of the runtimes
+
+
+def discover(hosts: Sequence[str], options: TargetOptions) -> Iterator[Finding]:
+    """Only the boards in `hosts` are contacted: an ssh configuration also lists servers that are none."""
+    yield _examine("cpu", options)
+    yield _examine("gpu", options)
+    for host in hosts:
+        yield _examine(f"ssh:{host.removeprefix('ssh:')}", options)
+    if not hosts:
+        hint = "Name a board to check it: edgeproof devices HOST"
+        yield Finding("ssh:HOST", usable=False, missing=(hint if shutil.which("ssh") else NO_SSH,))
+    try:
+        phones = list_devices(options.timeout)
+    except EdgeproofError as error:
+        yield Finding("adb", usable=False, missing=(str(error),))
+        return
+    for phone in phones:
+        yield _examine(f"adb:{phone.serial}", options)
+
+
+def _examine(name: str, options: TargetOptions) -> Finding:
+    try:
+        with open_target(name, options) as target:
+            machine = target.machine()
+            missing = tuple(_missing_runtimes(target)) if isinstance(target, HostedTarget) else ()
+    except EdgeproofError as error:
+        return Finding(name, usable=False, missing=(str(error),))
+    return Finding(name, len(missing) < len(FORMATS), str(machine), tuple(dict.fromkeys(missing)))
+
+
+def _missing_runtimes(target: HostedTarget) -> Iterator[str]:
+    for format_ in FORMATS:
+        with smallest_model(format_) as model:
+            try:
+                if refusal := target.refusal(model):
+                    yield refusal
+                elif target.on_cpu:  # a GPU has run this very file to find its refusals
+                    target.survey(Case(model))
+            except EdgeproofError as error:
+                yield str(error)

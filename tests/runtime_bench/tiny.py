@@ -1,0 +1,148 @@
+"""Small models that tell which of red, green and blue a picture has most of."""
+
+import zipfile
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from ai_edge_litert import schema_py_generated as schema
+from onnx import helper, numpy_helper
+from PIL import Image
+
+from edgeproof.core.artifact import CARD_NAME, Card
+from edgeproof.core.builder import Builder
+from edgeproof.core.flatbuffer import write_graph
+from edgeproof.core.graph import Graph, Op, Quantization, Tensor, constant
+from edgeproof.core.labels import Labels
+from edgeproof.core.preprocess import Preprocess
+
+SIZE = 16
+COLOURS = ("red", "green", "blue")
+SHAPE = (1, SIZE, SIZE, 3)
+GAIN = 1 / 64  # a class's logit is its channel's mean pixel times this
+EYE = np.eye(3).reshape(3, 1, 1, 3)
+SOFTMAX = schema.SoftmaxOptionsT(beta=1.0)
+
+
+def expected(pixels):
+    odds = np.exp(pixels.mean(axis=(0, 1)) * GAIN)
+    return odds / odds.sum()
+
+
+def pictures(count=3):
+    noise = np.random.default_rng(0).integers(0, 100, (count, *SHAPE[1:]))
+    return [(image + 150 * np.eye(3)[i % 3]).astype(np.uint8) for i, image in enumerate(noise)]
+
+
+def write_photos(folder, count=6):
+    for index, pixels in enumerate(pictures(count)):
+        (folder / COLOURS[index % 3]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / COLOURS[index % 3] / f"{index}.png")
+    return folder
+
+
+def card(precision="float32", trained=True):
+    preprocess = Preprocess(height=SIZE, width=SIZE)
+    labels = Labels(names=COLOURS)
+    return Card(name="tiny", precision=precision, trained=trained, preprocess=preprocess, labels=labels)
+
+
+def grid(scale, zero_point=0):
+    return Quantization(np.array([scale]), zero_point)
+
+
+def float_graph(step=1.0, cpu_only_op=False):
+    """`step` is the input's value for one pixel level."""
+    builder, x = Builder(), Tensor("image:0", SHAPE)
+    y = builder.conv(x, EYE / step)
+    if cpu_only_op:
+        y = builder.emit(
+            "MATRIX_SET_DIAG", [y, builder.emit("REDUCE_MAX", [y, constant([3], np.int32)], SHAPE[:3])]
+        )
+    y = builder.dense(builder.mean(y), np.eye(3) * GAIN)
+    return builder.graph(x, builder.emit("SOFTMAX", [y], options=SOFTMAX))
+
+
+def int8_graph(dtype=np.uint8, step=1.0, lone_relu=False, float_head=False):
+    """Pixels pass through the integer layers unchanged."""
+    zero_point = int(np.iinfo(dtype).min)
+    x = Tensor("image:0", SHAPE, np.dtype(dtype), quantization=grid(step, zero_point))
+    ops = []
+
+    def add(kind, *inputs, shape=SHAPE, real=False, **fields):
+        output = Tensor(f"{kind.lower()}_{len(ops)}", shape)
+        if not real:
+            output = replace(output, dtype=np.dtype(np.int8), quantization=grid(step, -128))
+        ops.append(Op(kind, inputs, (output,), **fields))
+        return output
+
+    def conv(y):
+        return add("CONV_2D", y, constant(EYE, np.int8, grid(1.0)), constant([0] * 3, np.int32, grid(step)))
+
+    y = conv(add("QUANTIZE", x) if dtype == np.uint8 else x)
+    if lone_relu:
+        y = conv(add("RELU_N1_TO_1" if step < 1 else "RELU", y))
+    y = add("DEQUANTIZE", add("MEAN", y, constant([1, 2], np.int32), shape=(1, 3)), shape=(1, 3), real=True)
+    if float_head:
+        y = add("FULLY_CONNECTED", y, constant(np.eye(3)), constant([0] * 3), shape=(1, 3), real=True)
+    y = add("SOFTMAX", y, shape=(1, 3), real=True, options=schema.SoftmaxOptionsT(beta=GAIN / step))
+    return Graph(tuple(ops), (x,), (y,))
+
+
+def write_tflite(path, graph, about=None, metadata=None):
+    path.write_bytes(write_graph(graph, metadata))
+    if about:
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(CARD_NAME, about.to_json())
+    return path
+
+
+def write_onnx(path, about=None, kind="float32", shape=SHAPE, step=1.0):
+    """A `shape` with 3 in second place makes it NCHW. `kind` "half int8" leaves a convolution in float."""
+    nodes, constants = [], []
+
+    def add(op, *inputs, **attributes):
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                constants.append(numpy_helper.from_array(np.asarray(value), f"constant_{len(constants)}"))
+            names.append(value if isinstance(value, str) else constants[-1].name)
+        name = f"{op.lower()}_{len(nodes)}"
+        nodes.append(helper.make_node(op, names, [name], name, **attributes))
+        return name
+
+    unit = np.float32(1), np.uint8(0)
+    real = np.float16 if kind == "float16" else np.float32
+    weights = (EYE / step).transpose(0, 3, 1, 2)
+    y = add("Cast", "image", to=onnx.TensorProto.FLOAT16) if kind == "float16" else "image"
+    y = y if shape[1] == 3 else add("Transpose", y, perm=(0, 3, 1, 2))
+    if "int8" in kind:
+        y = add(
+            "Conv", add("DequantizeLinear", y, *unit), add("DequantizeLinear", weights.astype("u1"), *unit)
+        )
+        y = add("DequantizeLinear", add("QuantizeLinear", y, *unit), *unit)
+    if kind != "int8":
+        y = add("Conv", y, weights.astype(real))
+    y = add("Mul", add("Flatten", add("GlobalAveragePool", y)), real(GAIN))
+    y = add("Softmax", add("Cast", y, to=onnx.TensorProto.FLOAT))
+    given = onnx.TensorProto.UINT8 if "int8" in kind else onnx.TensorProto.FLOAT
+    inputs = [helper.make_tensor_value_info("image", given, shape)]
+    outputs = [helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, (shape[0], 3))]
+    graph = helper.make_graph(nodes, "tiny", inputs, outputs, constants)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    if about:
+        helper.set_model_props(model, {CARD_NAME: about.to_json()})
+    onnx.save(model, path)
+    return path
+
+
+def write_all(folder):
+    """The four files of a build, by the end of their names."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = (
+        write_tflite(folder / "tiny.float32.tflite", float_graph(), card()),
+        write_tflite(folder / "tiny.int8.tflite", int8_graph(), card("int8")),
+        write_onnx(folder / "tiny.float32.onnx", card()),
+        write_onnx(folder / "tiny.int8.onnx", card("int8"), "int8"),
+    )
+    return {path.name.removeprefix("tiny."): path for path in paths}
