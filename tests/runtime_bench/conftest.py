@@ -1,0 +1,68 @@
+import sys
+
+import pytest
+
+from edgeproof.cli.main import main
+from edgeproof.runtime_bench.targets import open_target
+from edgeproof.runtime_bench.targets.android import download
+from tests.runtime_bench import tiny
+
+
+@pytest.fixture(scope="session")
+def tiny_files(tmp_path_factory):
+    return tiny.write_all(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny_photos(tmp_path_factory):
+    return tiny.write_photos(tmp_path_factory.mktemp("colours"))
+
+
+@pytest.fixture
+def cpu():
+    with open_target("cpu") as target:
+        yield target
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch, tmp_path):
+    monkeypatch.setattr(download, "SERVER", (tmp_path / "no-server").as_uri())
+
+
+@pytest.fixture
+def run_cli(capsys):
+    """Gives the exit status, stdout and stderr."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def sabotage(tmp_path):
+    """Makes a Python whose LiteRT runs `statement` at every inference of a file with `victim` in its content."""
+
+    def make(statement, victim=b""):
+        (tmp_path / "sitecustomize.py").write_text(
+            "import os, signal, time\n"
+            "from ai_edge_litert.interpreter import Interpreter as Real\n"
+            "start, invoke = Real.__init__, Real.invoke\n"
+            "def init(self, path, **options):\n"
+            f"    self.doomed = {victim!r} in open(path, 'rb').read()\n"
+            "    start(self, path, **options)\n"
+            "def doomed(self):\n"
+            "    if self.doomed:\n"
+            f"        open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))\n"
+            f"        {statement}\n"
+            "    invoke(self)\n"
+            "Real.__init__, Real.invoke = init, doomed\n"
+        )
+        python = tmp_path / "python"
+        python.write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" "$@"\n')
+        python.chmod(0o755)
+        return python
+
+    return make

@@ -1,0 +1,58 @@
+"""The programs that .ci/peers unpacks."""
+
+import os
+import shlex
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+ROOT = Path(os.environ.get("EDGEPROOF_PEERS") or _CACHE / "edgeproof-peers")
+NATIVE, ARM = ROOT / "amd64", ROOT / "arm64"
+LIBRARIES = ":".join(
+    str(NATIVE / folder)
+    for folder in ("usr/lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu/android", "lib/x86_64-linux-gnu")
+)
+ARM_PYTHON = shlex.join(
+    [
+        *("env", "-u", "LD_PRELOAD", "-u", "LD_LIBRARY_PATH", f"PYTHONPATH={ARM}/wheels"),
+        *(
+            f"{NATIVE}/usr/bin/qemu-aarch64",
+            "-cpu",
+            "cortex-a76",
+            "-L",
+            str(ARM),
+            f"{ARM}/usr/bin/python3.11",
+        ),
+    ]
+)
+
+
+def require(namespaces=False):
+    if not (ROOT / "stamp").exists():
+        pytest.skip("needs the programs that .ci/peers unpacks")
+    if namespaces and os.geteuid():
+        pytest.skip("needs root, to give the peer namespaces of its own")
+
+
+def write_script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,136 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.results import Results
+from edgeproof.runtime_bench.running import outputs
+from edgeproof.runtime_bench.targets import Case, TargetOptions, open_target
+from tests.runtime_bench import peers
+
+pytestmark = pytest.mark.peer
+
+QUICKLY = ("--seconds", 0.05, "--rounds", 1)
+
+
+def worker_pid(tmp_path):
+    peers.eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+    return int((tmp_path / "pid").read_text())
+
+
+def test_a_board_stands_beside_the_cpu(board, run_cli, tiny_files, tiny_photos, tmp_path):
+    awkward = shutil.copy(tiny_files["int8.onnx"], tmp_path / "a b';$(touch pwned).onnx")
+    targets = ("--target", "cpu", "--target", "ssh:board")
+    status, out, err = run_cli(
+        "bench", awkward, *targets, *QUICKLY, "--data", tiny_photos, "--json", tmp_path / "r.json"
+    )
+    assert status == 0, err
+    here, there = (run.measurements[0] for run in Results.read(tmp_path / "r.json").runs)
+    assert there.latency.p50 > 0
+    assert (there.accuracy, there.placement) == (here.accuracy, here.placement)
+    assert [line.split()[3] for line in out.splitlines() if line.startswith("a b")][:2] == [
+        "cpu",
+        "ssh:board",
+    ]
+    assert not board.leftovers
+    assert not (board.folder / "pwned").exists()
+
+
+def test_arm_builds_give_the_probabilities_of_x86(board, cpu, mobilenet_build, few_photos):
+    models = [Model.open(mobilenet_build / f"mobilenet_v2.int8.{suffix}") for suffix in ("tflite", "onnx")]
+    images = list(few_photos.pixels(models[0].preprocess))
+    with open_target("ssh:board", TargetOptions(python="arm-python")) as target:
+        assert target.machine().arch == "aarch64"
+        there = np.array(list(outputs(target, models, images)))
+    here = np.array(list(outputs(cpu, models, images)))
+    np.testing.assert_allclose(there[:, 0], here[:, 0], atol=1e-6)
+    np.testing.assert_allclose(there[:, 1], here[:, 1], atol=1e-6)
+    truth = np.array(few_photos.classes(models[0].labels))[:, None]
+    assert ((there.argmax(axis=2) == truth).sum(axis=0) >= 2).all()
+
+
+def test_an_emulated_board_gets_no_latency(board, run_cli, tiny_files, tmp_path):
+    arguments = ("--target", "ssh:board", "--python", "arm-python", "--json", tmp_path / "r.json")
+    status, out, err = run_cli("bench", tiny_files["int8.tflite"], *arguments)
+    assert status == 0, err
+    (run,) = Results.read(tmp_path / "r.json").runs
+    assert (run.machine.stand_in, run.measurements[0].latency) == ("emulated", None)
+    assert "asimddp" in run.machine.features
+    assert "p50" not in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--target", "ssh:stranger"], "Host key verification failed. Make `ssh stranger true` work"),
+        (["--target", "ssh:board", "--python", "no such python"], "sudo apt install python3"),
+        (["--target", "ssh:full-board"], "No space left on device"),
+    ],
+)
+def test_a_board_that_cannot_be_used(board, run_cli, shared_data, arguments, message):
+    status, out, err = run_cli("bench", shared_data / "models/mobilenet_v1_0.25_224_float.tflite", *arguments)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+def test_a_missing_runtime_comes_with_its_install_command(board, run_cli, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['onnxruntime'] = None")
+    peers.write_script(board.folder / "bin/python3", f'PYTHONPATH={tmp_path} exec {sys.executable} "$@"')
+    peers.write_script(board.folder / "host/adb", "true")
+    (line,) = (line for line in run_cli("devices", "board")[1].splitlines() if line.startswith("ssh:board"))
+    assert line.split()[1] == "ready"
+    assert "python3 -m pip install onnxruntime" in line
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL)", "died with status 137"),
+        ("time.sleep(600)", "no answer in 4 s"),
+    ],
+)
+def test_a_worker_that_dies_or_hangs_leaves_nothing(
+    board, sabotage, tiny_files, tmp_path, statement, message
+):
+    options = TargetOptions(timeout=4, python=str(sabotage(statement)))
+    with open_target("ssh:board", options) as target, pytest.raises(EdgeproofError, match=message):
+        target.survey(Case(Model.open(tiny_files["int8.tflite"])))
+    peers.eventually(lambda: peers.is_gone(worker_pid(tmp_path)) and not board.leftovers)
+
+
+def test_a_dropped_connection(board, sabotage, run_cli, tiny_files, tmp_path):
+    def drop():
+        worker_pid(tmp_path)
+        for pid in (board.folder / "sshd.pids").read_text().split():
+            os.kill(int(pid), signal.SIGKILL)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(drop)
+        arguments = ("--target", "ssh:board", "--python", sabotage("time.sleep(2)"))
+        status, out, err = run_cli("bench", tiny_files["int8.tflite"], *arguments)
+    assert (status, out) == (2, "")
+    assert "ssh board true" in err
+    peers.eventually(lambda: peers.is_gone(worker_pid(tmp_path)) and not board.leftovers)
+
+
+def test_a_killed_host_leaves_nothing(board, sabotage, tiny_files, tmp_path):
+    arguments = [
+        "bench",
+        tiny_files["int8.tflite"],
+        "--target",
+        "ssh:board",
+        "--python",
+        sabotage("time.sleep(1)"),
+    ]
+    with subprocess.Popen([sys.executable, "-m", "edgeproof", *arguments]) as process:
+        pid = worker_pid(tmp_path)
+        assert board.leftovers
+        process.kill()
+    peers.eventually(lambda: peers.is_gone(pid) and not board.leftovers)
