@@ -2,7 +2,11 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
+
+from edgeproof.export.options import Options
+from edgeproof.export.pipeline import build
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -16,6 +20,17 @@ def shared_data():
     if not DATA.is_dir():
         pytest.skip("needs the photos and models in ../shared/data")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def mobilenet_build(tmp_path_factory):
+    """The folder that the main job writes: MobileNetV2 in float32 and int8, in both formats. Do not change it."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if os.environ.get("PYTEST_XDIST_WORKER") else shared
+    with FileLock(shared / "mobilenet.lock"):
+        if not (shared / "mobilenet_v2").exists():
+            build("mobilenet", Options(int8=True, out=shared / "mobilenet_v2"))
+    return shared / "mobilenet_v2"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,31 +1,54 @@
 """The `edgeproof` command."""
 
+import signal
 import sys
 from importlib import import_module
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from edgeproof import __version__
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.logs import show_log
 from edgeproof.core.progress import note
 
 COMMANDS = ("build", "predict", "bench", "push", "compare", "devices", "list", "describe")
+_INTERRUPTED = 130
 
 app = typer.Typer(
     help="Take a CNN to checked int8 TFLite and ONNX files, and measure them where they will run.",
+    epilog="With any command, --verbose shows the libraries' own logs.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
 for name in COMMANDS:
     if Path(__file__).with_name(f"{name}.py").exists():
         app.command(name)(import_module(f"edgeproof.cli.{name}").command)
 
 
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
 def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if "--verbose" in arguments:
+        show_log()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` tidies up as Ctrl-C does
     try:
-        app(arguments, prog_name="edgeproof")
+        app([argument for argument in arguments if argument != "--verbose"], prog_name="edgeproof")
     except EdgeproofError as error:
         note(f"error: {error}")
         sys.exit(error.exit_code)
+    except OSError as error:
+        note(f"error: {error}")
+        sys.exit(EdgeproofError.exit_code)
+    except SystemExit as exit_:
+        if exit_.code == _INTERRUPTED:
+            note("Interrupted.")
+        raise

@@ -99,6 +99,10 @@ class Builder:
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         return x if shape == x.shape else self.emit("RESHAPE", [x, constant(shape, np.int32)], shape)
 
+    def as_map(self, x: Tensor) -> Tensor:
+        """`x` with rank 4, as a convolution takes it."""
+        return x if len(x.shape) == 4 else self.reshape(x, (1, 1, x.size // x.channels, x.channels))
+
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         return self.emit("TRANSPOSE", [x, constant(order, np.int32)], tuple(x.shape[axis] for axis in order))
 

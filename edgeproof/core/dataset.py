@@ -3,7 +3,7 @@
 import random
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -11,6 +11,7 @@ from pathlib import Path
 from edgeproof.core.arrays import Pixels
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.labels import Labels
+from edgeproof.core.lazy import Lazy
 from edgeproof.core.preprocess import Preprocess
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp"}
@@ -35,8 +36,8 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def pixels(self, preprocess: Preprocess) -> Iterator[Pixels]:
-        return map(preprocess.load, self.paths)
+    def pixels(self, preprocess: Preprocess) -> Sequence[Pixels]:
+        return Lazy(preprocess.load, self.paths)
 
     def classes(self, labels: Labels) -> list[int]:
         """Each image's class, told by its top folder: a name or an id from `labels`."""

@@ -62,6 +62,12 @@ class Tensor:
         return self.data
 
     @property
+    def step(self) -> float:
+        """The real distance between two neighbouring integers of a quantized activation."""
+        assert self.quantization, f"{self} is not quantized"
+        return float(self.quantization.scale[0])
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

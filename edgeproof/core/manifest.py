@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from edgeproof.core.preprocess import Preprocess
+from edgeproof.core.preprocess import Normalization, Preprocess
 from edgeproof.core.record import Document, Record
 
 MANIFEST_NAME = "manifest.json"
@@ -23,14 +23,21 @@ class Images(Record):
     count: int
     stand_in: bool
 
+    @property
+    def noun(self) -> str:
+        return "stand-in photos" if self.stand_in else "photos"
+
 
 class Verification(Record):
     """One file against Keras, on identical tensors."""
 
+    images: Images
+    max_drop: float  # the points of top-1 that it was allowed to lose
     max_difference: float  # between probabilities
     agreement: float  # percent of images with the same best class
     kl: float
     top1: float | None = None  # percent; only for trained weights on labelled photos
+    keras_top1: float | None = None
 
 
 class LayerError(Record):
@@ -42,6 +49,7 @@ class LayerError(Record):
 
 class Recipe(Record):
     rewrites: tuple[str, ...]
+    calibration: Images | None = None
     passes: tuple[str, ...] = ()
     float_layers: tuple[str, ...] = ()
     layers: tuple[LayerError, ...] = ()
@@ -55,6 +63,7 @@ class File(Record):
     sha256: str
     size: int
     oldest_runtime: str
+    tools: dict[str, str]
     recipe: Recipe
     verification: Verification
 
@@ -63,11 +72,7 @@ class Manifest(Document):
     format: int = 1
     name: str
     preprocess: Preprocess
+    normalization: Normalization  # done inside each file
     weights: Weights
     seed: int
-    calibration: Images | None
-    verified_on: Images
-    keras_top1: float | None
-    max_drop: float
-    tools: dict[str, str]
     files: tuple[File, ...]

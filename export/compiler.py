@@ -1,0 +1,81 @@
+"""From the float Graph to the bytes of each file: rewrite, quantize, rewrite again, write."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeproof.core.artifact import Card
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.graph import Graph
+from edgeproof.core.manifest import Format, Precision, Recipe
+from edgeproof.core.op_versions import oldest_runtime
+from edgeproof.export.options import Options
+from edgeproof.export.photos import Photos
+from edgeproof.export.rewrites.plan import Files, Plan
+from edgeproof.export.writers.onnx_file import OLDEST_RUNTIME, write_onnx
+from edgeproof.export.writers.tflite_file import write_tflite
+from edgeproof.models.source import Source
+from edgeproof.quantize.kinds import float_only_ops
+from edgeproof.quantize.quantizer import Quantized, quantize
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A file that is written, and not yet checked."""
+
+    path: Path
+    format: Format
+    precision: Precision
+    oldest_runtime: str
+    recipe: Recipe
+
+
+class Compiler:
+    def __init__(self, graph: Graph, source: Source, calibration: Photos | None, options: Options) -> None:
+        self._graph, self._source, self._calibration = graph, source, calibration
+        self._all_int8 = options.all_int8
+        self._quantized: dict[frozenset[str], Quantized] = {}  # formats whose rewrites agree share one
+        settings = options.settings.without("mixed_precision") if options.all_int8 else options.settings
+        if not source.weights.trained:
+            settings = settings.for_random_weights()
+        self._settings = settings.for_stand_ins() if calibration and calibration.origin.stand_in else settings
+
+    def write(
+        self, folder: Path, format_: Format, precision: Precision, flipped: Collection[str] = ()
+    ) -> Draft:
+        plan, source = Plan(Files.of(format_, precision), flipped), self._source
+        graph, early = plan.before_quantizing(self._graph)
+        recipe = Recipe(rewrites=early)
+        if precision == "int8":
+            graph, recipe = self._in_int8(graph, early)
+        graph, late = plan.after_quantizing(graph)
+
+        card = Card(
+            name=source.name,
+            precision=precision,
+            trained=source.weights.trained,
+            preprocess=source.preprocess,
+            labels=source.labels,
+        )
+        path = folder / f"{source.name}.{precision}.{format_}"
+        path.write_bytes(write_tflite(graph, card) if format_ == "tflite" else write_onnx(graph, card))
+        runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
+        return Draft(path, format_, precision, runtime, recipe.model_copy(update={"rewrites": early + late}))
+
+    def _in_int8(self, graph: Graph, rewrites: tuple[str, ...]) -> tuple[Graph, Recipe]:
+        assert self._calibration
+        if self._all_int8 and (stuck := float_only_ops(graph)):
+            raise EdgeproofError(
+                f"{stuck[0].kind} at {stuck[0].output.name} has no int8 kernel. "
+                "Replace that layer, or use --int8 in place of --all-int8."
+            )
+        if (key := frozenset(rewrites)) not in self._quantized:
+            self._quantized[key] = quantize(graph, self._calibration.pixels, self._settings)
+        quantized = self._quantized[key]
+        return quantized.graph, Recipe(
+            rewrites=rewrites,
+            calibration=self._calibration.origin,
+            passes=self._settings.passes,
+            float_layers=tuple(layer.name for layer in quantized.layers if layer.precision != "int8"),
+            layers=quantized.layers,
+        )

@@ -1,0 +1,76 @@
+"""Batch normalization, and any other scale or shift, folded into the layer beside it."""
+
+import numpy as np
+
+from edgeproof.core.editor import Editor
+from edgeproof.core.graph import NO_PADS, POOLS, Op, Tensor, constant
+from edgeproof.core.layers import scale_inputs, scale_outputs, shift_inputs
+from edgeproof.export.rewrites.constants import as_affine
+
+
+def fold_into_previous_layer(edit: Editor, op: Op) -> Tensor | None:
+    """conv(x, W, b) * s + t = conv(x, W * s, b * s + t)"""
+    affine = as_affine(op)
+    layer = affine and edit.private_producer(affine.x)
+    if not (affine and layer and layer.has_weights and layer.activation == "NONE"):
+        return None
+    return edit.again(scale_outputs(layer, affine.scale, affine.shift), activation=op.activation)
+
+
+def fold_into_next_layer(edit: Editor, op: Op) -> Tensor | None:
+    """conv(x * s + t, W, b) = conv(x, W * s, b + W · t), where t is zero or the layer reads no padding."""
+    before = edit.producer(op.input) if op.has_weights else None
+    affine = as_affine(before)
+    if not (before and affine and before.activation == "NONE"):
+        return None
+    if not (affine.scales_only or op.window.pads == NO_PADS):
+        return None
+    return edit.again(scale_inputs(shift_inputs(op, affine.shift), affine.scale), affine.x)
+
+
+def delay_scale(edit: Editor, op: Op) -> Tensor | None:
+    """f(x * s) = f(x) * s for a pool, a mean or a product, which brings s next to a layer that can absorb it."""
+    spatial_mean = (
+        op.kind == "MEAN" and op.inputs[1].is_constant and sorted(op.inputs[1].value.flat) == [1, 2]
+    )
+    product = op.kind == "MUL" and len(set(op.variables)) == 2
+    reshape = op.kind == "RESHAPE" and op.output.channels == op.input.channels
+    if not (spatial_mean or product or reshape or op.kind in POOLS) or op.activation != "NONE":
+        return None
+    for x in op.variables:
+        before = edit.producer(x)
+        affine = as_affine(before)
+        if (
+            before
+            and affine
+            and before.activation == "NONE"
+            and affine.scales_only
+            and affine.scale.min() > 0
+        ):
+            result = edit.again(op, *(affine.x if other is x else other for other in op.variables))
+            return edit.binary("MUL", result, constant(affine.scale))
+    return None
+
+
+def affine_as_depthwise(edit: Editor, op: Op) -> Tensor | None:
+    """x * s + t = depthwise(x, s, t). In int8 that rounds once, and keeps s and t exact for each channel."""
+    affine = as_affine(op)
+    if not affine or len(affine.x.shape) != 4:
+        return None
+    return edit.affine(affine.x, affine.scale, affine.shift, op.activation)
+
+
+def merge_affines(edit: Editor, op: Op) -> Tensor | None:
+    """(x * s + t) * u + v = x * (s * u) + (t * u + v), which is one scale and then one shift."""
+    outer = as_affine(op)
+    before = outer and edit.private_producer(outer.x)
+    inner = as_affine(before)
+    if not (outer and before and inner and before.activation == "NONE"):
+        return None
+    if before.kind == "MUL" and op.kind == "ADD":
+        return None
+    scale, shift = inner.scale * outer.scale, inner.shift * outer.scale + outer.shift
+    if not shift.any():
+        return edit.binary("MUL", inner.x, constant(scale), op.activation)
+    scaled = inner.x if np.all(scale == 1) else edit.binary("MUL", inner.x, constant(scale))
+    return edit.binary("ADD", scaled, constant(shift), op.activation)

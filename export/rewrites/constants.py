@@ -1,0 +1,42 @@
+"""Recognize arithmetic with constants, which several rewrites look for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeproof.core.arrays import Array
+from edgeproof.core.graph import FLOAT32, Op, Tensor
+
+
+@dataclass(frozen=True)
+class Affine:
+    """x * scale + shift, with a scale and a shift for each channel."""
+
+    x: Tensor
+    scale: Array
+    shift: Array
+
+    @property
+    def scales_only(self) -> bool:
+        return not self.shift.any()
+
+
+def as_affine(op: Op | None) -> Affine | None:
+    """What `op` does before its activation, if it only adds, subtracts, multiplies or divides by a constant."""
+    if op is None or op.kind not in ("ADD", "SUB", "MUL", "DIV") or len(op.variables) != 1:
+        return None
+    x, x_first = op.input, op.inputs[0] is op.input
+    operand = op.inputs[x_first]
+    if x.dtype != FLOAT32 or x.shape != op.output.shape or operand.size != operand.channels:
+        return None
+    value = np.broadcast_to(operand.value.ravel(), x.channels).astype(np.float64)
+    one, zero = np.ones_like(value), np.zeros_like(value)
+    match op.kind:
+        case "ADD":
+            return Affine(x, one, value)
+        case "SUB":
+            return Affine(x, one, -value) if x_first else Affine(x, -one, value)
+        case "MUL":
+            return Affine(x, value, zero)
+        case _:
+            return Affine(x, 1 / value, zero) if x_first and value.all() else None

@@ -1,0 +1,29 @@
+"""Dense layers as convolutions."""
+
+import numpy as np
+
+from edgeproof.core.editor import Editor
+from edgeproof.core.graph import Op, Tensor
+from edgeproof.core.layers import filters_of, with_filters
+
+
+def dense_as_convolution(edit: Editor, op: Op) -> Tensor | None:
+    """dense(x) = conv1x1(x). NNAPI and TFLite Micro mishandle a dense layer with a scale for each output."""
+    if op.kind != "FULLY_CONNECTED" or not op.has_weights:
+        return None
+    filters, fan_in = op.weights.shape
+    x = edit.reshape(op.input, (1, 1, op.input.size // fan_in, fan_in))
+    y = edit.conv(x, op.weights.reshape(filters, 1, 1, fan_in), op.bias, activation=op.activation)
+    return edit.reshape(y, op.output.shape)
+
+
+def centre_logits(edit: Editor, op: Op) -> Tensor | None:
+    """softmax(z) = softmax(z - mean(z)), so no int8 level need be spent on what all classes have in common."""
+    layer = edit.private_producer(op.input) if op.kind == "SOFTMAX" else None
+    if not (layer and layer.kind == "FULLY_CONNECTED" and layer.has_weights and layer.activation == "NONE"):
+        return None
+    filters, bias = filters_of(layer), layer.bias
+    common = filters.mean(0)
+    if np.abs(common).max() <= 1e-4 * np.abs(filters).max():
+        return None
+    return edit.again(op, edit.again(with_filters(layer, filters - common, bias - bias.mean())))

@@ -1,0 +1,68 @@
+"""`--tune`: write a file in each way that may be the fastest, and let the target decide."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from edgeproof.core.artifact import sha256_of
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.progress import step
+from edgeproof.export.compiler import Compiler, Draft
+from edgeproof.export.rewrites.plan import Files, Plan
+from edgeproof.runtime_bench.samples import Interval
+from edgeproof.runtime_bench.targets import Target
+from edgeproof.runtime_bench.timing import time_until_precise
+
+
+def require_real_times(target: Target) -> None:
+    if stand_in := target.machine().stand_in:
+        raise EdgeproofError(
+            f"{target.name} is {stand_in}, so its times mean nothing. Tune on real hardware."
+        )
+
+
+def tune(compiler: Compiler, default: Draft, target: Target, passes: Callable[[Draft], bool]) -> Draft:
+    """The fastest candidate that `passes`, in the place of `default`. One must win by its whole interval."""
+    folders = (default.path.parent / f"{default.path.name}.{number}" for number in count())
+
+    def write(flipped: Collection[str]) -> Draft:
+        folder: Path = next(folders)
+        folder.mkdir()
+        return compiler.write(folder, default.format, default.precision, flipped)
+
+    drafts = {(name,): write([name]) for name in Plan(Files.of(default.format, default.precision)).tunable}
+    candidates: dict[tuple[str, ...], Draft] = {
+        flips: draft for flips, draft in drafts.items() if sha256_of(draft.path) != sha256_of(default.path)
+    }
+    ratios = _ratios(target, default, candidates)
+    if len(winners := tuple(name for (name, *_), ratio in ratios.items() if ratio.high < 1)) > 1:
+        candidates = {(name,): candidates[name,] for name in winners} | {winners: write(winners)}
+        ratios |= _ratios(target, default, candidates)
+
+    faster = sorted(
+        (flips for flips in candidates if ratios[flips].high < 1), key=lambda flips: ratios[flips].value
+    )
+    chosen = next((flips for flips in faster if passes(candidates[flips])), None)
+    best = candidates[chosen] if chosen else default
+    log = [
+        f"{_describe(flips, default)}: {ratio.value:.3f} of the default's time"
+        for flips, ratio in ratios.items()
+    ]
+    log.append(f"chosen on {target.name}: {_describe(chosen, default) if chosen else 'the default'}")
+    recipe = best.recipe.model_copy(update={"tuning": tuple(log)})
+    return replace(best, path=best.path.replace(default.path), recipe=recipe)
+
+
+def _ratios(
+    target: Target, default: Draft, candidates: dict[tuple[str, ...], Draft]
+) -> dict[tuple[str, ...], Interval]:
+    if not candidates:
+        return {}
+    with step(f"Timing {len(candidates) + 1} forms of {default.path.name} on {target.name}"):
+        base, *others = time_until_precise(target, [draft.path for draft in (default, *candidates.values())])
+    return {flips: other.over(base) for flips, other in zip(candidates, others, strict=True)}
+
+
+def _describe(flips: tuple[str, ...], default: Draft) -> str:
+    return ", ".join(f"{'without' if name in default.recipe.rewrites else 'with'} {name}" for name in flips)

@@ -1,0 +1,55 @@
+"""Every other op goes through tf2onnx, on its own."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+from onnx import compose
+
+from edgeproof.core.child import in_child
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.flatbuffer import write_graph
+from edgeproof.core.graph import Graph, Op
+from edgeproof.export.writers.onnx_values import OPSET, Form, Values
+
+
+def translate(ops: Sequence[Op]) -> dict[Op, onnx.GraphProto]:
+    """One small ONNX graph for each op, which takes its distinct variable inputs in order."""
+    if not ops:
+        return {}
+    models = [(op.kind, write_graph(_alone(op))) for op in ops]
+    return dict(zip(ops, in_child("Writing ONNX", _convert, models), strict=True))
+
+
+def splice(values: Values, op: Op, part: onnx.GraphProto) -> None:
+    part = compose.add_prefix_graph(part, values.unique(values.scope) + "/")
+    for entry, tensor in zip(part.input, dict.fromkeys(op.variables), strict=True):
+        values.nodes.append(onnx.helper.make_node("Identity", [values.stored(tensor, Form())], [entry.name]))
+    values.nodes.extend(part.node)
+    values.initializers.extend(part.initializer)
+    for entry, tensor in zip(part.output, op.outputs, strict=True):
+        values.define(tensor, entry.name, Form())
+
+
+def _alone(op: Op) -> Graph:
+    inputs = {x: replace(x, name=f"x{i}") for i, x in enumerate(dict.fromkeys(op.variables))}
+    outputs = tuple(replace(y, name=f"y{i}") for i, y in enumerate(op.outputs))
+    op = replace(op, inputs=tuple(inputs.get(x, x) for x in op.inputs), outputs=outputs)
+    return Graph((op,), tuple(inputs.values()), outputs)
+
+
+def _convert(models: list[tuple[str, bytes]]) -> list[onnx.GraphProto]:
+    from tf2onnx.convert import from_tflite
+
+    graphs = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "op.tflite")
+        for kind, content in models:
+            path.write_bytes(content)
+            model, _ = from_tflite(str(path), opset=OPSET)
+            if not all(onnx.defs.has(node.op_type) for node in model.graph.node):
+                raise EdgeproofError(f"ONNX has no form of the op {kind}. Build with --format tflite.")
+            graphs.append(model.graph)
+    return graphs

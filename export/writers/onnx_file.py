@@ -1,0 +1,83 @@
+"""A Graph as an ONNX model: QDQ where it is quantized, and NCHW inside."""
+
+import numpy as np
+from onnx import helper
+
+from edgeproof import __version__
+from edgeproof.core.artifact import CARD_NAME, LABELS_NAME, Card
+from edgeproof.core.graph import BOUNDS, FLOAT32, Graph, Op, Tensor
+from edgeproof.export.writers.half import FLOAT16, fits_float16
+from edgeproof.export.writers.onnx_fallback import splice, translate
+from edgeproof.export.writers.onnx_ops import Emitter, emitter_for
+from edgeproof.export.writers.onnx_values import OPSET, Form, Values, zero_of
+
+OLDEST_RUNTIME = "1.8.0"  # the first with opset 14
+_IR_VERSION = 7
+
+
+def write_onnx(graph: Graph, card: Card) -> bytes:
+    values = Values()
+    values.define(graph.input, graph.input.name, Form())
+    translated = translate([op for op in graph.ops if not emitter_for(op)])
+    for op in graph.ops:
+        values.scope = op.output.name
+        if emitter := emitter_for(op):
+            half = card.precision == "float16" and op.kind != "SOFTMAX" and all(map(fits_float16, op.inputs))
+            form = Form(_channels_first(values, op, emitter), FLOAT16 if half else FLOAT32)
+            values.define(op.output, _emit(values, op, emitter, form), form)
+        else:
+            splice(values, op, translated[op])
+    result = values.stored(graph.output, Form())
+    values.nodes.append(helper.make_node("Identity", [result], [graph.output.name]))
+
+    x, y = (
+        helper.make_tensor_value_info(
+            tensor.name, helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape
+        )
+        for tensor in (graph.input, graph.output)
+    )
+    model = helper.make_model(
+        helper.make_graph(values.nodes, card.name, [x], [y], values.initializers),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="edgeproof",
+        producer_version=__version__,
+    )
+    helper.set_model_props(model, {CARD_NAME: card.model_dump_json(), LABELS_NAME: card.labels.to_text()})
+    return model.SerializeToString()
+
+
+def _channels_first(values: Values, op: Op, emitter: Emitter) -> bool:
+    if emitter.layout != "either":
+        return emitter.layout == "NCHW"
+    all_maps = all(len(tensor.shape) == 4 for tensor in op.variables)
+    return all_maps and any(values.first_form(tensor).channels_first for tensor in op.variables)
+
+
+def _emit(values: Values, op: Op, emitter: Emitter, form: Form) -> str:
+    y = op.output
+    if op.kind == "QUANTIZE" and _same_numbers(op.input, y):
+        return values.stored(op.input, form)
+    name = emitter.emit(values, op, form)
+    low, high = BOUNDS.get(op.kind, BOUNDS[op.activation])
+    if y.quantization is None:
+        if (low, high) == BOUNDS["NONE"]:
+            return name
+        if (low, high) == BOUNDS["RELU"]:
+            return values.node("Relu", name)
+        return values.node(
+            "Clip", name, values.constant(low, form.floats), values.constant(high, form.floats)
+        )
+    if not emitter.moves:
+        name = values.node("QuantizeLinear", name, *values.scale_of(y))
+    # An activation in front of QuantizeLinear can keep a convolution on a float kernel, so it acts on the integers.
+    bounds = np.clip(np.rint(np.array([low, high]) / y.quantization.scale[0]) + zero_of(y), 0, 255)
+    if bounds.tolist() == [0, 255]:
+        return name
+    return values.node("Clip", name, *(values.constant(bound, np.uint8) for bound in bounds))
+
+
+def _same_numbers(x: Tensor, y: Tensor) -> bool:
+    if not (x.quantization and y.quantization):
+        return False
+    return bool(x.quantization.scale[0] == y.quantization.scale[0]) and zero_of(x) == zero_of(y)

@@ -1,0 +1,26 @@
+"""A Graph as a .tflite, with its metadata and labels."""
+
+import io
+import zipfile
+
+from edgeproof.core.artifact import CARD_NAME, LABELS_NAME, Card
+from edgeproof.core.flatbuffer import write_graph
+from edgeproof.core.graph import Graph
+from edgeproof.core.op_versions import oldest_runtime
+from edgeproof.export.writers.half import with_half_weights
+from edgeproof.export.writers.tflite_metadata import metadata_of
+
+
+def write_tflite(graph: Graph, card: Card) -> bytes:
+    metadata = {
+        "min_runtime_version": oldest_runtime(graph.ops).encode().ljust(16, b"\0"),
+        "TFLITE_METADATA": metadata_of(graph, card),
+    }
+    file = io.BytesIO(
+        write_graph(with_half_weights(graph) if card.precision == "float16" else graph, metadata)
+    )
+    # Associated files are a ZIP after the flatbuffer: uncompressed for MediaPipe, undated to be reproducible.
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr(zipfile.ZipInfo(LABELS_NAME), card.labels.to_text())
+        archive.writestr(zipfile.ZipInfo(CARD_NAME), card.model_dump_json())
+    return file.getvalue()

@@ -1,0 +1,105 @@
+"""Stretch each channel towards its tensor's range, and undo that in the weights that read it.
+
+A tensor has one scale, so a channel that peaks at 0.1 beside one that peaks at 49 is left with no levels at
+all. Weights have a scale for each filter and can take the difference.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgeproof.core.arrays import Array
+from edgeproof.core.graph import Graph, Op
+from edgeproof.core.layers import filters_of, scale_inputs, scale_outputs
+from edgeproof.quantize.kinds import has_integer_kernel
+from edgeproof.quantize.sharing import ChannelTies, factors_of, scale_groups, tie_channels
+from edgeproof.quantize.statistics import Extent, Extents
+
+_ALPHA = 0.8  # how much a channel's range counts, against the weights that read it
+_MOST = 256  # that a channel is stretched or shrunk
+_MOST_FOR_GATES = 32
+_GATE_MARGIN = 1.3
+
+
+def equalize(graph: Graph, extents: Extents) -> tuple[Graph, Extents]:
+    """Exact. Channels under ReLU6 stay as they are, because they would clip elsewhere."""
+    ties = tie_channels(graph)
+    headroom = _headroom(graph, extents, ties)
+    factors = headroom * _importance(graph, headroom, ties) ** (1 - _ALPHA)
+    return _rescale(graph, extents, ties, np.clip(factors, 1 / _MOST, _MOST))
+
+
+def stretch_gates(graph: Graph, extents: Extents) -> tuple[Graph, Extents]:
+    """A squeeze-and-excite gate that is always nearly shut has few levels, and so has the product behind it.
+
+    A stretched gate meets its ceiling sooner, so this is exact only on images that open it no further than
+    1.3 times what these did.
+    """
+    ties = tie_channels(graph, through_gates=True)
+    factors = np.ones(ties.count)
+    for op in graph.ops:
+        if op.kind == "MUL" and len(op.variables) == 2:
+            gate = factors_of(op, graph)[0]
+            maker = graph.producers.get(gate)
+            if maker and maker.activation == "RELU6" and gate.size == gate.channels:
+                factors[ties.of[gate]] = _MOST_FOR_GATES
+    for op in graph.ops:
+        if op.activation == "RELU6":
+            room = 6 / np.maximum(_cautious(extents[op.output]) * _GATE_MARGIN, 1e-6)
+            np.minimum.at(factors, ties.of[op.output], np.maximum(room, 1))
+    return _rescale(graph, extents, ties, factors)
+
+
+def _rescale(graph: Graph, extents: Extents, ties: ChannelTies, factors: Array) -> tuple[Graph, Extents]:
+    factors[ties.PINNED] = 1
+    by_tensor = {tensor: factors[tie].astype(np.float32) for tensor, tie in ties.of.items()}
+    ops = [
+        scale_outputs(scale_inputs(op, 1 / by_tensor[op.input]), by_tensor[op.output])
+        if op.has_weights and op.variables
+        else op
+        for op in graph.ops
+    ]
+    scaled = {x: extent.scaled(by_tensor[x]) for x, extent in extents.items()}
+    return replace(graph, ops=tuple(ops)), scaled
+
+
+def _cautious(extent: Extent) -> Array:
+    """A channel that was quiet on most of these images may be as loud as its neighbours on others."""
+    sizes = np.maximum(extent.size, 1e-12)
+    typical = float(np.median(sizes))
+    unsure = np.clip(1 - extent.usual / sizes, 0, 1) ** 3
+    return np.asarray(np.maximum(sizes, sizes ** (1 - unsure) * typical**unsure))
+
+
+def _headroom(graph: Graph, extents: Extents, ties: ChannelTies) -> Array:
+    """How far each tie can grow before it widens the range of some tensor."""
+    headroom = np.full(ties.count, np.inf)
+    for group in scale_groups(extents, filter(has_integer_kernel, graph.ops)):
+        widest = max(float(extents[tensor].size.max()) for tensor in group)
+        maker = graph.producers.get(group[0])
+        if maker and maker.kind == "MEAN":
+            continue  # it has a range of its own, and would hold back the map that it averages
+        for tensor in group if widest else ():
+            sizes = _cautious(extents[tensor])
+            np.minimum.at(headroom, ties.of[tensor], widest / np.clip(sizes, widest * 1e-6, widest))
+    headroom[ties.PINNED] = 1
+    return np.where(np.isfinite(headroom), headroom, 1)
+
+
+def _importance(graph: Graph, headroom: Array, ties: ChannelTies) -> Array:
+    """Each tie's largest effect on a layer that mixes channels, as a share of the largest in that layer."""
+    importance = np.zeros(ties.count)
+    for op in graph.ops:
+        if op.has_weights and op.variables and op.kind != "DEPTHWISE_CONV_2D":
+            tie = ties.of[op.input]
+            effect = _column_sizes(op) / headroom[tie]
+            np.maximum.at(importance, tie, np.maximum(effect / (effect.max() or 1), 1e-6))
+    return np.where(importance > 0, importance, 1)
+
+
+def _column_sizes(op: Op) -> Array:
+    filters = filters_of(op)
+    squares = np.square(filters).sum(1)
+    squares /= np.maximum(squares.sum(1, keepdims=True), 1e-30)
+    columns = squares.reshape(op.groups, -1, filters.shape[2]).sum(1)
+    return np.asarray(np.sqrt(columns.reshape(-1, op.input.channels).sum(0)))

@@ -1,0 +1,64 @@
+"""Quantize the weights front to back, so that each layer can make up for the errors before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeproof.core.arrays import Array, Pixels
+from edgeproof.core.graph import BOUNDS, Graph, Op
+from edgeproof.core.progress import track
+from edgeproof.quantize.activations import Activations, peak_from_here_on
+from edgeproof.quantize.integer import Twin, real_values
+from edgeproof.quantize.layer_fit import fit_layer, sample_layer
+from edgeproof.quantize.settings import Settings
+
+MAX_IMAGES = 256
+_MEMORY = 300_000_000  # bytes of activations, at five a value: one network's float32 and the other's int8
+_MIN_IMAGES = 8
+
+
+@dataclass(frozen=True)
+class Fit:
+    graph: Graph
+    noise: dict[Op, float]  # for each layer: the power of the error in its output, over that of the signal
+
+
+def fit_weights(graph: Graph, twin: Twin, images: Sequence[Pixels], settings: Settings) -> Fit:
+    """Early layers have large maps and few weights; images join the walk as the maps shrink."""
+    random = np.random.default_rng(0)
+    floats, integers = Activations(graph), Activations(twin.graph)
+    peaks, most, joined = peak_from_here_on(graph), min(len(images), MAX_IMAGES), 0
+    ops, noise = [], {}
+    for op in track(twin.graph.ops, "Fitting layers"):
+        original = twin.originals.get(op, graph.ops[0] if not joined else None)
+        if original:
+            room = min(most, max(_MIN_IMAGES, _MEMORY // (5 * peaks[original])))
+            if room >= 2 * joined or joined < room == most:
+                newcomers = [images[i] for i in range(joined, room)]
+                floats.add_images(newcomers)
+                integers.add_images(newcomers)
+                joined = room
+        if original is None or op not in twin.originals:
+            integers.advance(op)
+        elif op.has_weights:
+            [targets] = floats.compute(replace(original, activation="NONE"))
+            op = fit_layer(op, sample_layer(op, integers.values[op.input], targets, random), settings)
+            if original.activation != "NONE":
+                np.clip(targets, *BOUNDS[original.activation], out=targets)
+            floats.advance(original, [targets])
+            del targets
+            integers.advance(op)
+        else:
+            floats.advance(original)
+            integers.advance(op)
+        ops.append(op)
+        if original and op.has_weights:
+            actual = real_values(op.output, integers.values[op.output][:4])
+            noise[op] = _noise_ratio(floats.values[original.output][:4], actual)
+    return Fit(replace(twin.graph, ops=tuple(ops)), noise)
+
+
+def _noise_ratio(expected: Array, actual: Array) -> float:
+    error = actual - expected
+    return float(np.vdot(error, error) / max(np.vdot(expected, expected), 1e-30))

@@ -1,0 +1,87 @@
+"""The integer twin of a float Graph: the same ops on int8 tensors, with conversions around those kept float."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeproof.core.arrays import Array
+from edgeproof.core.graph import FLOAT32, Graph, Op, Quantization, Tensor, constant
+from edgeproof.quantize.kinds import FIXED, MOVES
+from edgeproof.quantize.scales import quantization_of
+
+INT8 = np.dtype(np.int8)
+RAW_PIXELS = Quantization(np.array([1.0], np.float32), 0)
+
+
+@dataclass(frozen=True)
+class Twin:
+    graph: Graph  # its integer layers still have float weights
+    originals: Mapping[Op, Op]  # the float op behind each op, conversions aside
+
+
+def integer_twin(graph: Graph, scales: Mapping[Tensor, Quantization], integer_ops: Collection[Op]) -> Twin:
+    pixels = replace(graph.input, dtype=np.dtype(np.uint8), quantization=RAW_PIXELS)
+    made = {graph.input: pixels}
+    converted: dict[Tensor, Tensor] = {}
+    ops: list[Op] = []
+    originals = {}
+
+    def fetch(x: Tensor, integer: bool) -> Tensor:
+        source = made[x]
+        if x.dtype != FLOAT32 or source.dtype == (INT8 if integer else FLOAT32):
+            return source
+        if not integer:
+            wanted = x
+        elif (wanted := converted.get(x, x)) is x:
+            wanted = converted[x] = replace(x, name=f"{x.name}/int8", dtype=INT8, quantization=scales[x])
+        if wanted not in emitted:
+            emitted.add(wanted)
+            ops.append(Op("QUANTIZE" if integer else "DEQUANTIZE", (source,), (wanted,)))
+        return wanted
+
+    emitted: set[Tensor] = set()
+    integers = set(integer_ops)
+    for op in graph.ops:
+        integer = op in integers
+        inputs = tuple(x if x.is_constant else fetch(x, integer) for x in op.inputs)
+        outputs = tuple(replace(y, dtype=INT8, quantization=scales[y]) if integer else y for y in op.outputs)
+        made.update(zip(op.outputs, outputs, strict=True))
+        twin = replace(op, inputs=inputs, outputs=outputs)
+        first, *rest = _integer_form(twin) if integer else [twin]
+        ops += [first, *rest]
+        originals[first] = op
+    outputs = tuple(fetch(y, integer=False) for y in graph.outputs)
+    return Twin(Graph(tuple(ops), (pixels,), outputs), originals)
+
+
+def _integer_form(op: Op) -> Iterator[Op]:
+    y = op.output
+    assert y.quantization
+    if op.has_weights:
+        yield op
+    elif op.kind in FIXED and (y.quantization.scale[0], y.quantization.zero_point) != FIXED[op.kind]:
+        step, zero_point = FIXED[op.kind]
+        own = replace(y, quantization=Quantization(np.array([step], np.float32), zero_point))
+        yield from (replace(op, outputs=(own,)), Op("QUANTIZE", (own,), (y,)))
+    else:
+        shared = y.quantization if op.kind in MOVES else None
+        inputs = (
+            _quantized(x.value, shared) if x.is_constant and x.dtype == FLOAT32 else x for x in op.inputs
+        )
+        yield replace(op, inputs=tuple(inputs))
+
+
+def _quantized(values: Array, quantization: Quantization | None) -> Tensor:
+    quantization = quantization or quantization_of(values.min(), values.max())
+    integers = np.rint(values / quantization.scale[0]) + quantization.zero_point
+    return constant(np.clip(integers, -128, 127), INT8, quantization)
+
+
+def real_values(tensor: Tensor, stored: Array) -> Array:
+    if tensor.quantization is None:
+        return stored
+    real = stored.astype(np.float32)
+    real -= tensor.quantization.zero_point
+    real *= tensor.quantization.scale[0]
+    return real

@@ -1,0 +1,120 @@
+"""Fit one layer, on the inputs that the int8 network really gives it, to the float network's outputs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeproof.core.arrays import Array
+from edgeproof.core.graph import Op, Quantization, constant
+from edgeproof.core.layers import filters_of, stored_layout, with_filters
+from edgeproof.quantize.integer import real_values
+from edgeproof.quantize.rounding import round_to_nearest, round_with_feedback, weight_steps
+from edgeproof.quantize.scales import MAX_BIAS, MAX_MULTIPLIER
+from edgeproof.quantize.settings import Settings
+
+_BLOCK = 576  # inputs fitted at once, so that time and memory grow only linearly with a layer's fan-in
+_SAMPLES = 4096, 8192  # the fewest and the most
+_DEPTHWISE_SAMPLES = 1024
+_DISTRUST = 10  # samples for each unknown at which half of a refit is believed
+
+
+@dataclass(frozen=True)
+class Samples:
+    inputs: Array  # (groups, samples, fan-in), real values
+    targets: Array  # (groups, samples, filters), before the activation
+
+
+def sample_layer(op: Op, inputs: Array, targets: Array, random: np.random.Generator) -> Samples:
+    """The patches that `op` reads at random positions, and what it should make of them."""
+    fan_in = op.weights.size // op.output.channels
+    positions = targets.size // op.output.channels
+    wanted = _DEPTHWISE_SAMPLES if op.kind == "DEPTHWISE_CONV_2D" else np.clip(16 * fan_in, *_SAMPLES)
+    chosen = np.sort(random.choice(positions, min(positions, wanted), replace=False))
+    if op.kind == "FULLY_CONNECTED":
+        patches = real_values(op.input, inputs.reshape(positions, 1, fan_in)[chosen])
+    else:
+        patches = _patches(op, inputs.reshape(-1, *inputs.shape[2:]), chosen)
+    by_group = patches.reshape(len(chosen), patches.shape[1], op.groups, -1).transpose(2, 0, 1, 3)
+    outputs = targets.reshape(positions, op.groups, -1)[chosen].transpose(1, 0, 2)
+    return Samples(np.ascontiguousarray(by_group).reshape(op.groups, len(chosen), fan_in), outputs)
+
+
+def _patches(op: Op, inputs: Array, chosen: Array) -> Array:
+    window = op.window
+    images, *corner = np.unravel_index(chosen, (len(inputs), *op.output.shape[1:3]))
+    taps = np.indices(window.size).reshape(2, -1)
+    rows, columns = (
+        corner[axis][:, None] * window.stride[axis]
+        - window.pads[axis][0]
+        + taps[axis] * window.dilation[axis]
+        for axis in (0, 1)
+    )
+    inside = (rows >= 0) & (rows < inputs.shape[1]) & (columns >= 0) & (columns < inputs.shape[2])
+    patches = real_values(op.input, inputs[images[:, None], rows * inside, columns * inside])
+    patches[~inside] = 0
+    return patches
+
+
+def fit_layer(op: Op, samples: Samples, settings: Settings) -> Op:
+    """`op` with int8 weights, or with refitted float ones if it stays in float."""
+    filters = filters_of(op)
+    weights = filters.reshape(op.groups, -1, filters[0].size).transpose(0, 2, 1).copy()
+    _, count, fan_in = samples.inputs.shape
+    mean_input, mean_target = samples.inputs.mean(1, keepdims=True), samples.targets.mean(1, keepdims=True)
+    centred = np.subtract(samples.inputs, mean_input, out=samples.inputs)
+
+    def bias() -> Array:
+        if settings.correct_bias:
+            return np.asarray((mean_target - mean_input @ weights)[:, 0])
+        return op.bias.reshape(op.groups, -1)
+
+    # What the layer still owes its targets. With few samples for each unknown, most of that is chance.
+    trust = settings.refit / (1 + _DISTRUST * fan_in / count)
+    owed = trust * (samples.targets - mean_target - centred @ weights)
+    paired = not (op.groups == op.input.channels == op.output.channels)
+    steps = None
+    for start in range(0, fan_in, _BLOCK):
+        inputs, block = centred[..., start : start + _BLOCK], weights[:, start : start + _BLOCK]
+        before = block.copy()
+        if settings.refit or settings.feedback:
+            gram = _gram(inputs, settings.damping)
+        if settings.refit:
+            block += np.linalg.solve(gram, inputs.transpose(0, 2, 1) @ owed / count)
+        if op.output.quantization:
+            if steps is None:
+                steps = _safe_steps(op, weight_steps(weights, paired), bias())
+            if settings.feedback:
+                block[...] = round_with_feedback(block, steps, gram, paired) * steps[:, None]
+            else:
+                block[...] = round_to_nearest(block, steps, paired) * steps[:, None]
+        if settings.refit and start + _BLOCK < fan_in:
+            owed -= inputs @ (block - before)
+    layer = with_filters(op, weights.transpose(0, 2, 1).reshape(filters.shape), bias().ravel())
+    return layer if steps is None else _as_integers(layer, steps.ravel())
+
+
+def _gram(centred: Array, damping: float) -> Array:
+    """Damped by how few samples there are for each unknown, so that the fit holds on other images."""
+    _, count, fan_in = centred.shape
+    gram = centred.transpose(0, 2, 1) @ centred / count
+    diagonal = np.einsum("gii->gi", gram)
+    damping += fan_in / count
+    diagonal += damping * (diagonal + diagonal.mean(1, keepdims=True)) / 2 + 1e-20
+    return np.asarray(gram)
+
+
+def _safe_steps(op: Op, steps: Array, bias: Array) -> Array:
+    """Wide enough for the bias to fit in int32, and within what XNNPACK can requantize."""
+    input_step, output_step = op.input.step, op.output.step
+    steps = np.maximum(steps, np.abs(bias) / (input_step * MAX_BIAS))
+    ratio = output_step / input_step
+    return np.asarray(np.clip(steps, 2**-30 * ratio, MAX_MULTIPLIER * ratio), np.float32)
+
+
+def _as_integers(layer: Op, steps: Array) -> Op:
+    bias_steps = steps * np.float32(layer.input.step)
+    weights = stored_layout(layer, np.rint(filters_of(layer) / steps[:, None, None]))
+    bias = np.clip(np.rint(layer.bias / bias_steps), -MAX_BIAS, MAX_BIAS)
+    by_filter = Quantization(steps, axis=3 if layer.kind == "DEPTHWISE_CONV_2D" else 0)
+    constants = constant(weights, np.int8, by_filter), constant(bias, np.int32, Quantization(bias_steps))
+    return replace(layer, inputs=(layer.input, *constants))

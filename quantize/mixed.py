@@ -1,0 +1,125 @@
+"""Mixed precision: keep in float the few layers whose rounding does most harm for the time that they take."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from edgeproof.core.arrays import Array, Pixels
+from edgeproof.core.divergence import kl_per_point, mean_kl
+from edgeproof.core.graph import Graph, Op, Tensor
+from edgeproof.core.progress import track
+from edgeproof.quantize.fitting import Fit
+from edgeproof.quantize.integer import INT8
+from edgeproof.quantize.kinds import MOVES, has_integer_kernel
+from edgeproof.quantize.ranges import Ranges
+from edgeproof.quantize.runner import Runner
+from edgeproof.quantize.scales import choose_scales
+
+BUDGET = 1 / 3  # points of top-1: a KL of about 0.03 on ImageNet
+MAX_FLOAT_WORK = 1 / 3  # of the network's, so that the file stays fast
+MAX_FLOAT_WEIGHTS = 0.01  # of the network's, so that it stays small
+_MACS_PER_VALUE = 32  # what it costs to write one value and to read it again
+_MAX_STAGES = 48
+_PROBE_IMAGES = 12
+_ROUNDS = 2
+
+Stage = tuple[Tensor, ...]
+
+
+def within_budget(
+    graph: Graph, ranges: Ranges, images: Sequence[Pixels], fit_without: Callable[[Collection[Op]], Fit]
+) -> Fit:
+    """The fit with the fewest float layers that keeps to the budget on `images`, or else the best one tried."""
+    images = list(images)
+    expected, budget = _answers(graph, images), BUDGET * kl_per_point(graph.output.size)
+    best = fit_without(())
+    kl = mean_kl(expected, _answers(best.graph, images))
+    if kl <= budget:
+        return best
+
+    damage = _damage_by_stage(graph, ranges, images[:_PROBE_IMAGES], expected[:_PROBE_IMAGES])
+    floats: set[Op] = set()
+    for _ in range(_ROUNDS):
+        more = _spare_stages(graph, damage, floats, 1 - budget / kl)
+        if more == floats:
+            break
+        floats, fit = more, fit_without(more)
+        if (new_kl := mean_kl(expected, _answers(fit.graph, images))) < kl:
+            best, kl = fit, new_kl
+        if kl <= budget:
+            break
+    return best
+
+
+def _answers(graph: Graph, images: Sequence[Pixels]) -> Array:
+    return Runner(graph)(images)[0].reshape(len(images), -1)
+
+
+def _damage_by_stage(
+    graph: Graph, ranges: Ranges, images: Sequence[Pixels], expected: Array
+) -> dict[Stage, float]:
+    """The KL of the float network when only one stage's tensors are rounded."""
+    scales = choose_scales(graph, ranges, list(filter(has_integer_kernel, graph.ops)))
+
+    def rounding(stage: Stage) -> Graph:
+        ops = []
+        for op in graph.ops:
+            if (y := op.output) in stage:
+                exact, rounded = replace(y), replace(y, dtype=INT8, quantization=scales[y])
+                ops += [replace(op, outputs=(exact,)), Op("QUANTIZE", (exact,), (rounded,))]
+                op = Op("DEQUANTIZE", (rounded,), (y,))
+            ops.append(op)
+        return replace(graph, ops=tuple(ops))
+
+    stages = track(_stages(graph), "Finding the layers that int8 harms")
+    return {stage: mean_kl(expected, _answers(rounding(stage), images)) for stage in stages}
+
+
+def _stages(graph: Graph) -> list[Stage]:
+    """Each layer's output with those of the pointwise ops behind it; in a deep network, of several layers."""
+    layers: list[list[Tensor]] = []
+    for op in filter(has_integer_kernel, graph.ops):
+        if op.has_weights and op.weights.size > op.output.channels:
+            layers.append([])
+        if layers and op.kind not in MOVES:
+            layers[-1].append(op.output)
+    step = math.ceil(len(layers) / _MAX_STAGES) or 1
+    return [tuple(chain(*layers[start : start + step])) for start in range(0, len(layers), step)]
+
+
+def _spare_stages(graph: Graph, damage: dict[Stage, float], floats: set[Op], share: float) -> set[Op]:
+    """`floats` and more ops: enough to take away `share` of the damage that is left, as far as the limits allow."""
+    needs = {stage: _ops_around(graph, stage) for stage in damage}
+    left = [stage for stage in damage if not needs[stage] <= floats]
+    owed = share * sum(damage[stage] for stage in left)
+    most_work, most_weights = MAX_FLOAT_WORK * _work(graph.ops), MAX_FLOAT_WEIGHTS * _weights(graph.ops)
+    while owed > 0:
+        options = {stage: floats | needs[stage] for stage in left}
+        left = [s for s, ops in options.items() if _work(ops) <= most_work and _weights(ops) <= most_weights]
+        if not left:
+            break
+        worst = max(left, key=lambda stage: damage[stage] / (1 + _work(needs[stage] - floats)))
+        floats, owed = options[worst], owed - damage[worst]
+        left.remove(worst)
+    return floats
+
+
+def _ops_around(graph: Graph, stage: Stage) -> set[Op]:
+    """A tensor stays float only if its maker does, and all its readers, through any ops that just move it."""
+    ops, tensors = {graph.producers[tensor] for tensor in stage}, list(stage)
+    while tensors:
+        for reader in graph.consumers[tensors.pop()]:
+            if reader not in ops and reader.kind in MOVES:
+                tensors.extend(reader.outputs)
+            ops.add(reader)
+    return ops
+
+
+def _work(ops: Collection[Op]) -> int:
+    """Counted, not timed, so that the same inputs give the same file."""
+    return sum(op.macs + _MACS_PER_VALUE * op.output.size for op in ops)
+
+
+def _weights(ops: Collection[Op]) -> int:
+    return sum(op.weights.size for op in ops if op.has_weights)

@@ -1,0 +1,79 @@
+"""Float Graph in, int8 Graph out."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from threadpoolctl import threadpool_limits
+
+from edgeproof.core.arrays import Pixels
+from edgeproof.core.graph import Graph, Op
+from edgeproof.core.lazy import Lazy
+from edgeproof.core.manifest import LayerError
+from edgeproof.core.progress import note
+from edgeproof.quantize.equalize import equalize, stretch_gates
+from edgeproof.quantize.fitting import Fit, fit_weights
+from edgeproof.quantize.integer import integer_twin
+from edgeproof.quantize.kinds import has_integer_kernel
+from edgeproof.quantize.mixed import within_budget
+from edgeproof.quantize.ranges import full_ranges, least_error_ranges, widen
+from edgeproof.quantize.saturation import trim_extents
+from edgeproof.quantize.scales import choose_scales
+from edgeproof.quantize.settings import Settings
+from edgeproof.quantize.statistics import Extents, measure_extents
+
+_HISTOGRAM_IMAGES = 48
+_JUDGING_IMAGES = (
+    32  # at most, and at most a quarter: kept out of the fit, to see whether it needs float layers
+)
+_BEST_SNR_DB = 150.0
+
+
+@dataclass(frozen=True)
+class Quantized:
+    graph: Graph
+    layers: tuple[LayerError, ...]
+
+
+def quantize(graph: Graph, images: Sequence[Pixels], settings: Settings) -> Quantized:
+    """`images` are read one at a time, several times over. Their order should be random."""
+    with threadpool_limits(1):  # sums split across threads would round differently on each machine
+        extents, images = _extents_without_outliers(graph, images)
+        extents = trim_extents(graph, extents)
+        if settings.stretch_gates:
+            graph, extents = stretch_gates(graph, extents)
+        if settings.equalize:
+            graph, extents = equalize(graph, extents)
+        if settings.clip_ranges:
+            ranges = least_error_ranges(graph, extents, images[:_HISTOGRAM_IMAGES])
+        else:
+            ranges = full_ranges(extents)
+        ranges = widen(graph, ranges, extents, settings.margin, settings.logit_margin)
+
+        judging = min(_JUDGING_IMAGES, len(images) // 4) if settings.mixed_precision else 0
+
+        def fit_without(floats: Collection[Op]) -> Fit:
+            ops = [op for op in graph.ops if has_integer_kernel(op) and op not in floats]
+            twin = integer_twin(graph, choose_scales(graph, ranges, ops), ops)
+            return fit_weights(graph, twin, images[judging:], settings)
+
+        fit = within_budget(graph, ranges, images[:judging], fit_without) if judging else fit_without(())
+    return Quantized(fit.graph, tuple(_layer_error(op, noise) for op, noise in fit.noise.items()))
+
+
+def _extents_without_outliers(graph: Graph, images: Sequence[Pixels]) -> tuple[Extents, Sequence[Pixels]]:
+    extents, outliers = measure_extents(graph, images)
+    if not outliers:
+        return extents, images
+    note(f"Leaving out {len(outliers)} of {len(images)} calibration images, which would stretch the ranges.")
+    images = Lazy(images.__getitem__, sorted(set(range(len(images))) - set(outliers)))
+    return measure_extents(graph, images)[0], images
+
+
+def _layer_error(op: Op, noise: float) -> LayerError:
+    return LayerError(
+        name=op.output.name,
+        kind=op.kind,
+        precision="int8" if op.output.quantization else "float32",
+        snr_db=round(min(-10 * math.log10(noise + 1e-30), _BEST_SNR_DB), 1),
+    )

@@ -1,0 +1,75 @@
+"""The range of each tensor: the one with the least error, from rounding inside it and clipping outside."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from edgeproof.core.arrays import Array, Pixels
+from edgeproof.core.graph import BOUNDS, Graph, Tensor
+from edgeproof.quantize.kinds import MOVES
+from edgeproof.quantize.statistics import Extents, observe
+
+Ranges: TypeAlias = dict[Tensor, tuple[float, float]]
+
+BINS = 512
+_SAMPLES = 16384  # values of each tensor in each image
+_CLIP_PENALTY = 4.0  # the largest values carry more meaning than their square says
+
+
+def full_ranges(extents: Extents) -> Ranges:
+    return {tensor: (float(extent.low.min()), float(extent.high.max())) for tensor, extent in extents.items()}
+
+
+def least_error_ranges(graph: Graph, extents: Extents, images: Sequence[Pixels]) -> Ranges:
+    ranges = full_ranges(extents)
+    counts = {
+        tensor: np.zeros(BINS)
+        for tensor, (low, high) in ranges.items()
+        if high > low and tensor is not graph.input and tensor.size > tensor.channels
+    }
+    random = np.random.default_rng(0)
+
+    def visit(tensor: Tensor, values: Array) -> None:
+        low, high = ranges[tensor]
+        pixels = values.reshape(-1, tensor.channels)
+        step = max(1, tensor.size // _SAMPLES) | 1
+        sample = np.clip(pixels[random.integers(min(step, len(pixels))) :: step], extents[tensor].low, high)
+        bins = ((sample.ravel() - low) * ((BINS - 1) / (high - low)) + 0.5).astype(np.intp)
+        counts[tensor] += np.bincount(bins, minlength=BINS)
+
+    if counts:
+        observe(graph, list(counts), images, "Choosing ranges", visit)
+    return ranges | {tensor: _least_error(count, *ranges[tensor]) for tensor, count in counts.items()}
+
+
+def _least_error(counts: Array, low: float, high: float) -> tuple[float, float]:
+    values = np.linspace(low, high, BINS)
+    shares = np.linspace(0.2, 1, 41)[:, None]
+    lows, highs = low * shares, high * shares
+    below = np.square(np.minimum(values - lows, 0)) @ counts
+    above = np.square(np.maximum(values - highs, 0)) @ counts
+    rounded = counts.sum() - counts[np.abs(values).argmin()]  # zero is always exact
+    errors = _CLIP_PENALTY * (below[:, None] + above) + rounded * np.square((highs.T - lows) / 255) / 12
+    i, j = np.unravel_index(errors.argmin(), errors.shape)
+    return float(lows[i, 0]), float(highs[j, 0])
+
+
+def widen(graph: Graph, ranges: Ranges, extents: Extents, margin: float, logit_margin: float) -> Ranges:
+    """Leave room for images that go further than these did: more, where peaks vary much from one to the next."""
+    wider = dict(ranges)
+    for tensor, op in graph.producers.items():
+        if tensor in ranges and op.kind not in MOVES:
+            low, high = ranges[tensor]
+            extent = extents[tensor]
+            unsteadiness = max(0.0, 1 - float(extent.usual.sum() / max(extent.size.sum(), 1e-30)))
+            room = margin * (1 + unsteadiness**2)
+            floor, ceiling = BOUNDS.get(op.kind, BOUNDS[op.activation])
+            wider[tensor] = max(low * room, floor), min(high * room, ceiling)
+    logits = graph.output
+    while (maker := graph.producers.get(logits)) and maker.kind in ("SOFTMAX", "RESHAPE"):
+        logits = maker.input
+    if logits in ranges and logits is not graph.input:
+        low, high = ranges[logits]
+        wider[logits] = low * margin, high * logit_margin  # a clipped logit loses the best class
+    return wider

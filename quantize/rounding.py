@@ -1,0 +1,61 @@
+"""One layer's weights as integers. Arrays are batched over the layer's groups.
+
+`weights` is (groups, fan-in, filters). `gram` is (groups, fan-in, fan-in): the covariance of the layer's
+inputs, so that an error E in the weights costs trace(Eᵀ · gram · E) in the outputs.
+"""
+
+import numpy as np
+
+from edgeproof.core.arrays import Array
+
+LIMIT = 127
+# Without VNNI, x86 kernels for uint8 x int8 add two neighbouring products in 16 bits: 255 * 128 just fits.
+PAIR_LIMIT = 128
+_BLOCK = 64
+
+
+def weight_steps(weights: Array, paired: bool) -> Array:
+    """The smallest scale for each filter at which no weight, or pair of weights, is out of bounds."""
+    steps = np.abs(weights).max(1) / LIMIT
+    if paired and weights.shape[1] > 1:
+        pairs = weights[:, 0:-1:2] + weights[:, 1::2]
+        steps = np.maximum(steps, np.abs(pairs).max(1) / (PAIR_LIMIT - 1))
+    return np.asarray(steps)
+
+
+def round_to_nearest(weights: Array, steps: Array, paired: bool) -> Array:
+    integers = np.clip(np.rint(weights / steps[:, None]), -LIMIT, LIMIT)
+    if paired:
+        integers[:, 1::2] = np.clip(integers[:, 1::2], *_bounds(integers[:, 0:-1:2]))
+    return integers
+
+
+def round_with_feedback(weights: Array, steps: Array, gram: Array, paired: bool) -> Array:
+    """Round one input's weights at a time, and let those still to come make up for the error (GPTQ)."""
+    fan_in = weights.shape[1]
+    # The strongest inputs go first, while most others can still help. Groups share an order, to stay batched.
+    order = np.argsort(-np.einsum("gii->gi", gram).mean(0), kind="stable")
+    spread = _feedback(gram[:, order[:, None], order])
+    exact = weights[:, order] / steps[:, None]
+    integers = np.zeros((len(weights), fan_in + 1, weights.shape[2]), np.float32)
+    errors = np.empty_like(exact)
+    for start in range(0, fan_in, _BLOCK):
+        stop = min(start + _BLOCK, fan_in)
+        wanted = exact[:, start:stop] + spread[:, start:stop, :start] @ errors[:, :start]
+        for i in range(start, stop):
+            row = np.rint(wanted[:, i - start] + (spread[:, i, None, start:i] @ errors[:, start:i])[:, 0])
+            low, high = _bounds(integers[:, order[i] ^ 1]) if paired else (-LIMIT, LIMIT)
+            integers[:, order[i]] = row = np.minimum(np.maximum(row, low), high)
+            errors[:, i] = exact[:, i] - row
+    return integers[:, :fan_in]
+
+
+def _bounds(partner: Array) -> tuple[Array, Array]:
+    return np.maximum(-PAIR_LIMIT - partner, -LIMIT), np.minimum(PAIR_LIMIT - partner, LIMIT)
+
+
+def _feedback(gram: Array) -> Array:
+    """The unit lower triangle L of gram = Lᵀ · D · L: row i says what to add to weight i for each earlier error."""
+    lower = np.linalg.cholesky(gram[:, ::-1, ::-1])
+    lower /= np.einsum("gii->gi", lower).copy()[:, None, :]
+    return np.ascontiguousarray(lower[:, ::-1, ::-1].transpose(0, 2, 1))

@@ -1,0 +1,47 @@
+"""Values beyond which a tensor's readers cannot tell a difference. No range need be spent on them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgeproof.core.arrays import Array
+from edgeproof.core.graph import BOUNDS, Graph, Op, Tensor
+from edgeproof.quantize.statistics import Extents
+
+# Beyond these the int8 output no longer changes.
+_FLAT_BEYOND = {"LOGISTIC": (-6.5, 6.5), "TANH": (-3.5, 3.5), "HARD_SWISH": (-3.0, np.inf), **BOUNDS}
+
+
+def trim_extents(graph: Graph, extents: Extents) -> Extents:
+    trimmed = {}
+    for tensor, extent in extents.items():
+        needs = [_needed_by(op, tensor, graph) for op in graph.consumers[tensor]]
+        if needs and tensor not in graph.outputs:
+            low, high = (np.array(np.broadcast_arrays(*side)) for side in zip(*needs, strict=True))
+            extent = replace(
+                extent, low=np.maximum(extent.low, low.min(0)), high=np.minimum(extent.high, high.max(0))
+            )
+        trimmed[tensor] = extent
+    return trimmed
+
+
+def _needed_by(op: Op, x: Tensor, graph: Graph) -> tuple[Array | float, float]:
+    if op.kind in _FLAT_BEYOND:
+        return _FLAT_BEYOND[op.kind]
+    if op.kind == "MUL" and len(op.variables) == 2:
+        op = graph.producers.get(
+            op.inputs[op.inputs[0] is x], op
+        )  # x is not needed where its own gate is shut
+    if _is_gate(op) and op.input is x:
+        return np.minimum(-op.bias / op.weights.ravel(), 0), np.inf
+    return -np.inf, np.inf
+
+
+def _is_gate(op: Op) -> bool:
+    return (
+        op.kind == "DEPTHWISE_CONV_2D"
+        and op.has_weights
+        and op.weights.size == op.input.channels
+        and op.activation in ("RELU", "RELU6")
+        and bool((op.weights > 0).all())
+    )

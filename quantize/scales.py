@@ -1,0 +1,91 @@
+"""From ranges to scales and zero points that every runtime accepts."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeproof.core.graph import Graph, Op, Quantization, Tensor
+from edgeproof.quantize.kinds import FIXED, MOVES
+from edgeproof.quantize.ranges import Ranges
+from edgeproof.quantize.sharing import scale_groups
+
+MAX_BIAS = 2**30  # leaves half of int32 for the sum of products
+MAX_MULTIPLIER = 255.0  # input scale * weight scale / output scale: from 256 XNNPACK fails to load the file
+_MIN_SCALE = 1e-12  # so that a product of two scales is still a normal float32
+
+
+@dataclass
+class _Scale:
+    step: float
+    zero_point: int
+    fixed: bool = False
+
+    def raise_to(self, step: float) -> bool:
+        """Widening never clips, so it is the one safe way to mend a ratio."""
+        if self.fixed or self.step >= step:
+            return False
+        self.step = step * 1.01
+        return True
+
+
+def quantization_of(low: float, high: float) -> Quantization:
+    low, high = min(low, 0), max(high, 0)
+    step = max((high - low) / 255, _MIN_SCALE)
+    return Quantization(np.array([step], np.float32), round(-low / step) - 128)
+
+
+def choose_scales(graph: Graph, ranges: Ranges, integer_ops: Collection[Op]) -> dict[Tensor, Quantization]:
+    tensors = dict.fromkeys(tensor for op in integer_ops for tensor in (*op.variables, *op.outputs))
+    scales: dict[Tensor, _Scale] = {}
+    for group in scale_groups(tensors, integer_ops):
+        scales |= dict.fromkeys(group, _shared_scale(graph, group, ranges))
+    for _ in integer_ops:
+        if not sum(raised for op in integer_ops for raised in _mend_ratios(op, scales)):
+            break
+    quantizations = {
+        id(s): Quantization(np.array([s.step], np.float32), s.zero_point) for s in scales.values()
+    }
+    return {tensor: quantizations[id(scale)] for tensor, scale in scales.items()}
+
+
+def _shared_scale(graph: Graph, group: list[Tensor], ranges: Ranges) -> _Scale:
+    sources = [ranges[tensor] for tensor in group if not _is_copy(graph.producers.get(tensor), group)]
+    low, high = min(low for low, _ in sources), max(high for _, high in sources)
+    if graph.input in group and low >= 0 and high <= 255:
+        return _Scale(1.0, -128, fixed=True)
+    makers = [graph.producers[tensor].kind for tensor in group if tensor in graph.producers]
+    if len(fixed := {FIXED[kind] for kind in makers if kind in FIXED}) == 1 and "CONCATENATION" not in makers:
+        return _Scale(*fixed.pop(), fixed=True)
+    quantization = quantization_of(low, high)
+    return _Scale(float(quantization.scale[0]), quantization.zero_point)
+
+
+def _is_copy(maker: Op | None, group: list[Tensor]) -> bool:
+    """Whether `maker` puts out nothing that the group does not hold already."""
+    return maker is not None and maker.kind in MOVES - {"CONCATENATION"} and maker.input in group
+
+
+def _mend_ratios(op: Op, scales: dict[Tensor, _Scale]) -> Iterator[bool]:
+    """XNNPACK leaves an op to the slow kernels, or fails, when its scales are too far apart."""
+    out, ins = scales[op.output], [scales[tensor] for tensor in op.variables]
+    if op.has_weights:
+        weight_step = float(np.abs(op.weights).max()) / 64
+        largest = max(ins[0].step * weight_step, float(np.abs(op.bias).max()) / MAX_BIAS)
+        yield out.raise_to(2 * largest / MAX_MULTIPLIER)
+    elif op.kind == "MUL":
+        constants = [
+            quantization_of(x.value.min(), x.value.max()).scale[0] for x in op.inputs if x.is_constant
+        ]
+        product = float(np.prod([*constants, *(scale.step for scale in ins)]))
+        yield out.raise_to(product / 255)
+        if free := [scale for scale in ins if not scale.fixed]:
+            finest = min(free, key=lambda scale: scale.step)
+            yield finest.raise_to(finest.step * out.step / 2**15 / product)
+    elif op.kind not in FIXED:
+        for x in op.inputs if op.kind in ("ADD", "SUB") else ():
+            if x.is_constant:
+                yield out.raise_to(float(quantization_of(x.value.min(), x.value.max()).scale[0]) / 127)
+        for scale in ins:
+            yield out.raise_to(scale.step / 127)
+            yield scale.raise_to(out.step / (1000 if op.kind in ("ADD", "SUB") else 250))

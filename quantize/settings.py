@@ -1,0 +1,37 @@
+"""Which passes the quantizer runs, and how far it trusts its images."""
+
+from dataclasses import dataclass, replace
+
+PASSES = ("equalize", "stretch_gates", "clip_ranges", "refit", "feedback", "correct_bias", "mixed_precision")
+
+
+@dataclass(frozen=True)
+class Settings:
+    equalize: bool = True
+    stretch_gates: bool = True
+    clip_ranges: bool = True
+    refit: bool = True
+    feedback: bool = True
+    correct_bias: bool = True
+    mixed_precision: bool = True
+    damping: float = 0.003
+    margin: float = 1.0  # each range is widened this many times
+    logit_margin: float = 1.2
+
+    @property
+    def passes(self) -> tuple[str, ...]:
+        return tuple(name for name in PASSES if getattr(self, name))
+
+    def without(self, *passes: str) -> "Settings":
+        return replace(self, **dict.fromkeys(passes, False))
+
+    def for_stand_ins(self) -> "Settings":
+        """Real photos reach further than stand-ins do, and the network is far surer of them."""
+        return replace(self, damping=0.03, margin=1.2, logit_margin=1.7)
+
+    def for_random_weights(self) -> "Settings":
+        """Such a file is only ever timed: it has no accuracy that would repay the slow passes, or float layers."""
+        return self.without("refit", "feedback", "mixed_precision")
+
+
+PLAIN = Settings().without(*PASSES)  # minimum-to-maximum ranges and nearest rounding, as the stock tools do

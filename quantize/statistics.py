@@ -1,0 +1,87 @@
+"""What the float network's tensors hold on the calibration images, gathered an image at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from edgeproof.core.arrays import Array, Pixels
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.graph import FLOAT32, Graph, Tensor
+from edgeproof.core.progress import track
+from edgeproof.quantize.runner import Runner
+
+OUTLIER = 4.0  # times the peak that nine images in ten stay under
+
+
+@dataclass(frozen=True)
+class Extent:
+    """For each channel: its lowest and highest value, zero included, and its peak in an average image."""
+
+    low: Array
+    high: Array
+    usual: Array
+
+    def scaled(self, factors: Array) -> "Extent":
+        return Extent(self.low * factors, self.high * factors, self.usual * factors)
+
+    @property
+    def size(self) -> Array:
+        return np.asarray(np.maximum(-self.low, self.high))
+
+
+Extents: TypeAlias = dict[Tensor, Extent]
+
+
+def observe(
+    graph: Graph,
+    tensors: Sequence[Tensor],
+    images: Sequence[Pixels],
+    description: str,
+    visit: Callable[[Tensor, Array], None],
+) -> None:
+    runner = Runner(replace(graph, outputs=tuple(tensors)))
+    for image in track(images, description):
+        for tensor, values in zip(tensors, runner.peek(image), strict=True):
+            visit(tensor, values)
+        del values
+
+
+def measure_extents(graph: Graph, images: Sequence[Pixels]) -> tuple[Extents, list[int]]:
+    """The extents, and the indices of the images so unlike the rest that they would waste most of some range."""
+    tensors = [tensor for tensor in graph.producers if tensor.dtype == FLOAT32]
+    extents = {tensor: Extent(*np.zeros((3, tensor.channels), np.float32)) for tensor in tensors}
+    peaks = np.zeros(len(images) * len(tensors), np.float32)
+    slots = iter(range(len(peaks)))
+
+    def visit(tensor: Tensor, values: Array) -> None:
+        low, high = _channel_extremes(values, tensor.channels)
+        extent = extents[tensor]
+        np.minimum(extent.low, low, out=extent.low)
+        np.maximum(extent.high, high, out=extent.high)
+        peak = np.maximum(-low, high)
+        np.add(extent.usual, peak / len(images), out=extent.usual)
+        peaks[next(slots)] = peak.max()
+
+    observe(graph, tensors, images, "Measuring ranges", visit)
+    for tensor, extent in extents.items():
+        if not np.isfinite(extent.size).all():
+            raise EdgeproofError(
+                f"The float model gives NaN or infinity at {tensor.name}. Check its weights."
+            )
+    extents[graph.input] = Extent(*np.repeat([[0.0], [255.0], [255.0]], graph.input.channels, axis=1))
+    feature_maps = [tensor.size > tensor.channels for tensor in tensors]
+    return extents, _outliers(peaks.reshape(len(images), -1)[:, feature_maps])
+
+
+def _channel_extremes(values: Array, channels: int) -> tuple[Array, Array]:
+    # numpy reduces long rows far faster than short ones, so the height goes first.
+    rows = values.reshape(values.shape[1] if values.ndim == 4 else 1, -1)
+    return rows.min(0).reshape(-1, channels).min(0), rows.max(0).reshape(-1, channels).max(0)
+
+
+def _outliers(peaks: Array) -> list[int]:
+    usual = np.quantile(peaks, 0.9, axis=0, method="lower")
+    found = np.flatnonzero(((peaks > OUTLIER * usual) & (usual > 0)).any(axis=1))
+    return found.tolist() if len(found) <= len(peaks) // 10 else []
