@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -48,10 +48,8 @@ def bench(
     `keep` gets all that was finished, even on Ctrl-C.
     """
     models = list({model.artifact.path.resolve(): model for model in map(Model.open, files)}.values())
-    for model in models:
-        if plan.data and not model.untrained:
-            plan.data.classes(model.labels)
-            model.encode(model.preprocess.load(plan.data.paths[0]))
+    if plan.data:
+        check_scorable(models, plan.data)
     facts = dict(zip(models, _facts_of(models), strict=True))
     sessions = [_Session(target, facts, plan) for target in targets]
     try:
@@ -63,6 +61,22 @@ def bench(
         )
         keep(results)
     return results
+
+
+def surveyed(target: Target, case: Case, file: FileFacts, is_real: bool) -> Measurement:
+    """All that loading a file shows."""
+    survey = dict(target.survey(case))
+    if not is_real:
+        survey.update(load_ms=None, peak_memory_mb=None)
+    return Measurement(file=file, threads=case.threads, **survey)
+
+
+def check_scorable(models: Iterable[Model], data: Dataset) -> None:
+    """So that wrong folder names or a missing --pixels show before the timing, and not after it."""
+    for model in models:
+        if not model.untrained:
+            data.classes(model.labels)
+            model.encode(model.preprocess.load(data.paths[0]))
 
 
 class _Session:
@@ -114,10 +128,7 @@ class _Session:
         ]
         for case in track(cases, f"Loading on {self._target.name}"):
             with self._attempt():
-                survey = dict(self._target.survey(case))
-                if not self._is_real:
-                    survey.update(load_ms=None, peak_memory_mb=None)
-                self._found[case] = Measurement(file=self._facts[case.model], threads=case.threads, **survey)
+                self._found[case] = surveyed(self._target, case, self._facts[case.model], self._is_real)
 
     def _time_interleaved(self) -> None:
         cases, plan = list(self._found), self._plan

@@ -13,7 +13,7 @@ from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.labels import Labels
 from edgeproof.core.preprocess import PIXEL_RANGES, Normalization
 from edgeproof.core.progress import note
-from edgeproof.runtime_bench.signature import Port
+from edgeproof.runtime_bench.signature import Port, tflite_metadata
 
 IMAGENET_CROP = 0.875
 _BACKGROUND = "background"  # class 0 of TensorFlow's 1001-class models
@@ -82,16 +82,10 @@ def _packed_names(artifact: Artifact, classes: int) -> tuple[str, ...]:
 def _from_metadata(artifact: Artifact) -> Normalization | None:
     if artifact.format != "tflite":
         return None
-    from ai_edge_litert import schema_py_generated as schema
-
-    model = schema.Model.GetRootAs(artifact.path.read_bytes())
-    for entry in map(model.Metadata, range(model.MetadataLength())):
-        if entry.Name() == b"TFLITE_METADATA":
-            try:
-                return _input_normalization(model.Buffers(entry.Buffer()).DataAsNumpy().tobytes())
-            except (struct.error, TypeError, ValueError):
-                return None
-    return None
+    try:
+        return _input_normalization(tflite_metadata(artifact, "TFLITE_METADATA"))
+    except (struct.error, TypeError, ValueError):  # none, or damaged
+        return None
 
 
 def _input_normalization(metadata: bytes) -> Normalization | None:

@@ -39,9 +39,7 @@ class OpTime(Record):
 class Profile(Record):
     ms: float  # the whole file, without a profiler
     ops: tuple[OpTime, ...]  # in running order
-    peak_gmacs: dict[
-        Arithmetic, float
-    ]  # the same runtime's best on dense convolutions, timed in the same turns
+    peak_gmacs: dict[Arithmetic, float]  # the runtime's best on dense convolutions, in the same turns
 
     @property
     def ops_ms(self) -> float:

@@ -18,14 +18,14 @@ from edgeproof.runtime_bench.targets import Case, Pace, Target
 _PACE = Pace(seconds=0.6, max_burst=3)
 
 
-def profile_of(target: Target, file: Source, threads: int = 1) -> Profile:
+def profile_of(target: Target, file: Source, threads: int = 1, peaks: bool = True) -> Profile:
     """The whole file, the peak probes and any one-op files share their turns, so that drift cancels."""
     model = Model.open(file)
     with tempfile.TemporaryDirectory(prefix="edgeproof-") as name:
         folder, format_ = Path(name), model.artifact.format
         traced = target.trace(Case(model, threads))
         pieces = [(op, None) for op in traced] if traced is not None else list(_pieces(target, model, folder))
-        kinds = sorted({op.arithmetic for op, _ in pieces if op.macs and op.arithmetic})
+        kinds = sorted({op.arithmetic for op, _ in pieces if peaks and op.macs and op.arithmetic})
         probes = {
             probe.write(folder, format_): probe for kind in kinds for probe in peak_probes(format_, kind)
         }

@@ -17,6 +17,7 @@ from edgeproof.runtime_bench.machine import Machine, State
 from edgeproof.runtime_bench.op_profile import Profile
 from edgeproof.runtime_bench.placement import Placement
 from edgeproof.runtime_bench.samples import Latency, Round
+from edgeproof.runtime_bench.signature import declared_needs
 
 HARNESS = 1  # goes up with any change to how runs are timed: times from different harnesses do not compare
 
@@ -30,12 +31,13 @@ class FileFacts(Record):
     sha256: str
     precision: Precision | None
     trained: bool | None
-    oldest_runtime: str | None  # from the manifest beside it
+    needs: dict[str, str]  # the versions that a runtime must have, as far as they are declared
 
     @classmethod
     def of(cls, artifact: Artifact, name: str | None = None) -> Self:
         card, manifest = artifact.card, artifact.path.with_name(MANIFEST_NAME)
         listed = Manifest.read(manifest).files if is_manifest(manifest) else ()
+        oldest = next((file.oldest_runtime for file in listed if file.sha256 == artifact.sha256), None)
         return cls(
             name=name or artifact.path.name,
             format=artifact.format,
@@ -43,9 +45,7 @@ class FileFacts(Record):
             sha256=artifact.sha256,
             precision=card.precision if card else None,
             trained=card.trained if card else None,
-            oldest_runtime=next(
-                (file.oldest_runtime for file in listed if file.sha256 == artifact.sha256), None
-            ),
+            needs=({"runtime": oldest} if oldest else {}) | declared_needs(artifact),
         )
 
 
@@ -65,6 +65,11 @@ class Measurement(Record):
     accuracy: Accuracy | None = None
     profile: Profile | None = None
     rounds: tuple[Round, ...] = ()  # the same round of two measurements of a run was taken together
+
+    @property
+    def device_latency(self) -> Latency | None:
+        """For a reader that cannot mark a figure: None if the CPU did part of an accelerator's work."""
+        return None if self.placement and self.placement.fell_back else self.latency
 
 
 class Run(Record):
@@ -121,3 +126,11 @@ class Results(Document):
         # Without defaults, so that it survives a new optional field.
         body = self.model_dump(mode="json", exclude={"checksum"}, exclude_defaults=True)
         return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+
+
+def holds_results(path: Path) -> bool:
+    """A quick look, to tell what may be overwritten."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"harness"' in file.read(200)

@@ -20,6 +20,10 @@ class Interval(Record):
     low: float
     high: float
 
+    @classmethod
+    def from_logs(cls, centre: float, margin: float) -> Self:
+        return cls(value=math.exp(centre), low=math.exp(centre - margin), high=math.exp(centre + margin))
+
 
 class Summary(Record):
     """All that Android's benchmark_model tells of its runs, in ms. Some builds leave out the percentiles."""
@@ -34,9 +38,7 @@ class Round(Record):
     """One file's runs in one fresh process: `burst` runs in each turn, between the other files' turns."""
 
     ms: tuple[PositiveFloat, ...] = ()
-    cpu_ms: tuple[
-        PositiveFloat, ...
-    ] = ()  # the same runs by the process's own clock; only for one CPU thread
+    cpu_ms: tuple[PositiveFloat, ...] = ()  # the same runs by the process's own clock, for one CPU thread
     burst: PositiveInt = 1
     summary: Summary | None = None  # in place of `ms`
 
@@ -116,8 +118,7 @@ def log_ratios(numerator: Sequence[Round], denominator: Sequence[Round]) -> list
 def ratio_of(numerator: Sequence[Round], denominator: Sequence[Round], confidence: float = 0.95) -> Interval:
     """The paired ratio of two files' times, from two rounds or more."""
     estimates = log_ratios(numerator, denominator)
-    centre, margin = fmean(estimates), _margin(estimates, confidence)
-    return Interval(value=math.exp(centre), low=math.exp(centre - margin), high=math.exp(centre + margin))
+    return Interval.from_logs(fmean(estimates), _margin(estimates, confidence))
 
 
 def stolen_share(rounds: Sequence[Round]) -> float:
@@ -126,8 +127,12 @@ def stolen_share(rounds: Sequence[Round]) -> float:
     return max(0.0, 1 - sum(sum(one.cpu_ms) for one in rounds) / wall) if wall else 0.0
 
 
-def _margin(values: Sequence[float], confidence: float) -> float:
-    """Half of Student's interval for the mean."""
+def student(confidence: float, degrees: float) -> float:
+    """How many standard errors a two-sided interval reaches to each side."""
     from scipy.special import stdtrit
 
-    return float(stdtrit(len(values) - 1, (1 + confidence) / 2)) * stdev(values) / math.sqrt(len(values))
+    return float(stdtrit(degrees, (1 + confidence) / 2))
+
+
+def _margin(values: Sequence[float], confidence: float) -> float:
+    return student(confidence, len(values) - 1) * stdev(values) / math.sqrt(len(values))

@@ -54,6 +54,28 @@ def tflite_op_count(artifact: Artifact) -> int:
     return int(schema.Model.GetRootAs(artifact.path.read_bytes()).Subgraphs(0).OperatorsLength())
 
 
+def tflite_metadata(artifact: Artifact, name: str) -> bytes:
+    """Empty if the file has none of that name."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.Model.GetRootAs(artifact.path.read_bytes())
+    for entry in map(model.Metadata, range(model.MetadataLength())):
+        if entry.Name() == name.encode() and (buffer := model.Buffers(entry.Buffer())).DataLength():
+            return bytes(buffer.DataAsNumpy())
+    return b""
+
+
+def declared_needs(artifact: Artifact) -> dict[str, str]:
+    if artifact.format == "tflite":
+        version = tflite_metadata(artifact, "min_runtime_version").rstrip(b"\0").decode(errors="replace")
+        return {"runtime": version} if version else {}
+    import onnx
+
+    model = onnx.load(artifact.path, load_external_data=False)
+    opsets = {f"{opset.domain} opset".strip(): str(opset.version) for opset in model.opset_import}
+    return {"IR version": str(model.ir_version), **opsets}
+
+
 def _tflite_ports(artifact: Artifact) -> tuple[list[Port], list[Port]]:
     from ai_edge_litert import schema_py_generated as schema
 

@@ -13,12 +13,16 @@ from edgeproof.runtime_bench.results import Measurement, Results, Run
 from edgeproof.runtime_bench.samples import Interval
 
 _SLOWEST_OPS = 15
-_WORDS = {"file", "target", "placement", "kind", "op", "note", "status", "detail", "label"}  # set flush left
+_WORDS = {"file", "target", "placement", "kind", "op", "note", "status", "detail", "verdict"}  # flush left
 
 
 def plain(text: str) -> Text:
     """A name from a user or a file is never markup, and sends the terminal no codes."""
-    return Text("".join(letter if letter.isprintable() else "?" for letter in text))
+    return Text(printable(text))
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
 def table_of(rows: Sequence[dict[str, str]]) -> Table:
@@ -79,12 +83,12 @@ def _timing(run: Run, one: Measurement) -> dict[str, str]:
     if not (latency := one.latency):
         return cells | {"note": run.machine.stand_in or "not finished"}
     return cells | {
-        "p50 ms": _number(latency.p50),
-        "mean ms": "" if latency.p50 else _number(latency.mean),
-        "95% CI": "-".join(map(_number, latency.interval or ())),
-        "p90": _number(latency.p90),
-        "p95": "" if latency.p90 else _number(latency.p95),
-        "p99": _number(latency.p99),
+        "p50 ms": number(latency.p50),
+        "mean ms": "" if latency.p50 else number(latency.mean),
+        "95% CI": "-".join(map(number, latency.interval or ())),
+        "p90": number(latency.p90),
+        "p95": "" if latency.p90 else number(latency.p95),
+        "p99": number(latency.p99),
         "runs": str(latency.runs),
         "note": "partly on CPU" if one.placement and one.placement.fell_back else "",
     }
@@ -92,9 +96,9 @@ def _timing(run: Run, one: Measurement) -> dict[str, str]:
 
 def _footprint(one: Measurement) -> dict[str, str]:
     return {
-        "size MB": _number(one.file.size / 1e6),
-        "load ms": _number(one.load_ms),
-        "peak MB": _number(one.peak_memory_mb),
+        "size MB": number(one.file.size / 1e6),
+        "load ms": number(one.load_ms),
+        "peak MB": number(one.peak_memory_mb),
         "placement": str(one.placement or ""),
     }
 
@@ -112,12 +116,12 @@ def _profile(title: str, profile: Profile) -> Iterator[RenderableType]:
     def rows(ops: Iterable[OpTime]) -> list[dict[str, str]]:
         return [
             {
-                "op": op.name if len(op.name) <= 40 else f"...{op.name[-37:]}",
+                "op": short_op_name(op.name),
                 "kind": op.kind,
                 "count": "" if op.name else str(op.count),
                 "ms": f"{op.ms:.3f}",
                 "share": f"{op.ms / (profile.ops_ms or 1):.1%}",
-                "GMAC/s": _number(op.gmacs or None),
+                "GMAC/s": number(op.gmacs or None),
                 "of peak": f"{share:.0%}" if (share := profile.share_of_peak_in(op)) else "",
                 "note": op.remark,
             }
@@ -126,10 +130,10 @@ def _profile(title: str, profile: Profile) -> Iterator[RenderableType]:
 
     yield ""
     yield plain(
-        f"{title}: {_number(profile.ms)} ms; its {len(profile.ops)} ops add up to {_number(profile.ops_ms)}"
+        f"{title}: {number(profile.ms)} ms; its {len(profile.ops)} ops add up to {number(profile.ops_ms)}"
     )
     if profile.share_of_peak:
-        peaks = ", ".join(f"{_number(rate)} GMAC/s in {kind}" for kind, rate in profile.peak_gmacs.items())
+        peaks = ", ".join(f"{number(rate)} GMAC/s in {kind}" for kind, rate in profile.peak_gmacs.items())
         yield plain(f"It reaches {profile.share_of_peak:.0%} of the measured peak: {peaks}")
     yield ""
     yield table_of(rows(profile.by_kind()))
@@ -137,7 +141,13 @@ def _profile(title: str, profile: Profile) -> Iterator[RenderableType]:
     yield table_of(rows(sorted(profile.ops, key=lambda op: -op.ms)[:_SLOWEST_OPS]))
 
 
-def _number(value: float | None) -> str:
+def short_op_name(name: str) -> str:
+    """The converter joins the names of all that it fused. The first one's end tells most."""
+    name = name.partition(";")[0]
+    return name if len(name) <= 40 else f"...{name[-37:]}"
+
+
+def number(value: float | None) -> str:
     """Three digits, and never an exponent."""
     if value is None:
         return ""

@@ -23,8 +23,8 @@ def command(
     threads: Annotated[
         list[int] | None, Option(min=1, max=256, help="May be repeated.", show_default="1")
     ] = None,
-    data: Annotated[Path | None, Option(metavar="DIR", help="Photos to score, one folder per class.")] = None,
-    images: Annotated[int | None, Option(min=1, help="Score only a seeded sample of this many.")] = None,
+    data: options.Data = None,
+    images: options.Images = None,
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Write all results and raw samples here.")
     ] = None,
@@ -46,7 +46,6 @@ def command(
 ) -> None:
     """Measure latency, memory and accuracy where the files will run."""
     from edgeproof.core.artifact import artifacts_in
-    from edgeproof.core.dataset import Dataset
     from edgeproof.runtime_bench.bench import Plan, bench
     from edgeproof.runtime_bench.model import Hints, Model
     from edgeproof.runtime_bench.tables import render
@@ -59,20 +58,16 @@ def command(
             results.write(json)
 
     names = dict.fromkeys(target or ["cpu"])
-    if accelerator != "cpu" and not any(name.startswith("adb") for name in names):
-        raise EdgeproofError(
-            "--accelerator is for phones. Add --target adb, or use --target gpu for this machine's."
-        )
+    options.check_accelerator(accelerator, names)
     if json:
         _check_results_path(json)
     hints = Hints(pixels, labels, size)
     models = [Model.open(artifact, hints) for path in artifacts for artifact in artifacts_in(path)]
-    photos = Dataset.open(data) if data else None
     plan = Plan(
         threads=tuple(threads or [1]),
         seconds=seconds,
         rounds=rounds,
-        data=photos.sample(images, seed) if photos and images else photos,
+        data=options.photos(data, images, seed),
         profile=profile,
         mlperf=mlperf,
         cooldown=cooldown,
@@ -88,10 +83,10 @@ def command(
 
 
 def _check_results_path(path: Path) -> None:
+    from edgeproof.runtime_bench.results import holds_results
+
     if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
         raise EdgeproofError(f"Cannot write {path}. Name a file in a folder that exists and is writable.")
     # `--json a.tflite b.tflite` is an easy slip.
-    if path.exists() and (
-        not path.is_file() or (path.stat().st_size and b'"harness"' not in path.read_bytes()[:200])
-    ):
+    if path.exists() and not holds_results(path) and (path.stat().st_size or not path.is_file()):
         raise EdgeproofError(f"{path} exists and holds no results, so it is left alone. Name another file.")

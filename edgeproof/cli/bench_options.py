@@ -1,14 +1,23 @@
 """Options of the commands that run model files."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
+
+from edgeproof.core.errors import EdgeproofError
+
+if TYPE_CHECKING:
+    from edgeproof.core.dataset import Dataset
 
 _FOREIGN = "Files that edgeproof did not build"
 _DEVICES = "Boards and phones"
 
 TARGET_HELP = "cpu, gpu, ssh:HOST, adb or adb:SERIAL. `edgeproof devices` lists them."
+
+Data = Annotated[Path | None, Option(metavar="DIR", help="Photos to score, one folder per class.")]
+Images = Annotated[int | None, Option(min=1, help="Score only a seeded sample of this many.")]
 
 Pixels = Annotated[
     str | None,
@@ -66,3 +75,18 @@ Libraries = Annotated[
         rich_help_panel=_DEVICES,
     ),
 ]
+
+
+def photos(data: Path | None, images: int | None, seed: int = 0) -> "Dataset | None":
+    from edgeproof.core.dataset import Dataset
+
+    if not data:
+        return None
+    return Dataset.open(data).sample(images, seed) if images else Dataset.open(data)
+
+
+def check_accelerator(accelerator: str, targets: Iterable[str]) -> None:
+    if accelerator != "cpu" and not any(name.startswith("adb") for name in targets):
+        raise EdgeproofError(
+            "--accelerator is for phones. Add --target adb, or use --target gpu for this machine's."
+        )

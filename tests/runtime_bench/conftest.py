@@ -43,7 +43,7 @@ def run_cli(capsys):
 
 @pytest.fixture
 def sabotage(tmp_path):
-    """Makes a Python whose LiteRT runs `statement` at every inference of a file with `victim` in its content."""
+    """Makes a Python whose LiteRT runs `statement` at each inference of a file that holds `victim`."""
 
     def make(statement, victim=b""):
         (tmp_path / "sitecustomize.py").write_text(

@@ -69,10 +69,10 @@ def board(tmp_path, monkeypatch):
         "passwd": f"root:x:0:0::{folder}:/bin/sh\nsshd:x:65533:65533::/run/sshd:/bin/false\n",
         "known_hosts": f"board,full-board {(folder / 'host_key.pub').read_text()}",
         "random.py": "raise SystemExit('a file in the home folder was imported')",
-        "sshd_config": f"HostKey {folder}/host_key\nAuthorizedKeysFile {folder}/user_key.pub\nStrictModes no\n"
-        f"SetEnv TMPDIR={folder}/tmp PATH={folder}/bin:/usr/bin:/bin\n",
-        "ssh_config": f"ProxyCommand unshare -mn {folder}/serve %h\nIdentityFile {folder}/user_key\nIdentityAgent none\n"
-        f"UserKnownHostsFile {folder}/known_hosts\nKexAlgorithms curve25519-sha256\n",
+        "sshd_config": f"HostKey {folder}/host_key\nAuthorizedKeysFile {folder}/user_key.pub\n"
+        f"StrictModes no\nSetEnv TMPDIR={folder}/tmp PATH={folder}/bin:/usr/bin:/bin\n",
+        "ssh_config": f"ProxyCommand unshare -mn {folder}/serve %h\nIdentityFile {folder}/user_key\n"
+        f"IdentityAgent none\nUserKnownHostsFile {folder}/known_hosts\nKexAlgorithms curve25519-sha256\n",
     }
     for name, text in files.items():
         (folder / name).write_text(text)

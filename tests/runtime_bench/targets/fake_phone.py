@@ -1,7 +1,7 @@
 """The real adb and the real adbd, with stand-ins for the rest of Android.
 
-Debian's adbd is a root shell without a password on every interface. It runs only in network, mount and process
-namespaces of its own, with vsock denied, and all of it ends with the `unshare` that holds them.
+Debian's adbd is a root shell without a password on every interface. It runs only in network, mount and
+process namespaces of its own, with vsock denied, and all of it ends with the `unshare` that holds them.
 """
 
 import os
@@ -48,8 +48,9 @@ done
 mkdir -p root/data/local/tmp
 mount -t tmpfs -o size={DISK_BYTES} tmpfs root/data/local/tmp
 for core in $(seq 0 {BIG_CORE}); do
-    mkdir -p root/sys/devices/system/cpu/cpu$core/cpufreq
-    echo $((core == {BIG_CORE} ? 3000000 : 1800000)) >root/sys/devices/system/cpu/cpu$core/cpufreq/cpuinfo_max_freq
+    clocks=root/sys/devices/system/cpu/cpu$core/cpufreq
+    mkdir -p $clocks
+    echo $((core == {BIG_CORE} ? 3000000 : 1800000)) >$clocks/cpuinfo_max_freq
 done
 {shlex.join([sys.executable, "-c", _LOCKED_PHONE])} &
 adb nodaemon server &

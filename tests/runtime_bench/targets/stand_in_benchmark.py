@@ -29,13 +29,13 @@ KNOWN = {
 PROFILE = """Profiling Info for Benchmark Initialization:
 ============================== Run Order ==============================
 \t             [node type]\t  [first]\t [avg ms]\t     [%]\t  [cdf%]\t  [mem KB]\t[times called]\t[Name]
-\t ModifyGraphWithDelegate\t    9.100\t    9.100\t100.000%\t100.000%\t  7000.000\t        1\tModifyGraphWithDelegate/0
+\t ModifyGraphWithDelegate\t 9.100\t 9.100\t100.000%\t100.000%\t 7000.000\t 1\tModifyGraphWithDelegate/0
 
 ============================== Top by Computation Time ==============================
 Operator-wise Profiling Info for Regular Benchmark Runs:
 ============================== Run Order ==============================
 \t             [node type]\t  [first]\t [avg ms]\t     [%]\t  [cdf%]\t  [mem KB]\t[times called]\t[Name]
-\tConvolution (NHWC, QC8) IGEMM\t    0.800\t    0.750\t 75.000%\t 75.000%\t     0.000\t        1\tDelegate/Convolution:0
+\tConvolution (NHWC, QC8) IGEMM\t 0.800\t 0.750\t 75.000%\t 75.000%\t 0.000\t 1\tDelegate/Convolution:0
 \t                 SOFTMAX\t    0.300\t    0.250\t 25.000%\t100.000%\t     0.000\t        1\t[probabilities]:4
 
 ============================== Top by Computation Time ==============================
@@ -100,7 +100,7 @@ def benchmark_model(generation):
         shape = [int(side) for side in flags["input_layer_shape"].split(",")]
         model.set_tensor(given["index"], np.fromfile(path, given["dtype"]).reshape(shape))
 
-    replacing = "VERBOSE: Replacing {} out of 5 node(s) with delegate ({}) node, yielding 3 partitions for subgraph 0."
+    replacing = "VERBOSE: Replacing {} out of 5 node(s) with delegate ({}) node, yielding 3 partitions."
     if flags.get("use_gpu") == "true" and fault != "no gpu":
         print(replacing.format(4 if fault == "partial" else 5, "TfLiteGpuDelegateV2"))
     print(replacing.format(3, "TfLiteXNNPackDelegate"))
@@ -115,7 +115,8 @@ def benchmark_model(generation):
     mean = sum(runs) / len(runs)
     if generation == "classic":
         print(
-            f"INFO: Inference timings in us: Init: 2500, First inference: 9, Warmup (avg): 9, Inference (avg): {mean * 1e6:g}"
+            "INFO: Inference timings in us: Init: 2500, First inference: 9, Warmup (avg): 9, "
+            f"Inference (avg): {mean * 1e6:g}"
         )
         print("INFO: Overall peak memory footprint (MB) via periodic monitoring: 10")
     else:

@@ -1,0 +1,97 @@
+"""edgeproof compare"""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from edgeproof.cli import bench_options as options
+from edgeproof.cli.console import stdout
+from edgeproof.core.errors import CheckFailedError, EdgeproofError
+
+
+def _report(about: str, **settings: Any) -> Any:
+    return Option(help=about, rich_help_panel="Reports", **{"metavar": "FILE", **settings})
+
+
+def _limit(about: str, metavar: str, least: float = 0) -> Any:
+    return Option(help=about, metavar=metavar, min=least, max=1e6, rich_help_panel="What fails")
+
+
+def command(
+    old: Annotated[Path, Argument(help="A model file, a folder of them, or a results.json from `bench`.")],
+    new: Annotated[Path, Argument(help="The same, after the change.")],
+    target: Annotated[str, Option(help=options.TARGET_HELP)] = "cpu",
+    threads: Annotated[int, Option(min=1, max=256)] = 1,
+    seconds: Annotated[float, Option(min=0, max=86400, help="Time budget for each file's verdict.")] = 45,
+    data: options.Data = None,
+    images: options.Images = None,
+    threshold: Annotated[float, _limit("A slowdown beyond this.", "PERCENT", least=0.01)] = 3,
+    max_growth: Annotated[float, _limit("A file that grows by more.", "PERCENT")] = 1,
+    max_drop: Annotated[float, _limit("A loss of top-1 beyond this and beyond chance.", "POINTS")] = 0,
+    max_ms: Annotated[float | None, _limit("A new file whose median is longer.", "MS")] = None,
+    gate_latency: Annotated[
+        bool, Option(help="Whether a slower file fails, or is only reported.", rich_help_panel="What fails")
+    ] = True,
+    markdown: Annotated[Path | None, _report("Markdown, short enough for a comment.")] = None,
+    summary: Annotated[Path | None, _report("Append Markdown here.", envvar="GITHUB_STEP_SUMMARY")] = None,
+    junit: Annotated[Path | None, _report("JUnit XML.")] = None,
+    json: Annotated[Path | None, _report("The whole comparison, with raw samples.")] = None,
+    github_benchmark: Annotated[Path | None, _report("JSON for github-action-benchmark.")] = None,
+    bencher: Annotated[Path | None, _report("JSON for Bencher.")] = None,
+    history: Annotated[Path | None, _report("Append one line of JSON here.")] = None,
+    chart: Annotated[Path | None, _report("Draw the history as .svg, .png or .pdf.")] = None,
+    commit: Annotated[str, _report("NEW's name in the history.", metavar="NAME", show_default="HEAD")] = "",
+    pixels: options.Pixels = None,
+    labels: options.LabelFile = None,
+    size: options.Size = 224,
+    timeout: options.Timeout = 120,
+    python: options.Python = "python3",
+    accelerator: options.Accelerator = "cpu",
+    benchmark_binary: options.BenchmarkBinary = None,
+    onnx_binary: options.OnnxBinary = None,
+    libraries: options.Libraries = None,
+) -> None:
+    """Tell whether NEW is slower, larger or less accurate than OLD. Exit 1 if it is."""
+    from edgeproof.runtime_bench.compare.comparison import Limits
+    from edgeproof.runtime_bench.compare.live import Plan, compare_files
+    from edgeproof.runtime_bench.compare.stored import compare_results
+    from edgeproof.runtime_bench.model import Hints
+    from edgeproof.runtime_bench.report.files import Reports
+    from edgeproof.runtime_bench.report.terminal import render
+    from edgeproof.runtime_bench.targets import TargetOptions, open_target
+
+    if math.isnan(threshold + max_growth + max_drop + (max_ms or 0)):
+        raise EdgeproofError("A limit is nan. Give a number.")
+    limits = Limits(
+        threshold=threshold,
+        max_growth=max_growth,
+        max_drop=max_drop,
+        max_ms=max_ms,
+        gate_latency=gate_latency,
+    )
+    reports = Reports(markdown, summary, junit, json, github_benchmark, bencher, history, chart)
+    if old.exists() and _is_results(old) != _is_results(new):
+        raise EdgeproofError("Results and model files are not comparable. Name two of the same kind.")
+    if _is_results(new):
+        if data or target != "cpu" or threads != 1:
+            raise EdgeproofError(
+                "Results are already measured. Give --data, --target and --threads to `bench`."
+            )
+        comparison = compare_results(old, new, limits)
+    else:
+        options.check_accelerator(accelerator, [target])
+        plan = Plan(limits, threads, seconds, options.photos(data, images), Hints(pixels, labels, size))
+        access = TargetOptions(timeout, python, accelerator, benchmark_binary, onnx_binary, libraries)
+        with open_target(target, access) as device:
+            comparison = compare_files(device, old, new, plan)
+    for part in render(comparison):
+        stdout.print(part)
+    reports.write(comparison, commit)
+    if comparison.regressed:
+        raise Exit(CheckFailedError.exit_code)
+
+
+def _is_results(path: Path) -> bool:
+    return path.suffix.lower() == ".json" and not path.is_dir()

@@ -1,0 +1,1 @@
+"""Is NEW worse than OLD? `live` runs both; `stored` reads what `bench` measured of each."""

@@ -1,0 +1,89 @@
+"""The gates. All but the first two are free of noise."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from edgeproof.runtime_bench.compare.comparison import Change, Finding, Limits
+from edgeproof.runtime_bench.compare.reasons import reasons_for
+from edgeproof.runtime_bench.compare.statistics import is_real_loss
+from edgeproof.runtime_bench.placement import OpName, Placement, tally
+from edgeproof.runtime_bench.results import FileFacts, Measurement
+
+
+def checked(change: Change, limits: Limits, files: int) -> Change:
+    """The change with its findings, and with the reasons if it is slower."""
+    old, new = change.old, change.new
+    findings = [*_latency(change, limits)]
+    if new:
+        findings += _budget(new, limits)
+    else:
+        findings.append(Finding(check="presence", message="the file vanished"))
+    if old and new:
+        findings += _accuracy(old, new, limits, files)
+        findings += _size(old.file, new.file, limits)
+        findings += _runtime(old.file, new.file)
+        if old.placement and new.placement:
+            findings += _delegation(old.placement, new.placement)
+    return change.model_copy(update={"findings": tuple(findings), "reasons": reasons_for(change)})
+
+
+def _latency(change: Change, limits: Limits) -> Iterator[Finding]:
+    if change.verdict == "slower" and change.ratio:
+        message = f"{change.ratio.value - 1:.1%} slower, and the threshold is {limits.threshold:g}%"
+        yield Finding(check="latency", message=message, fails=limits.gate_latency)
+
+
+def _budget(new: Measurement, limits: Limits) -> Iterator[Finding]:
+    if limits.max_ms is not None and new.latency and new.latency.typical > limits.max_ms:
+        message = f"takes {new.latency.typical:.4g} ms, and the budget is {limits.max_ms:g}"
+        yield Finding(check="budget", message=message)
+
+
+def _accuracy(old: Measurement, new: Measurement, limits: Limits, files: int) -> Iterator[Finding]:
+    before, after = old.accuracy, new.accuracy
+    if before and new.file.trained is False:
+        yield Finding(check="accuracy", message="it had an accuracy, and is now untrained")
+    elif before and after and before.images_sha256 == after.images_sha256:
+        flips = Counter(zip(before.correct, after.correct, strict=True))
+        lost, gained = flips[True, False], flips[False, True]
+        if 100 * (lost - gained) / len(before.ranks) > limits.max_drop:
+            real = is_real_loss(lost, gained, files)
+            message = (
+                f"top-1 fell from {before.top1.value:.1f} to {after.top1.value:.1f}: "
+                f"of {len(before.ranks)} photos, {lost} turned wrong and {gained} right"
+            )
+            message += "" if real else ", which may be chance. More photos would tell"
+            yield Finding(check="accuracy", message=message, fails=real)
+    elif before or after:
+        message = "accuracy is not compared: the two were not scored on the same photos"
+        yield Finding(check="accuracy", message=message, fails=False)
+
+
+def _size(old: FileFacts, new: FileFacts, limits: Limits) -> Iterator[Finding]:
+    if 100 * (new.size - old.size) > limits.max_growth * old.size:
+        message = f"grew by {new.size / old.size - 1:.1%}, from {old.size:,} to {new.size:,} bytes"
+        yield Finding(check="size", message=message)
+
+
+def _runtime(old: FileFacts, new: FileFacts) -> Iterator[Finding]:
+    def numbers(version: str) -> list[int]:
+        return [*map(int, re.findall(r"\d+", version)), 0, 0, 0][:3]
+
+    for what, version in new.needs.items():
+        if what in old.needs and numbers(version) > numbers(old.needs[what]):
+            yield Finding(check="runtime", message=f"needs {what} {version}, up from {old.needs[what]}")
+
+
+def _delegation(old: Placement, new: Placement) -> Iterator[Finding]:
+    """Ops go by their kind, since names shift from build to build. Fewer strays are always a gain."""
+    if old.engine != new.engine:
+        yield Finding(
+            check="delegation", message=f"runs on {new.engine}, and ran on {old.engine}", fails=False
+        )
+        return
+    before, after = old.ops - old.delegated, new.ops - new.delegated
+    left = Counter(op.kind for op in new.outside) - Counter(op.kind for op in old.outside)
+    if after > before or (left and after == before):
+        which = tally(OpName(kind=kind) for kind in left.elements()) or f"{after - before} op(s)"
+        yield Finding(check="delegation", message=f"{which} left {new.engine}")

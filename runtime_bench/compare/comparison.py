@@ -1,0 +1,102 @@
+"""What a comparison found. Every report is a view of this."""
+
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+from pydantic import Field
+
+from edgeproof.core.record import Document, Record
+from edgeproof.runtime_bench.compare.statistics import Verdict
+from edgeproof.runtime_bench.machine import Machine
+from edgeproof.runtime_bench.results import Measurement
+from edgeproof.runtime_bench.samples import Interval
+
+Check: TypeAlias = Literal["latency", "budget", "accuracy", "size", "delegation", "runtime", "presence"]
+
+
+class Limits(Record):
+    threshold: float = Field(default=3.0, gt=0)  # percent of latency
+    max_growth: float = 1.0  # percent of size
+    max_drop: float = 0.0  # points of top-1
+    max_ms: float | None = None
+    gate_latency: bool = True  # if not, a slower file is reported and passes
+
+
+class Finding(Record):
+    check: Check
+    message: str
+    fails: bool = True
+
+
+class Reason(Record):
+    """One op that costs the new file time."""
+
+    change: Literal["added", "changed", "left the delegate", "fell to float", "slower"]
+    kind: str
+    name: str
+    old_ms: float
+    new_ms: float
+
+
+class Change(Record):
+    """One file at one thread count on one machine. It lacks `old` if it is new, and `new` if it vanished."""
+
+    target: str
+    machine: Machine
+    old: Measurement | None
+    new: Measurement | None
+    ratio: Interval | None = None  # new time over old
+    verdict: Verdict | Literal["new", "vanished", "not timed"]
+    findings: tuple[Finding, ...] = ()
+    reasons: tuple[Reason, ...] = ()
+
+    @property
+    def latest(self) -> Measurement:
+        latest = self.new or self.old
+        assert latest
+        return latest
+
+    @property
+    def regressions(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.fails]
+
+
+class Comparison(Document):
+    format: int = 1
+    limits: Limits
+    changes: tuple[Change, ...]
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def regressed(self) -> bool:
+        return any(change.regressions for change in self.changes)
+
+    @property
+    def has_baseline(self) -> bool:
+        return any(change.old for change in self.changes)
+
+    @property
+    def headline(self) -> str:
+        total = len(self.changes)
+        if failed := sum(bool(change.regressions) for change in self.changes):
+            return f"Regression in {failed} of {total} file{'s' * (total != 1)}"
+        if not self.has_baseline:
+            return "No baseline yet, so there is nothing to compare with"
+        verdicts = [change.verdict for change in self.changes]
+        tally = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts))
+        return f"No {'failed check' if 'slower' in verdicts else 'regression found'}: {tally}"
+
+    def named(self) -> Iterator[tuple[str, Change]]:
+        """Each change under a name that stays the same from one commit to the next."""
+        for change in self.changes:
+            one = change.latest
+            accelerator = change.machine.accelerator if change.target.startswith("adb") else None
+            details = (
+                change.target != "cpu" and change.target,
+                accelerator,
+                one.threads > 1 and f"{one.threads} threads",
+                one.file.trained is False and "untrained",
+                change.machine.stand_in,
+            )
+            brackets = ", ".join(detail for detail in details if detail)
+            yield one.file.name + (f" ({brackets})" if brackets else ""), change

@@ -1,0 +1,153 @@
+"""Compare model files by running old and new together."""
+
+import random
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edgeproof.core.artifact import FORMATS, artifacts_in
+from edgeproof.core.dataset import Dataset
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.progress import note, step
+from edgeproof.runtime_bench.accuracy import accuracy_of
+from edgeproof.runtime_bench.bench import check_scorable, surveyed
+from edgeproof.runtime_bench.compare.checks import checked
+from edgeproof.runtime_bench.compare.comparison import Change, Comparison, Limits
+from edgeproof.runtime_bench.compare.statistics import FIRST_LOOK, paired_ratio, verdict_of
+from edgeproof.runtime_bench.model import NO_HINTS, Hints, Model
+from edgeproof.runtime_bench.profiling import profile_of
+from edgeproof.runtime_bench.results import FileFacts, Measurement
+from edgeproof.runtime_bench.samples import Round, latency_of, log_ratios, stolen_share
+from edgeproof.runtime_bench.targets import Case, Pace, Target
+from edgeproof.runtime_bench.targets.base import TargetLostError
+
+_PACE = Pace(seconds=0.25, max_burst=3)  # short turns: the closer a pair lies, the more drift it cancels
+_BUSY = 0.05
+
+
+@dataclass(frozen=True)
+class Plan:
+    limits: Limits = field(default_factory=Limits)
+    threads: int = 1
+    seconds: float = 45.0  # for each file, after which its verdict stays inconclusive
+    data: Dataset | None = None
+    hints: Hints = NO_HINTS
+    seed: int | None = None
+
+
+def compare_files(target: Target, old: Path, new: Path, plan: Plan) -> Comparison:
+    """`old` and `new` are files or folders. With nothing at `old`, the new files are measured alone."""
+    pairs = _pairs(old, new, plan.hints)
+    if plan.data:
+        check_scorable((model for pair in pairs.values() for model in pair if model), plan.data)
+    trial = _Trial(target, plan, sum(all(pair) for pair in pairs.values()))
+    changes = tuple(trial.change(name, *pair) for name, pair in pairs.items())
+    return Comparison(limits=plan.limits, changes=changes, remarks=tuple(_remarks(changes)))
+
+
+class _Trial:
+    def __init__(self, target: Target, plan: Plan, files: int) -> None:
+        self._target, self._plan, self._files = target, plan, files
+        self._machine = target.machine()
+        self._is_real = self._machine.stand_in is None
+        self._seeds = random.Random(plan.seed)
+        if plan.limits.max_ms is not None and not self._is_real:
+            raise EdgeproofError(
+                f"{target.name} is {self._machine.stand_in}, so --max-ms means nothing. Use real hardware."
+            )
+
+    def change(self, name: str, old: Model | None, new: Model | None) -> Change:
+        cases = {
+            side: Case(model, self._plan.threads) for side, model in (("old", old), ("new", new)) if model
+        }
+        change = Change(
+            target=self._target.name,
+            machine=self._machine,
+            old=self._survey(cases["old"], name, score=bool(new)) if old else None,
+            new=self._survey(cases["new"], name, score=True) if new else None,
+            verdict="not timed" if old and new else "new" if new else "vanished",
+        )
+        if new and self._is_real:
+            with step(f"Timing {name}"):
+                change = self._timed(change, cases)
+        if change.verdict == "slower":
+            change = self._profiled(change, cases)
+        return checked(change, self._plan.limits, self._files)
+
+    def _survey(self, case: Case, name: str, score: bool) -> Measurement:
+        if refusal := self._target.refusal(case.model):
+            raise EdgeproofError(refusal)
+        found = surveyed(self._target, case, FileFacts.of(case.model.artifact, name), self._is_real)
+        if score and self._plan.data and not case.model.untrained:
+            return found.model_copy(
+                update={"accuracy": accuracy_of(self._target, case.model, self._plan.data)}
+            )
+        return found
+
+    def _timed(self, change: Change, cases: Mapping[str, Case]) -> Change:
+        deadline = time.monotonic() + self._plan.seconds
+        rounds: dict[str, list[Round]] = {side: [] for side in cases}
+        while len(rounds["new"]) < FIRST_LOOK or (
+            change.verdict == "inconclusive" and time.monotonic() < deadline
+        ):
+            # Each random order is followed by its mirror image, so that the order of loading cancels.
+            seed = self._seeds.getrandbits(32)
+            for sides in (list(cases), list(reversed(list(cases)))):
+                taken = self._target.round([cases[side] for side in sides], _PACE, seed)
+                for side, one in zip(sides, taken, strict=True):
+                    rounds[side].append(one)
+            if "old" in cases and len(rounds["new"]) >= FIRST_LOOK:
+                ratio = paired_ratio(log_ratios(rounds["new"], rounds["old"]), self._files)
+                verdict = verdict_of(ratio, self._plan.limits.threshold)
+                change = change.model_copy(update={"ratio": ratio, "verdict": verdict})
+        for side, all_taken in rounds.items():
+            change = _with(change, side, rounds=tuple(all_taken), latency=latency_of(all_taken))
+        return change
+
+    def _profiled(self, change: Change, cases: Mapping[str, Case]) -> Change:
+        try:
+            with step("Finding the reason"):
+                for side, case in cases.items():
+                    profile = profile_of(self._target, case.model, case.threads, peaks=False)
+                    change = _with(change, side, profile=profile)
+        except TargetLostError:
+            raise
+        except EdgeproofError as error:  # the verdict stands without it
+            note(f"No reason can be given. {error}")
+        return change
+
+
+def _with(change: Change, side: str, **fields: object) -> Change:
+    return change.model_copy(update={side: getattr(change, side).model_copy(update=fields)})
+
+
+def _pairs(old: Path, new: Path, hints: Hints) -> dict[str, tuple[Model | None, Model | None]]:
+    """Two files are a pair whatever their names. In folders, files go by their path."""
+    if new.is_file() and old.is_dir():
+        old = old / new.name
+    elif old.is_file() and new.is_dir():
+        new = new / old.name
+    olds = _models(old, hints) if _holds_models(old) else {}
+    news = {} if olds and new.is_dir() and not _holds_models(new) else _models(new, hints)
+    if old.is_file():
+        olds = {new.name: olds[old.name]}
+    return {name: (olds.get(name), news.get(name)) for name in sorted(olds | news)}
+
+
+def _holds_models(path: Path) -> bool:
+    return path.is_file() or any(any(path.rglob(f"*.{format_}")) for format_ in FORMATS)
+
+
+def _models(path: Path, hints: Hints) -> dict[str, Model]:
+    root = path if path.is_dir() else path.parent
+    return {one.path.relative_to(root).as_posix(): Model.open(one, hints) for one in artifacts_in(path)}
+
+
+def _remarks(changes: tuple[Change, ...]) -> Iterator[str]:
+    if stand_in := changes[0].machine.stand_in:
+        yield f"The target is {stand_in}, so nothing was timed. The other checks count."
+    if (stolen := stolen_share([one for change in changes for one in change.latest.rounds])) > _BUSY:
+        yield f"Other programs took {stolen:.0%} of the runs. The change goes by CPU time, the ms do not."
+    if any(change.verdict == "inconclusive" for change in changes):
+        yield "An inconclusive interval spans the threshold. Raise --seconds, or quieten the machine."

@@ -1,0 +1,72 @@
+"""From noisy rounds to a verdict that may be looked at again and again, for many files, and still holds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from edgeproof.runtime_bench.samples import Interval, student
+
+Verdict: TypeAlias = Literal["faster", "same", "slower", "inconclusive"]
+
+RISK = 0.05  # that any interval of a whole report misses its true ratio
+FIRST_LOOK = 6  # rounds
+ROUNDS_PER_LOOK = 2
+_TRIMMED = 1 / 8  # of the rounds, at each end
+
+
+def verdict_of(ratio: Interval, threshold: float) -> Verdict:
+    """Only an interval that lies wholly in one of the three ranges decides. `threshold` is in percent."""
+    limit = 1 + threshold / 100
+    if ratio.low > limit:
+        return "slower"
+    if ratio.high < 1 / limit:
+        return "faster"
+    return "same" if 1 / limit <= ratio.low and ratio.high <= limit else "inconclusive"
+
+
+def paired_ratio(log_ratios: Sequence[float], files: int) -> Interval:
+    """From one estimate for each round so far.
+
+    The files share RISK equally, and a file's k-th look spends 1 / (k (k + 1)) of its share. That sums to
+    one, so stopping at the first interval that decides is safe.
+    """
+    look = (len(log_ratios) - FIRST_LOOK) // ROUNDS_PER_LOOK + 1
+    level = _Level.of(log_ratios)
+    reach = student(1 - RISK / files / (look * (look + 1)), level.degrees)
+    return Interval.from_logs(level.centre, reach * math.sqrt(level.variance))
+
+
+def unpaired_ratio(new_logs: Sequence[float], old_logs: Sequence[float], files: int) -> Interval:
+    """Yuen's interval, from the log times of two rounds or more on each side."""
+    new, old = _Level.of(new_logs), _Level.of(old_logs)
+    variance = new.variance + old.variance
+    degrees = variance**2 / sum(one.variance**2 / one.degrees for one in (new, old)) if variance else 1
+    reach = student(1 - RISK / files, degrees)
+    return Interval.from_logs(new.centre - old.centre, reach * math.sqrt(variance))
+
+
+def is_real_loss(lost: int, gained: int, files: int) -> bool:
+    """McNemar's exact test, one-sided: would chance hardly turn so many more photos wrong than right?"""
+    flips = lost + gained
+    ways = accumulate(range(gained), lambda before, k: before * (flips - k) // (k + 1), initial=1)
+    return bool(sum(ways) / 2**flips < RISK / files)
+
+
+@dataclass(frozen=True)
+class _Level:
+    """A trimmed mean, which a round that met a hiccup cannot drag along (Tukey and McLaughlin)."""
+
+    centre: float
+    variance: float  # of the centre
+    degrees: int
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "_Level":
+        cut = int(len(values) * _TRIMMED)
+        kept = np.sort(values)[cut : len(values) - cut]
+        squares = float(np.clip(values, kept[0], kept[-1]).var()) * len(values)
+        return cls(float(kept.mean()), squares / len(kept) / (len(kept) - 1), len(kept) - 1)

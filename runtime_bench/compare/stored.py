@@ -1,0 +1,132 @@
+"""Compare two results.json files, from a device where old and new cannot be run together."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.runtime_bench.compare.checks import checked
+from edgeproof.runtime_bench.compare.comparison import Change, Comparison, Finding, Limits
+from edgeproof.runtime_bench.compare.statistics import unpaired_ratio, verdict_of
+from edgeproof.runtime_bench.results import Measurement, Results, Run
+
+_BLOCKS = 8  # that an MLPerf-style test, which is one long round, is cut into
+_APART = "Old and new were timed apart, so the intervals know nothing of drift between the two sessions."
+
+
+def compare_results(old: Path, new: Path, limits: Limits) -> Comparison:
+    """With no file at `old`, there is no baseline."""
+    after = _read(new, limits)
+    before = _read(old) if old.exists() else None
+    try:
+        pairs = [(run, *pair) for base, run in _runs(before, after) for pair in _measurements(base, run)]
+    except _NotComparableError as error:
+        raise EdgeproofError(
+            f"{old} and {new} are not comparable: {error}. Measure both in the same way on one device."
+        ) from None
+    files = sum(bool(one and other) for _, one, other in pairs)
+    changes = tuple(_change(*pair, limits, files, after.rule == "mlperf") for pair in pairs)
+    return Comparison(limits=limits, changes=changes, remarks=tuple(dict.fromkeys(_remarks(changes))))
+
+
+class _NotComparableError(Exception):
+    pass
+
+
+def _read(path: Path, limits: Limits | None = None) -> Results:
+    results = Results.read(path)
+    for run in results.runs:
+        if run.failures:
+            raise EdgeproofError(
+                f"{path} is of a run that failed ({run.failures[0]}) Run `edgeproof bench` again."
+            )
+        if limits and limits.max_ms is not None and run.machine.stand_in:
+            raise EdgeproofError(
+                f"{path} is {run.machine.stand_in}, so --max-ms means nothing. Use real hardware."
+            )
+    return results
+
+
+def _require_same(what: str, old: object, new: object) -> None:
+    if old != new:
+        raise _NotComparableError(f"the {what} was {old}, and is now {new}")
+
+
+def _runs(old: Results | None, new: Results) -> Iterator[tuple[Run | None, Run]]:
+    """Runs go by their hardware, since a phone's serial or a board's address may change."""
+    if not old:
+        yield from ((None, run) for run in new.runs)
+        return
+    _require_same("harness", old.harness, new.harness)
+    _require_same("timing rule", old.rule, new.rule)
+    _require_same("number of targets", len(old.runs), len(new.runs))
+    olds, news = (sorted(one.runs, key=lambda run: (repr(run.machine), run.target)) for one in (old, new))
+    for before, after in zip(olds, news, strict=True):
+        for field, value in before.machine:
+            _require_same(f"hardware's {field}", value, getattr(after.machine, field))
+        threads = (sorted({one.threads for one in run.measurements}) for run in (before, after))
+        _require_same("number of threads", *threads)
+        yield before, after
+
+
+def _measurements(old: Run | None, new: Run) -> Iterator[tuple[Measurement | None, Measurement | None]]:
+    runs = (old.measurements if old else (), new.measurements)
+    lone_files = all(len({one.file.name for one in run}) == 1 for run in runs)  # a pair, whatever their names
+    olds, news = ({("" if lone_files else one.file.name, one.threads): one for one in run} for run in runs)
+    for key in sorted(olds | news):
+        before, after = olds.get(key), news.get(key)
+        if before and after:
+            _require_same("benchmark program", before.program_sha256, after.program_sha256)
+            _require_same("set of cores", before.pinned_to, after.pinned_to)
+        yield before, after
+
+
+def _change(
+    run: Run, old: Measurement | None, new: Measurement | None, limits: Limits, files: int, mlperf: bool
+) -> Change:
+    change = Change(target=run.target, machine=run.machine, old=old, new=new, verdict="not timed")
+    if not (old and new):
+        return checked(change.model_copy(update={"verdict": "new" if new else "vanished"}), limits, files)
+    if not (old.latency and new.latency):
+        return checked(change, limits, files)
+    cpu_clock = all(one.cpu_ms for one in (*old.rounds, *new.rounds))
+    before, after = (_log_times(one, cpu_clock, mlperf) for one in (old, new))
+    if min(len(before), len(after)) < 2:
+        return _undecided(change, limits, files, "one round gives no interval. Bench with --rounds 5")
+    ratio = unpaired_ratio(after, before, files)
+    change = change.model_copy(update={"ratio": ratio, "verdict": verdict_of(ratio, limits.threshold)})
+    if change.verdict in ("faster", "slower") and (old.file.sha256, old.runtime) == (
+        new.file.sha256,
+        new.runtime,
+    ):
+        return _undecided(
+            change, limits, files, "the file and the runtime are the same, so the device drifted"
+        )
+    return checked(change, limits, files)
+
+
+def _undecided(change: Change, limits: Limits, files: int, why: str) -> Change:
+    change = checked(change.model_copy(update={"verdict": "inconclusive"}), limits, files)
+    findings = (Finding(check="latency", message=why, fails=False), *change.findings)
+    return change.model_copy(update={"findings": findings})
+
+
+def _log_times(one: Measurement, cpu_clock: bool, mlperf: bool) -> list[float]:
+    blocks = [taken.turns(cpu_clock) for taken in one.rounds]
+    if mlperf and len(blocks[0]) >= _BLOCKS:
+        blocks = [block.tolist() for block in np.array_split(blocks[0], _BLOCKS)]
+    return [math.log(np.median(block)) for block in blocks]
+
+
+def _remarks(changes: tuple[Change, ...]) -> Iterator[str]:
+    for change in changes:
+        if change.machine.stand_in:
+            yield f"{change.target} is {change.machine.stand_in}, so its times are not compared."
+        elif change.old and change.new:
+            yield _APART
+            if change.old.runtime != change.new.runtime:
+                yield f"The runtime changed too, from {change.old.runtime} to {change.new.runtime}."
+            if change.verdict == "slower" and not (change.old.profile and change.new.profile):
+                yield "To see which ops are to blame, bench both with --profile."

@@ -1,0 +1,53 @@
+"""The new files' figures, for services that track them over time."""
+
+import json
+
+from edgeproof.runtime_bench.compare.comparison import Comparison
+
+_NS_PER_MS = 1e6
+
+
+def github_benchmark_of(comparison: Comparison) -> str:
+    """For github-action-benchmark's customSmallerIsBetter, so accuracy goes in as an error rate."""
+    entries: list[dict[str, object]] = []
+    for name, change in comparison.named():
+        if not (new := change.new):
+            continue
+        if latency := new.device_latency:
+            low, high = latency.interval or (None, None)
+            spread = {"range": f"± {(high - low) / 2:.3g}"} if low and high else {}
+            entry = {"name": f"{name} latency", "unit": "ms", "value": latency.typical}
+            entries.append({**entry, **spread, "extra": str(change.machine)})
+        entries.append({"name": f"{name} size", "unit": "bytes", "value": new.file.size})
+        if new.accuracy:
+            entries.append(
+                {"name": f"{name} top-1 error", "unit": "%", "value": 100 - new.accuracy.top1.value}
+            )
+    return _to_json(entries)
+
+
+def bencher_of(comparison: Comparison) -> str:
+    """Version 0 of the Bencher Metric Format, whose built-in latency is in nanoseconds."""
+    benchmarks = {}
+    for name, change in comparison.named():
+        if not (new := change.new):
+            continue
+        benchmarks[name] = measures = {"file-size": _metric(new.file.size)}
+        if latency := new.device_latency:
+            measures["latency"] = _metric(
+                *(ms * _NS_PER_MS for ms in (latency.typical, *(latency.interval or ())))
+            )
+        if new.accuracy:
+            measures["top-1"] = _metric(
+                new.accuracy.top1.value, new.accuracy.top1.low, new.accuracy.top1.high
+            )
+    return _to_json(benchmarks)
+
+
+def _metric(*figures: float) -> dict[str, float]:
+    return dict(zip(("value", "lower_value", "upper_value"), figures, strict=False))
+
+
+def _to_json(content: object) -> str:
+    # As an escape, a "<" cannot end the script element of a page that embeds this.
+    return json.dumps(content, indent=2).replace("<", r"\u003c") + "\n"
