@@ -35,12 +35,16 @@ def resnet(
     groups: int = 1,
     group_width: int = 64,
     excite: bool = False,
+    caffe: bool = False,
     activation: str = "relu",
 ) -> Tensor:
-    """With `groups` of `group_width` channels it is ResNeXt, and with `excite` an SE net."""
+    """With `groups` of `group_width` channels it is ResNeXt, and with `excite` an SE net.
+
+    The authors' `caffe` models stride in a bottleneck's first 1x1. Later weights stride in its 3x3 ("v1.5").
+    """
     unit = partial(conv_bn, activation=activation)
     with stage("stem"):
-        x = max_pool(unit(x, 64, 7, 2), padding="symmetric")
+        x = max_pool(unit(x, 64, 7, 2), padding="ceil" if caffe else "symmetric")
     for level, blocks in enumerate(BLOCKS[depth]):
         inner = groups * group_width << level
         with stage(f"stage{level + 1}"):
@@ -49,7 +53,8 @@ def resnet(
                 if depth < 50:
                     y = basic(x, unit, inner, stride)
                 else:
-                    y = bottleneck(x, unit, (inner, inner, 256 << level), stride, groups)
+                    strides = (stride, 1) if caffe else (1, stride)
+                    y = bottleneck(x, unit, (inner, inner, 256 << level), strides, groups)
                 if excite:
                     y = squeeze_excite(y, channels(y) // SE_REDUCTION, activation=activation)
                 x = activate(add([_projection(x, unit, channels(y), stride), y]), activation)
@@ -67,7 +72,7 @@ def senet154(x: Tensor, classes: int, activation: str = "relu") -> Tensor:
         with stage(f"stage{level + 1}"):
             for block in range(blocks):
                 stride = 2 if level and not block else 1
-                y = bottleneck(x, unit, (filters // 2, filters, filters), stride, groups=64)
+                y = bottleneck(x, unit, (filters // 2, filters, filters), (1, stride), groups=64)
                 y = squeeze_excite(y, filters // SE_REDUCTION, activation=activation)
                 x = activate(add([_projection(x, unit, filters, stride, 3 if level else 1), y]), activation)
     with stage("head"):
@@ -95,10 +100,11 @@ def basic(x: Tensor, unit: Unit, filters: int, stride: int) -> Tensor:
     return unit(unit(x, filters, 3, stride), filters, 3, activation=None)
 
 
-def bottleneck(x: Tensor, unit: Unit, filters: tuple[int, int, int], stride: int, groups: int) -> Tensor:
-    """1x1, 3x3, 1x1. The stride is in the 3x3 ("v1.5"), as the published weights have it."""
-    x = unit(x, filters[0])
-    x = unit(x, filters[1], 3, stride, groups=groups)
+def bottleneck(
+    x: Tensor, unit: Unit, filters: tuple[int, int, int], strides: tuple[int, int], groups: int
+) -> Tensor:
+    x = unit(x, filters[0], 1, strides[0])
+    x = unit(x, filters[1], 3, strides[1], groups=groups)
     return unit(x, filters[2], activation=None)
 
 

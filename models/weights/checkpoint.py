@@ -12,6 +12,7 @@ from edgeproof.models.weights.layouts import Layout
 class Checkpoint:
     source: str  # "hf:REPO" or a URL
     layout: Layout
+    publisher: Literal["timm", "torchvision", "keras"]
     licence: str
     normalization: Normalization = PIXEL_RANGES["imagenet"]
     fraction: float = 0.875
@@ -21,10 +22,6 @@ class Checkpoint:
     arguments: Mapping[str, object] = field(default_factory=dict)  # what the net must be built with
 
     @property
-    def publisher(self) -> str:
-        return "timm" if self.architecture else "keras" if self.source.endswith(".h5") else "torchvision"
-
-    @property
     def architecture(self) -> str | None:
-        """timm's name for the net."""
+        """The net's name in a config.json on the hub."""
         return self.source.removeprefix("hf:timm/").split(".")[0] if self.source.startswith("hf:") else None

@@ -61,6 +61,7 @@ INCEPTION_RESNET = Layout(
 MOBILENET = Layout(("conv_stem$|bn1$", r"blocks\.", "conv_head$|bn2$", "classifier$"))
 PRERESNET = Layout((r"stem\.conv$", r"stages\.", "norm$", r"head\.fc$"))
 RESNET = Layout(("conv1|bn1$", r"layer\d\.", "fc$"))
+SENET_CAFFE = Layout((r"layer\d\.", "last_linear$"))
 SHUFFLENET = Layout((r"conv1\.", r"stage\d\.", r"conv5\.", "fc$"))
 VGG = Layout((r"features\.\d+$", r"pre_logits\.", r"head\.fc$"))
 

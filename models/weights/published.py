@@ -9,6 +9,7 @@ from edgeproof.models.weights.checkpoint import Checkpoint
 from edgeproof.models.weights.layouts import Layout
 
 _KERAS = "https://storage.googleapis.com/tensorflow/keras-applications"
+_CAFFE_PORTS = "https://github.com/rwightman/pytorch-image-models/releases/download/v0.1-cadene"
 _SIGNED = PIXEL_RANGES["-1..1"]
 _DPN_PIXELS = Normalization(mean=(124.0, 117.0, 104.0), std=(1 / 0.0167,))
 _TENSORFLOW = {"tensorflow": True}
@@ -16,23 +17,31 @@ _BSD = "BSD-3-Clause"
 
 
 def _timm(name: str, layout: Layout) -> partial[Checkpoint]:
-    return partial(Checkpoint, f"hf:timm/{name}", layout, licence="Apache-2.0")
+    return partial(Checkpoint, f"hf:timm/{name}", layout, "timm", licence="Apache-2.0")
 
 
 def _torchvision(name: str, layout: Layout) -> partial[Checkpoint]:
     url = f"https://download.pytorch.org/models/{name}.pth"
-    return partial(Checkpoint, url, layout, licence=_BSD, resample="bilinear")
+    return partial(Checkpoint, url, layout, "torchvision", licence=_BSD, resample="bilinear")
 
 
 def _keras(name: str, layout: Layout = layouts.AS_STORED) -> partial[Checkpoint]:
     url = f"{_KERAS}/{name}.h5"
-    return partial(Checkpoint, url, layout, licence="Apache-2.0", normalization=_SIGNED, resample="bilinear")
+    return partial(
+        Checkpoint, url, layout, "keras", licence="Apache-2.0", normalization=_SIGNED, resample="bilinear"
+    )
 
 
 def _keras_mobilenet(name: str, width: float, *sizes: int) -> Iterator[Checkpoint]:
     """One checkpoint for each size that was trained, then the one of 224 pixels for all other sizes."""
     for size in (*sizes, None):
         yield _keras(name.format(size or 224))(width=width, size=size, arguments=_TENSORFLOW)
+
+
+def _tensorflow_v3(name: str, width: float = 1.0) -> Checkpoint:
+    return _timm(f"tf_mobilenetv3_{name}.in1k", layouts.MOBILENET)(
+        normalization=_SIGNED, resample="bilinear", width=width, arguments=_TENSORFLOW
+    )
 
 
 _V1_NAMES = {0.25: "2_5", 0.5: "5_0", 0.75: "7_5", 1.0: "1_0"}
@@ -60,13 +69,17 @@ PUBLISHED: dict[str, tuple[Checkpoint, ...]] = {
     "xception": (_keras("xception/xception_weights_tf_dim_ordering_tf_kernels")(licence="MIT"),),
     **{f"resnet{n}": (_resnet(f"resnet{n}.a1_in1k")(fraction=0.95),) for n in (18, 34, 50, 101, 152)},
     **{f"preresnet{n}": (_timm(f"resnetv2_{n}.{recipe}_in1k", layouts.PRERESNET)(
-        normalization=_SIGNED, fraction=fraction, arguments={"bare_stem": True}),)
+        normalization=_SIGNED, fraction=fraction, arguments={"port": "timm"}),)
        for n, recipe, fraction in (
            (18, "ra4_e3600_r224", 0.9), (34, "ra4_e3600_r224", 0.9), (50, "a1h", 0.95), (101, "a1h", 0.95))},
+    "preresnet152": (_keras("resnet/resnet152v2_weights_tf_dim_ordering_tf_kernels")(arguments={"port": "keras"}),),
     "resnext50_32x4d": (_resnet("resnext50_32x4d.a1_in1k")(fraction=0.95),),
     "resnext101_32x4d": (_resnet("resnext101_32x4d.gluon_in1k")(),),
     "resnext101_64x4d": (_resnet("resnext101_64x4d.gluon_in1k")(),),
     "se_resnet50": (_resnet("seresnet50.a1_in1k")(fraction=0.95),),
+    **{f"se_resnet{n}": (Checkpoint(f"{_CAFFE_PORTS}/se_resnet{n}-{sha256}.pth", layouts.SENET_CAFFE, "timm",
+                                    "Apache-2.0", resample="bilinear", arguments={"caffe": True}),)
+       for n, sha256 in ((101, "7e38fcc6"), (152, "d17c99b7"))},
     "se_resnext50_32x4d": (_resnet("seresnext50_32x4d.racm_in1k")(),),
     "se_resnext101_32x4d": (_resnet("seresnext101_32x4d.gluon_in1k")(),),
     "senet154": (_resnet("senet154.gluon_in1k")(),),
@@ -90,11 +103,12 @@ PUBLISHED: dict[str, tuple[Checkpoint, ...]] = {
         _mobilenet("mobilenetv3_small_100.lamb_in1k")(),
         _mobilenet("mobilenetv3_small_075.lamb_in1k")(width=0.75),
         _mobilenet("mobilenetv3_small_050.lamb_in1k")(width=0.5),
+        _tensorflow_v3("small_100"),
     ),
     "mobilenet_v3_large": (
         _mobilenet("mobilenetv3_large_100.ra_in1k")(),
-        _mobilenet("tf_mobilenetv3_large_075.in1k")(
-            normalization=_SIGNED, resample="bilinear", width=0.75, arguments=_TENSORFLOW),
+        _tensorflow_v3("large_100"),
+        _tensorflow_v3("large_075", 0.75),
     ),
     "shufflenet_v2": tuple(
         _torchvision(f"shufflenetv2_{name}", layouts.SHUFFLENET)(width=width, fraction=fraction)
