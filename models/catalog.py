@@ -40,7 +40,7 @@ PAPERS = {
     "googlenet": "Szegedy et al. 2014, Going Deeper with Convolutions",
     "inception_v2": "Ioffe and Szegedy 2015, Batch Normalization",
     "inception_v3": "Szegedy et al. 2015, Rethinking the Inception Architecture for Computer Vision",
-    "inception_v4": "Szegedy et al. 2016, Inception-v4, Inception-ResNet and the Impact of Residual Connections",
+    "inception_v4": "Szegedy et al. 2016, Inception-v4, Inception-ResNet",
     "lenet": "LeCun et al. 1998, Gradient-Based Learning Applied to Document Recognition",
     "mixnet": "Wang et al. 2018, Mixed Link Networks",
     "mobilenet_v1": "Howard et al. 2017, MobileNets",
@@ -53,7 +53,7 @@ PAPERS = {
     "resnext": "Xie et al. 2016, Aggregated Residual Transformations for Deep Neural Networks",
     "senet": "Hu et al. 2017, Squeeze-and-Excitation Networks",
     "shufflenet_v1": "Zhang et al. 2017, ShuffleNet",
-    "shufflenet_v2": "Ma et al. 2018, ShuffleNet V2: Practical Guidelines for Efficient CNN Architecture Design",
+    "shufflenet_v2": "Ma et al. 2018, ShuffleNet V2",
     "tdnn": "Waibel et al. 1989, Phoneme Recognition Using Time-Delay Neural Networks",
     "vgg": "Simonyan and Zisserman 2014, Very Deep Convolutional Networks for Large-Scale Image Recognition",
     "xception": "Chollet 2016, Xception: Deep Learning with Depthwise Separable Convolutions",
@@ -72,7 +72,7 @@ def _net(
     smallest: int = 32,
     **arguments: object,
 ) -> Variant:
-    """The family is named after the function's file, and the paper after the net or its family, unless given."""
+    """By default the family is named after the function's file, and the paper after the net or its family."""
     family = family or function.partition(".")[0]
     citation = PAPERS[paper] if paper else PAPERS.get(name) or PAPERS[family]
     return Variant(name, family, function, citation, wiring, task, arguments, smallest)
@@ -110,9 +110,10 @@ _ZOO = (
            paper="inception_v4", smallest=75) for n in (1, 2)),
     _net("xception", "xception.xception", RESIDUAL, INCEPTION),
     *_depths(_net("resnet{}", "resnet.resnet", RESIDUAL), 18, 34, 50, 101, 152),
-    *_depths(_net("resnet{}_cifar", "resnet.cifar_resnet", RESIDUAL, CIFAR, smallest=4), 20, 32, 44, 56, 110, 1202),
-    *_depths(_net("plain{}_cifar", "resnet.cifar_resnet", PLAIN, CIFAR, family="plain", paper="resnet", smallest=4,
-                  plain=True), 20, 32, 44, 56, 110),
+    *_depths(_net("resnet{}_cifar", "resnet.cifar_resnet", RESIDUAL, CIFAR, smallest=4),
+             20, 32, 44, 56, 110, 1202),
+    *_depths(_net("plain{}_cifar", "resnet.cifar_resnet", PLAIN, CIFAR, family="plain", paper="resnet",
+                  smallest=4, plain=True), 20, 32, 44, 56, 110),
     *_depths(_net("preresnet{}", "preresnet.preresnet", RESIDUAL), 18, 34, 50, 101, 152, 200),
     *(_net(f"preresnet{n}_cifar", "preresnet.cifar_preresnet", RESIDUAL, CIFAR, smallest=4,
            depth=n, bottleneck=n > 110) for n in (110, 164, 1001)),
@@ -129,8 +130,8 @@ _ZOO = (
     _net("mixnet100_cifar", "densenet.mixnet", MIXED, CIFAR, family="mixnet", smallest=4, depth=100),
     _any_width(_net("mobilenet_v1", "mobilenet.mobilenet_v1", PLAIN)),
     _any_width(_net("mobilenet_v2", "mobilenet.mobilenet_v2", RESIDUAL)),
-    _any_width(_net("mobilenet_v3_small", "mobilenet.mobilenet_v3", RESIDUAL, paper="mobilenet_v3", large=False)),
-    _any_width(_net("mobilenet_v3_large", "mobilenet.mobilenet_v3", RESIDUAL, paper="mobilenet_v3", large=True)),
+    *(_any_width(_net(f"mobilenet_v3_{size}", "mobilenet.mobilenet_v3", RESIDUAL, paper="mobilenet_v3",
+                      large=size == "large")) for size in ("small", "large")),
     replace(_net("shufflenet_v1", "shufflenet.shufflenet_v1", BRANCHED_RESIDUAL),
             widths=None, groups=(3, 1, 2, 4, 8), optional_shuffle=True),
     replace(_net("shufflenet_v2", "shufflenet.shufflenet_v2", DENSE), widths=(0.5, 1.0, 1.5, 2.0)),

@@ -53,7 +53,7 @@ def cell(
     activation: str = "relu",
     zero_padded_pools: bool = False,
 ) -> Tensor:
-    """One cell on the last two outputs. At stride 2 it is a reduction cell; a first cell has nothing `before`."""
+    """One cell on the last two outputs. Stride 2 makes a reduction. A first cell has nothing `before`."""
 
     def follow(edge: Edge) -> Tensor:
         state, operation = edge
@@ -91,7 +91,7 @@ def act_conv_bn(x: Tensor, filters: int, size: int = 1, *, activation: str = "re
 
 
 def factorized_reduction(x: Tensor, filters: int) -> Tensor:
-    """Halve the size with two strided 1x1s, the second shifted by a pixel so that it sees what the first skips."""
+    """Halve the size with two strided 1x1s, the second shifted by a pixel to see what the first skips."""
     shifted = layers.ZeroPadding2D(((0, 1), (0, 1)), name=named("pad"))(x)
     shifted = layers.Cropping2D(((1, 0), (1, 0)), name=named("crop"))(shifted)
     halves = conv(x, filters // 2, 1, 2), conv(shifted, filters - filters // 2, 1, 2)

@@ -9,7 +9,7 @@ _JOINS: dict[str, Literal["add", "concat"]] = {"ADD": "add", "CONCATENATION": "c
 
 
 def classify(graph: Graph) -> Wiring:
-    """A join with a shortcut aggregates earlier outputs. Any other join, or a grouped convolution, is paths."""
+    """A join with a shortcut aggregates earlier outputs. Other joins and grouped convolutions are paths."""
     joins = [op for op in graph.ops if op.kind in _JOINS and len(op.variables) > 1]
     position = {tensor: index for index, op in enumerate(graph.ops) for tensor in op.outputs}
     skips = {op for op in joins if _has_shortcut(op, graph, position)}

@@ -66,7 +66,7 @@ def stages(graph: Graph) -> tuple[Stage, ...]:
 
 
 def _receptive_fields(graph: Graph) -> dict[Tensor, _Field]:
-    """The widest window on the input behind each map. A squeeze-excite gate only scales, and does not count."""
+    """The widest window on the input behind each map. A squeeze-excite gate does not count."""
     fields = {graph.input: _Field()}
     for op in graph.ops:
         known = [fields[tensor] for tensor in op.variables if tensor in fields]
@@ -84,7 +84,7 @@ def _receptive_fields(graph: Graph) -> dict[Tensor, _Field]:
 
 
 def _by_name(graph: Graph) -> dict[str, list[Op]]:
-    """An op that has no layer's name belongs with the ops that it feeds, or at the end with the last stage."""
+    """An op without a layer's name belongs with the ops that it feeds, or at the end with the last stage."""
     names = {op: name for op in graph.ops if (name := _stage_name(op))}
     if not names:
         return {}

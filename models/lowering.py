@@ -15,7 +15,7 @@ from edgeproof.core.graph import Graph
 
 @lru_cache(maxsize=1)
 def traced(model: keras.Model) -> Any:
-    """The model as a TensorFlow function of one image. It reads the weights when it runs, so it can be kept."""
+    """The model as a function of one image. It reads the weights when it runs, so it can be kept."""
 
     def run(pixels: Any) -> Any:
         # Read here, or a grouped convolution would read its kernel inside a nested function.

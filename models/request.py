@@ -89,7 +89,8 @@ def _with_weights(source: Source, net: ZooNet, choice: Choice, request: ModelReq
                 "Pass --pixels 0..255, 0..1, -1..1 or imagenet."
             )
         note(
-            f"Taking {request.weights} to expect the pixels of {checkpoint.source}; --pixels sets another range."
+            f"Taking {request.weights} to expect the pixels of {checkpoint.source}. "
+            "--pixels sets another range."
         )
     return replace(
         source,

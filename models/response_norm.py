@@ -8,7 +8,7 @@ from edgeproof.models.stages import named
 
 
 class ResponseNorm(keras.layers.Layer):  # type: ignore[misc]
-    """x / (2 + 0.0001 * the sum of x² over five neighbouring channels)^0.75, as one op of TFLite and of ONNX."""
+    """x / (2 + 0.0001 * the sum of x² over five neighbouring channels)^0.75"""
 
     def call(self, x: Tensor) -> Tensor:
         return tf.nn.local_response_normalization(x, depth_radius=2, bias=2.0, alpha=1e-4, beta=0.75)

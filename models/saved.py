@@ -43,8 +43,8 @@ def read_model(path: Path) -> keras.Model:
     except Exception as error:  # Keras passes on whatever a layer, the archive or HDF5 raises
         if re.search("Lambda|Could not locate", str(error)):
             raise EdgeproofError(
-                f"{path} needs Python code of its own (a Lambda or a custom layer), which is never run from a file. "
-                "Use Keras's layers, or build from the model object in Python."
+                f"{path} needs Python code of its own (a Lambda or a custom layer), "
+                "which is never run from a file. Use Keras's layers, or build from the model in Python."
             ) from None
         raise EdgeproofError(f"{path} is damaged or is not a Keras 3 model. Save it again.") from error
 
@@ -53,7 +53,8 @@ def resolve_saved(request: ModelRequest) -> Source:
     zoo_options = request.width, request.groups, request.classes, request.activation
     if any(option is not None for option in zoo_options) or not request.shuffle:
         raise EdgeproofError(
-            f"{request.model} has its own layers. Leave out --width, --groups, --classes, --activation and --no-shuffle."
+            f"{request.model} has its own layers. "
+            "Leave out --width, --groups, --classes, --activation and --no-shuffle."
         )
     if request.weights not in (None, "random"):
         raise EdgeproofError(f"{request.model} holds its own weights. Leave --weights out, or pass random.")
@@ -84,15 +85,17 @@ def source_of(
     size: int | None = None,
     seed: int = 0,
 ) -> Source:
-    """What a build needs to know of `model`. If it is not `trained`, it is built with seeded random weights."""
+    """What a build needs to know of `model`. One that is not `trained` gets seeded random weights."""
     preprocess = _preprocess(model, name, size)
     if pixels is None and not _takes_raw_pixels(model, preprocess):
         raise EdgeproofError(
-            f"{name} does not say which pixel range it expects. Pass --pixels 0..255, 0..1, -1..1 or imagenet."
+            f"{name} does not say which pixel range it expects. "
+            "Pass --pixels 0..255, 0..1, -1..1 or imagenet."
         )
     if trained and _never_saw_data(model):
         raise EdgeproofError(
-            f"{name} was never trained: its batch normalization has seen no data. Train it, or pass --weights random."
+            f"{name} was never trained: its batch normalization has seen no data. "
+            "Train it, or pass --weights random."
         )
     return Source(
         name=re.sub(r"[^\w.-]+", "_", name).strip(".-") or "model",

@@ -2,9 +2,9 @@
 
     output = transform(aggregation(subset(earlier outputs)))
 
-The subset is the previous output (`chain`), all earlier ones (`accumulate`), or any that a function picks (`wire`,
-and the two a node of `cells.cell`). The aggregation is `add`, `concat` or `mixed`; of one tensor, each is the
-identity. A transform is any function from tensor to tensor, and `fork` makes one out of several paths.
+The subset is the previous output (`chain`), all earlier ones (`accumulate`), or any that a function picks
+(`wire`; a node of `cells.cell` picks two). The aggregation is `add`, `concat` or `mixed`; of one tensor, each
+is the identity. A transform is any function from tensor to tensor, and `fork` makes one out of several paths.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 
 from keras import layers
 
+from edgeproof.core.errors import EdgeproofError
 from edgeproof.models.blocks import Tensor, channels
 from edgeproof.models.stages import named
 
@@ -25,19 +26,25 @@ def identity(x: Tensor) -> Tensor:
 
 
 def add(tensors: Sequence[Tensor]) -> Tensor:
+    if len({x.shape for x in tensors}) > 1:  # Keras would broadcast
+        raise _misfit("add", tensors, "Give them one size and one number of channels.")
     return layers.Add(name=named("add"))(list(tensors)) if len(tensors) > 1 else tensors[0]
 
 
 def concat(tensors: Sequence[Tensor]) -> Tensor:
+    if len({x.shape[:-1] for x in tensors}) > 1:
+        raise _misfit("concatenate", tensors, "Give them one size.")
     return layers.Concatenate(name=named("concat"))(list(tensors)) if len(tensors) > 1 else tensors[0]
 
 
 def mixed(shared: int, onto: Literal["first", "last"] = "first") -> Aggregation:
-    """Add a tensor's first `shared` channels onto the first or last of those before it, and append its others."""
+    """Add a tensor's first `shared` channels onto the first or last of those before; append the rest."""
 
     def aggregate(tensors: Sequence[Tensor]) -> Tensor:
         state, *others = tensors
         for new in others:
+            if not 0 < shared <= (most := min(channels(state), channels(new))):
+                raise _misfit(f"share {shared} channels between", (state, new), f"Share 1 to {most}.")
             start = 0 if onto == "first" else channels(state) - shared
             before, overlap, after = _cut(state, start, start + shared)
             _, added, appended = _cut(new, 0, shared)
@@ -48,7 +55,7 @@ def mixed(shared: int, onto: Literal["first", "last"] = "first") -> Aggregation:
 
 
 def fork(x: Tensor, paths: Iterable[Transform], aggregation: Aggregation) -> Tensor:
-    """aggregation(path(x) for each path): an Inception module, or with `identity` as one path, a residual block."""
+    """aggregation(path(x) for each path): an Inception module or, with an `identity` path, a residual."""
     return aggregation([path(x) for path in paths])
 
 
@@ -62,7 +69,7 @@ def chain(x: Tensor, transforms: Iterable[Transform]) -> Tensor:
 def accumulate(x: Tensor, transforms: Iterable[Transform], aggregation: Aggregation) -> Tensor:
     """Each transform sees all earlier outputs: ResNet with `add`, DenseNet with `concat`, DPN with `mixed`.
 
-    This equals `wire` with `all_earlier`. It carries the aggregate along, so the graph grows linearly with depth.
+    This equals `wire` with `all_earlier`, but carries the aggregate along, so the graph grows linearly.
     """
     for transform in transforms:
         x = fork(x, (identity, transform), aggregation)
@@ -89,3 +96,8 @@ def _cut(x: Tensor, start: int, stop: int) -> list[list[Tensor]]:
     """The channels before, within and after a range, each as a list that is empty where there are none."""
     spans = (0, start), (start, stop), (stop, channels(x))
     return [[] if a == b else [x if b - a == channels(x) else x[:, :, :, a:b]] for a, b in spans]
+
+
+def _misfit(doing: str, tensors: Sequence[Tensor], fix: str) -> EdgeproofError:
+    shapes = dict.fromkeys("x".join(map(str, x.shape[1:])) for x in tensors)
+    return EdgeproofError(f"Cannot {doing} {' and '.join(shapes)}. {fix}")

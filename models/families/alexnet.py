@@ -1,4 +1,4 @@
-"""AlexNet (Krizhevsky et al. 2012), its one-tower form (Krizhevsky 2014), and ZFNet (Zeiler and Fergus 2013)."""
+"""AlexNet (Krizhevsky et al. 2012), its one-tower form (2014), and ZFNet (Zeiler and Fergus 2013)."""
 
 from functools import partial
 

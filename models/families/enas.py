@@ -1,4 +1,4 @@
-"""The two CIFAR-10 nets that ENAS found (Pham et al. 2018), as the authors' final training scripts build them."""
+"""The two CIFAR-10 nets that ENAS found (Pham et al. 2018), as the authors' final scripts build them."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""LeNet-5 (LeCun et al. 1998), its modern form, and its one-dimensional ancestor TDNN (Waibel et al. 1989)."""
+"""LeNet-5 (LeCun et al. 1998), its modern form, and its 1-D ancestor TDNN (Waibel et al. 1989)."""
 
 import numpy as np
 from keras import layers
@@ -22,7 +22,8 @@ from edgeproof.models.wiring import concat
 # Table I: the maps of S2 that each map of C3 reads.
 C3_INPUTS = "012 123 234 345 045 015 0123 1234 2345 0345 0145 0125 0134 1245 0235 012345"
 
-# The paper's 7x12 digits were drawn by hand. These are drawn from seven strokes: top, left, bottom, right.
+# The paper shows its 7x12 digits only as a figure. These are made of seven strokes, each given
+# by its top, left, bottom and right.
 STROKES = (
     (0, 0, 2, 7),
     (0, 5, 7, 7),
@@ -67,7 +68,7 @@ def lenet5_modern(x: Tensor, classes: int, activation: str = "relu") -> Tensor:
 
 
 def tdnn(x: Tensor, classes: int, activation: str = "sigmoid") -> Tensor:
-    """Rows are frequencies and columns are frames. A unit sees every frequency, so it slides in time alone."""
+    """Rows are frequencies, columns frames. A unit sees every frequency, so it slides in time alone."""
     with stage("hidden1"):
         x = conv_act(x, 8, (x.shape[1], 3), padding="valid", activation=activation)
     with stage("hidden2"):

@@ -1,4 +1,4 @@
-"""The notation of the Inception papers' figures: a module is paths side by side, and a path is a list of steps."""
+"""The Inception papers' notation: a module is paths side by side, and a path is a list of steps."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -26,7 +26,7 @@ def preresnet(
     port: Literal["timm", "keras"] | None = None,
     activation: str = "relu",
 ) -> Tensor:
-    """Published weights need their `port`'s layout. Neither has the authors' BN and activation in the stem."""
+    """Published weights need their `port`'s layout. Neither has the authors' BN in the stem."""
     if port == "keras":
         return _keras_port(x, classes, BLOCKS[depth], activation)
     with stage("stem"):

@@ -46,9 +46,8 @@ def shufflenet_v1(
         inner = divisible(filters / 4)
         with stage(f"stage{level + 2}"):
             for block in range(repeats):
-                y = unit(
-                    x, inner, groups=groups if level or block else 1
-                )  # the stem is too narrow for groups
+                # The stem is too narrow for groups.
+                y = unit(x, inner, groups=groups if level or block else 1)
                 if shuffle and groups > 1:
                     y = blocks.shuffle(y, groups)
                 y = _depthwise(y, unit, 1 if block else 2)

@@ -17,7 +17,7 @@ from edgeproof.models.weights.download import fetch, from_hub
 from edgeproof.models.weights.files import SUFFIXES, damaged
 from edgeproof.models.weights.published import PUBLISHED
 
-_INSTEAD = "Pass --weights random to measure size and speed, or train it and build the saved .keras file."
+_INSTEAD = "Pass --weights random to measure size and speed, or build a .keras file that you trained."
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ def choose(variant: Variant, weights: str | None, width: float, size: int) -> Ch
         if (relative.publisher == "keras") == (path.suffix == ".h5"):
             return Choice(path, relative, _record(path, path.name, None), assumed=True)
     raise EdgeproofError(
-        f"{variant.name} does not read {path.suffix} weights. Use a file like {variant.checkpoints[0].source}."
+        f"{variant.name} does not read {path.suffix} weights. "
+        f"Use a file like {variant.checkpoints[0].source}."
     )
 
 
@@ -109,7 +110,7 @@ def _configured(variant: Variant, width: float, path: Path, config_path: Path, s
 
 
 def _record(path: Path, source: str, licence: str | None) -> Weights:
-    """Bytes that rot inside a checkpoint still load, so the hash is checked wherever the file's name holds one."""
+    """Bytes that rot inside a checkpoint still load, so a hash in the file's name is checked."""
     try:
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()

@@ -32,7 +32,8 @@ def from_hub(repo: str, name: str) -> Path:
             return Path(hf_hub_download(repo, name))
     except Exception as error:  # the hub's client passes on whatever its HTTP library raises
         raise EdgeproofError(
-            f"{name} of hf:{repo} is not in the cache and did not download ({type(error).__name__}). {_WAYS_OUT}"
+            f"{name} of hf:{repo} is not in the cache and did not download ({type(error).__name__}). "
+            f"{_WAYS_OUT}"
         ) from None
 
 

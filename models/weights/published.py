@@ -1,4 +1,4 @@
-"""Every published ImageNet checkpoint that loads, by variant. The first that fits the width and size is used."""
+"""The published ImageNet checkpoints, by variant. The first that fits the width and size is used."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -63,16 +63,16 @@ PUBLISHED: dict[str, tuple[Checkpoint, ...]] = {
     "googlenet_torchvision": (_torchvision("googlenet-1378be20", layouts.GOOGLENET)(normalization=_SIGNED),),
     "inception_v3": (_timm("inception_v3.tv_in1k", layouts.INCEPTION_V3)(normalization=_SIGNED),),
     "inception_v4": (_timm("inception_v4.tf_in1k", layouts.INCEPTION_V4)(normalization=_SIGNED),),
-    "inception_resnet_v2": (
-        _timm("inception_resnet_v2.tf_in1k", layouts.INCEPTION_RESNET)(normalization=_SIGNED, fraction=0.8975),
-    ),
+    "inception_resnet_v2": (_timm("inception_resnet_v2.tf_in1k", layouts.INCEPTION_RESNET)(
+        normalization=_SIGNED, fraction=0.8975),),
     "xception": (_keras("xception/xception_weights_tf_dim_ordering_tf_kernels")(licence="MIT"),),
     **{f"resnet{n}": (_resnet(f"resnet{n}.a1_in1k")(fraction=0.95),) for n in (18, 34, 50, 101, 152)},
     **{f"preresnet{n}": (_timm(f"resnetv2_{n}.{recipe}_in1k", layouts.PRERESNET)(
         normalization=_SIGNED, fraction=fraction, arguments={"port": "timm"}),)
        for n, recipe, fraction in (
            (18, "ra4_e3600_r224", 0.9), (34, "ra4_e3600_r224", 0.9), (50, "a1h", 0.95), (101, "a1h", 0.95))},
-    "preresnet152": (_keras("resnet/resnet152v2_weights_tf_dim_ordering_tf_kernels")(arguments={"port": "keras"}),),
+    "preresnet152": (_keras("resnet/resnet152v2_weights_tf_dim_ordering_tf_kernels")(
+        arguments={"port": "keras"}),),
     "resnext50_32x4d": (_resnet("resnext50_32x4d.a1_in1k")(fraction=0.95),),
     "resnext101_32x4d": (_resnet("resnext101_32x4d.gluon_in1k")(),),
     "resnext101_64x4d": (_resnet("resnext101_64x4d.gluon_in1k")(),),
@@ -84,7 +84,8 @@ PUBLISHED: dict[str, tuple[Checkpoint, ...]] = {
     "se_resnext101_32x4d": (_resnet("seresnext101_32x4d.gluon_in1k")(),),
     "senet154": (_resnet("senet154.gluon_in1k")(),),
     **{f"densenet{n}": (_timm(f"densenet{n}.tv_in1k", layouts.DENSENET)(),) for n in (121, 161, 169, 201)},
-    **{f"dpn{n}": (_timm(f"dpn{n}.mx_in1k", layouts.DPN)(normalization=_DPN_PIXELS),) for n in (68, 92, 98, 131)},
+    **{f"dpn{n}": (_timm(f"dpn{n}.mx_in1k", layouts.DPN)(normalization=_DPN_PIXELS),)
+       for n in (68, 92, 98, 131)},
     "mobilenet_v1": (
         _mobilenet("mobilenetv1_100.ra4_e3600_r224_in1k")(normalization=_SIGNED),
         _mobilenet("mobilenetv1_125.ra4_e3600_r224_in1k")(normalization=_SIGNED, fraction=0.9, width=1.25),
@@ -97,7 +98,8 @@ PUBLISHED: dict[str, tuple[Checkpoint, ...]] = {
         _mobilenet("mobilenetv2_140.ra_in1k")(width=1.4),
         *(checkpoint for width in (0.35, 0.5, 0.75, 1.0)
           for checkpoint in _keras_mobilenet(f"{_V2_NAME}_{width}_{{}}", width, 96, 128, 160, 192)),
-        *(checkpoint for width in (1.3, 1.4) for checkpoint in _keras_mobilenet(f"{_V2_NAME}_{width}_{{}}", width)),
+        *(checkpoint for width in (1.3, 1.4)
+          for checkpoint in _keras_mobilenet(f"{_V2_NAME}_{width}_{{}}", width)),
     ),
     "mobilenet_v3_small": (
         _mobilenet("mobilenetv3_small_100.lamb_in1k")(),

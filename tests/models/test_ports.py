@@ -1,4 +1,4 @@
-"""Each importer against its publisher's own code, on seeded weights. references/make.py recorded the answers."""
+"""Each importer against its publisher's own code, on seeded weights. references/make.py recorded it."""
 
 from collections import defaultdict
 from importlib.util import find_spec

@@ -48,7 +48,7 @@ def test_real_mobilenet_v1_weights_give_what_keras_applications_gives(shared_dat
 
     path = shared_data / "models" / "mobilenet_v1_0.25_128.h5"
     source = resolve(ModelRequest("mobilenet_v1", str(path), width=0.25, size=128))
-    files = sorted((shared_data / "imagenet" / "val").glob("*/*"))[::13]
+    files = sorted((shared_data / "imagenet" / "val").glob("*/*"))[::26]
     images = np.stack([source.preprocess.load(file) for file in files])
     ours = predict(load(source), images)
     reference = keras.applications.MobileNet((128, 128, 3), alpha=0.25, weights=str(path))

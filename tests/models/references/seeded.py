@@ -1,4 +1,4 @@
-"""Weights and pixels that a reference library and the tests can each draw for themselves, so that neither is stored."""
+"""Weights and pixels that the references and the tests each draw for themselves, so neither is stored."""
 
 import json
 import lzma
