@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
+from edgeproof.core.arrays import Array
 from edgeproof.core.record import Record
 
 
@@ -58,12 +59,15 @@ class Round(Record):
     def median(self) -> float:
         return (self.summary.p50 or self.summary.mean) if self.summary else median(self.ms)
 
+    def bursts(self, cpu_clock: bool = False) -> Array:
+        """A row of runs for each turn."""
+        if self.summary:
+            return np.array([[self.median]])
+        return np.reshape(self.cpu_ms if cpu_clock else self.ms, (-1, self.burst))
+
     def turns(self, cpu_clock: bool = False) -> list[float]:
         """The median of each turn."""
-        if self.summary:
-            return [self.median]
-        runs = np.reshape(self.cpu_ms if cpu_clock else self.ms, (-1, self.burst))
-        return [float(turn) for turn in np.median(runs, axis=1)]
+        return [float(turn) for turn in np.median(self.bursts(cpu_clock), axis=1)]
 
 
 class Latency(Record):
@@ -102,16 +106,17 @@ def latency_of(rounds: Sequence[Round]) -> Latency:
 def log_ratios(numerator: Sequence[Round], denominator: Sequence[Round]) -> list[float]:
     """For two files that were timed together: one independent estimate of log(time ratio) from each round.
 
-    Each turn is set against the other file's same turn, which cancels drift. The process's own clock is used
-    where both have it, since it stands still while another program holds the core.
+    Each run is set against each of the other file's runs in the same turn, which cancels drift. The process's
+    own clock is used where both have it, since it stands still while another program holds the core.
     """
     estimates = []
     for above, below in zip(numerator, denominator, strict=True):
         cpu_clock = bool(above.cpu_ms and below.cpu_ms)
-        tops, bottoms = above.turns(cpu_clock), below.turns(cpu_clock)
-        if len(tops) != len(bottoms):  # too large to share a process
-            tops, bottoms = [median(tops)], [median(bottoms)]
-        estimates.append(median(math.log(top / bottom) for top, bottom in zip(tops, bottoms, strict=True)))
+        tops, bottoms = np.log(above.bursts(cpu_clock)), np.log(below.bursts(cpu_clock))
+        if len(tops) == len(bottoms):
+            estimates.append(float(np.median(tops[:, :, None] - bottoms[:, None, :])))
+        else:  # they did not share a process
+            estimates.append(float(np.median(tops) - np.median(bottoms)))
     return estimates
 
 

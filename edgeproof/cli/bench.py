@@ -52,10 +52,12 @@ def command(
     from edgeproof.runtime_bench.targets import TargetOptions, open_target
 
     def keep(results: "Results") -> None:
-        for part in render(results):
-            stdout.print(part)
-        if json and any(run.measurements for run in results.runs):
-            results.write(json)
+        try:  # the file comes first: a closed pipe, as after `| head`, ends the command
+            if json and any(run.measurements for run in results.runs):
+                results.write(json)
+        finally:
+            for part in render(results):
+                stdout.print(part)
 
     names = dict.fromkeys(target or ["cpu"])
     options.check_accelerator(accelerator, names)

@@ -1,6 +1,5 @@
 """edgeproof compare"""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,8 +61,6 @@ def command(
     from edgeproof.runtime_bench.report.terminal import render
     from edgeproof.runtime_bench.targets import TargetOptions, open_target
 
-    if math.isnan(threshold + max_growth + max_drop + (max_ms or 0)):
-        raise EdgeproofError("A limit is nan. Give a number.")
     limits = Limits(
         threshold=threshold,
         max_growth=max_growth,
@@ -86,9 +83,11 @@ def command(
         access = TargetOptions(timeout, python, accelerator, benchmark_binary, onnx_binary, libraries)
         with open_target(target, access) as device:
             comparison = compare_files(device, old, new, plan)
-    for part in render(comparison):
-        stdout.print(part)
-    reports.write(comparison, commit)
+    try:
+        reports.write(comparison, commit)
+    finally:
+        for part in render(comparison):
+            stdout.print(part)
     if comparison.regressed:
         raise Exit(CheckFailedError.exit_code)
 

@@ -22,7 +22,7 @@ from edgeproof.runtime_bench.samples import Round, latency_of, log_ratios, stole
 from edgeproof.runtime_bench.targets import Case, Pace, Target
 from edgeproof.runtime_bench.targets.base import TargetLostError
 
-_PACE = Pace(seconds=0.25, max_burst=3)  # short turns: the closer a pair lies, the more drift it cancels
+_PACE = Pace(seconds=0.35, max_burst=3)  # short turns: the closer a pair lies, the more drift it cancels
 _BUSY = 0.05
 
 

@@ -25,7 +25,8 @@ def cpu():
 
 
 @pytest.fixture(autouse=True)
-def no_downloads(monkeypatch, tmp_path):
+def no_outside_world(monkeypatch, tmp_path):
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
     monkeypatch.setattr(download, "SERVER", (tmp_path / "no-server").as_uri())
 
 

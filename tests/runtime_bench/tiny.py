@@ -51,10 +51,15 @@ def grid(scale, zero_point=0):
     return Quantization(np.array([scale]), zero_point)
 
 
-def float_graph(step=1.0, cpu_only_op=False):
-    """`step` is the input's value for one pixel level."""
+def float_graph(step=1.0, cpu_only_op=False, detour=0):
+    """`step` is one pixel level's value. A `detour` of that many channels only takes time."""
     builder, x = Builder(), Tensor("image:0", SHAPE)
     y = builder.conv(x, EYE / step)
+    if detour:
+        builder.scope = "detour"
+        for shape in ((detour, 3), (detour, detour), (3, detour)):
+            y = builder.conv(y, np.eye(*shape)[:, None, None, :])
+        builder.scope = ""
     if cpu_only_op:
         y = builder.emit(
             "MATRIX_SET_DIAG", [y, builder.emit("REDUCE_MAX", [y, constant([3], np.int32)], SHAPE[:3])]

@@ -1,0 +1,78 @@
+"""Files that edgeproof did not build."""
+
+import numpy as np
+import pytest
+
+from edgeproof.core.artifact import Artifact
+from edgeproof.core.builder import Builder
+from edgeproof.core.dataset import Dataset
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.graph import Tensor
+from edgeproof.core.labels import Labels
+from edgeproof.runtime_bench.accuracy import accuracy_of
+from edgeproof.runtime_bench.foreign import labels_of, normalization_of
+from edgeproof.runtime_bench.model import Hints, Model
+from edgeproof.runtime_bench.predict import predict
+from edgeproof.runtime_bench.running import outputs
+from tests.runtime_bench import tiny
+
+SIDE = tiny.SIZE
+
+
+def test_every_kind_of_input_gives_the_same_probabilities(cpu, tmp_path):
+    scaled, small = Hints(pixels="0..1"), Hints(pixels="0..1", size=SIDE)
+    files = {
+        tiny.write_tflite(tmp_path / "float.tflite", tiny.float_graph(step=1 / 255)): scaled,
+        tiny.write_tflite(tmp_path / "uint8.tflite", tiny.int8_graph(np.uint8, step=1 / 255)): Hints(),
+        tiny.write_tflite(tmp_path / "int8.tflite", tiny.int8_graph(np.int8, step=1 / 255)): Hints(),
+        tiny.write_onnx(tmp_path / "uint8.onnx", kind="int8"): Hints(),
+        tiny.write_onnx(tmp_path / "nchw.onnx", shape=("batch", 3, SIDE, SIDE), step=1 / 255): scaled,
+        tiny.write_onnx(tmp_path / "batch4.onnx", shape=(4, SIDE, SIDE, 3), step=1 / 255): scaled,
+        tiny.write_onnx(tmp_path / "open.onnx", shape=("n", 3, "h", "w"), step=1 / 255): small,
+    }
+    (picture,) = tiny.pictures(1)
+    (results,) = outputs(cpu, [Model.open(*item) for item in files.items()], [picture])
+    np.testing.assert_allclose(results, [tiny.expected(picture)] * len(files), atol=3e-3)
+
+
+def test_an_untold_pixel_range_is_asked_for_and_not_guessed(run_cli, tiny_photos, tmp_path):
+    path, photo = tiny.write_tflite(tmp_path / "m.tflite", tiny.float_graph()), tiny_photos / "blue/2.png"
+    status, _, err = run_cli("predict", path, photo)
+    assert status == 2
+    assert "Add --pixels" in err
+    (tmp_path / "labels.txt").write_bytes(b"\xef\xbb\xbfrot\r\ngr\xc3\xbcn\r\nblau\r\n\r\n")
+    _, out, _ = run_cli("predict", path, photo, "--pixels", "0..255", "--labels", tmp_path / "labels.txt")
+    assert out.splitlines()[1].endswith("blau")
+
+
+def test_logits_become_probabilities(cpu, tiny_photos, tmp_path):
+    builder, x = Builder(), Tensor("image", tiny.SHAPE)
+    graph = builder.graph(x, builder.dense(builder.mean(x), np.eye(3) * tiny.GAIN))
+    model = Model.open(tiny.write_tflite(tmp_path / "logits.tflite", graph), Hints(pixels="0..255"))
+    ((best,),) = predict(cpu, model, [tiny_photos / "red/0.png"], top=1)
+    assert best.probability == pytest.approx(tiny.expected(tiny.pictures(6)[0])[0], abs=1e-4)
+
+
+def test_1000_names_fit_1001_classes_and_other_counts_do_not(tiny_files, tmp_path):
+    artifact, path = Artifact.open(tiny_files["int8.tflite"]), tmp_path / "labels.txt"
+    path.write_text(Labels.imagenet().to_text(), encoding="utf-8")
+    assert labels_of(artifact, 1001, path).ids[:2] == ("background", "n01440764")
+    with pytest.raises(EdgeproofError, match="has 1000 names"):
+        labels_of(artifact, 10, path)
+
+
+def test_standard_metadata_tells_labels_and_pixels(mobilenet_build):
+    model = Model.open(mobilenet_build / "mobilenet_v2.float32.tflite")
+    assert labels_of(model.artifact, 1000, None).names == model.labels.names
+    normalization = normalization_of(model.artifact, model.input)
+    assert (normalization.mean, normalization.std) == ((0,), (1,))
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "least"),
+    [("mobilenet_v1_0.25_224_float.tflite", "-1..1", 55), ("mobilenet_v2_1.0_224_quant.tflite", None, 75)],
+)
+def test_googles_files_score_as_they_should(cpu, shared_data, name, pixels, least):
+    model = Model.open(shared_data / "models" / name, Hints(pixels))
+    photos = Dataset.open(shared_data / "imagenet/val").sample(150, seed=0)
+    assert accuracy_of(cpu, model, photos).top1.value >= least

@@ -1,0 +1,64 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from edgeproof.core.dataset import Dataset
+from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.running import outputs
+from tests.runtime_bench import tiny
+
+
+def test_every_file_gives_the_true_probabilities_in_order(cpu, tiny_files):
+    pictures = tiny.pictures(4)
+    for picture, results in zip(pictures, outputs(cpu, [*tiny_files.values()], pictures), strict=True):
+        np.testing.assert_allclose(results, [tiny.expected(picture)] * len(tiny_files), atol=3e-3)
+
+
+def test_prints_the_likeliest_classes_of_a_folder(run_cli, tiny_files, tiny_photos):
+    status, out, _ = run_cli("predict", tiny_files["int8.onnx"], tiny_photos / "green", "--top", 2)
+    lines = out.splitlines()
+    assert (status, len(lines)) == (0, 6)
+    assert lines[0].endswith("1.png")
+    assert lines[1].split() == [f"{tiny.expected(tiny.pictures(6)[1]).max():.1%}", "green"]
+
+
+def test_an_untrained_file_says_so(run_cli, tiny_photos, tmp_path):
+    path = tiny.write_tflite(tmp_path / "m.tflite", tiny.float_graph(), tiny.card(trained=False))
+    assert "untrained" in run_cli("predict", path, tiny_photos / "red/0.png")[1]
+
+
+@pytest.mark.parametrize("name", ["missing.jpg", "text.jpg"])
+def test_a_photo_that_cannot_be_read(run_cli, tiny_files, tmp_path, name):
+    (tmp_path / "text.jpg").write_text("no picture")
+    status, out, err = run_cli("predict", tiny_files["int8.tflite"], tmp_path / name)
+    assert (status, out) == (2, "")
+    assert f"Cannot read the image {tmp_path / name}" in err
+
+
+@pytest.mark.parametrize("suffix", ["tflite", "onnx"])
+def test_a_built_file_names_real_photos_away_from_its_manifest(
+    run_cli, mobilenet_build, shared_data, tmp_path, suffix
+):
+    path = shutil.copy(mobilenet_build / f"mobilenet_v2.int8.{suffix}", tmp_path / f"copy.{suffix}")
+    photos, labels = Dataset.open(shared_data / "imagenet/val").sample(20, seed=0), Model.open(path).labels
+    status, out, _ = run_cli("predict", path, *photos.paths, "--json")
+    named = [json.loads(line)["classes"][0]["label"] for line in out.splitlines()]
+    assert status == 0
+    assert (
+        sum(name == labels.names[truth] for name, truth in zip(named, photos.classes(labels), strict=True))
+        >= 14
+    )
+
+
+def test_a_file_that_is_not_its_manifests_is_refused(run_cli, mobilenet_build, tiny_photos, tmp_path):
+    shutil.copy(mobilenet_build / "manifest.json", tmp_path)
+    path = tmp_path / "mobilenet_v2.int8.tflite"
+    content = bytearray((mobilenet_build / path.name).read_bytes())
+    content[2_000_000:2_004_096] = bytes(4096)
+    path.write_bytes(content)
+    for arguments in (("predict", path, tiny_photos), ("bench", path), ("compare", mobilenet_build, path)):
+        status, _, err = run_cli(*arguments)
+        assert status == 2
+        assert "SHA-256 in its manifest" in err
