@@ -4,6 +4,7 @@ A freshly initialized deep net is chaotic: it magnifies rounding noise at every 
 answer for every image. Here each layer is drawn and then scaled on photos, in the order in which layers run:
 
 - kernels lean on their centre tap, so that they neither sharpen noise nor spread the padded border;
+- they favour the few directions in which their input varies, so that noise fades from layer to layer;
 - each output has unit variance and a positive mean, which keeps most units out of ReLU's bend;
 - a residual branch ends small;
 - logits are centred and spread, so that they depend on the image.
@@ -27,6 +28,9 @@ LOGIT_SPREAD = 2.0
 SHIFT = 2.0
 BRANCH_SCALE = 0.25
 OFF_CENTRE_ENERGY = 0.05
+MAIN_DIRECTIONS = 4
+OTHER_DIRECTIONS_GAIN = 0.25
+_SAMPLED_PIXELS = 128
 _LINEAR = (layers.Conv2D, layers.DepthwiseConv2D, layers.SeparableConv2D, layers.Dense)
 
 
@@ -46,6 +50,7 @@ def randomize(model: keras.Model, images: Array, seed: int) -> None:
         scale, shift = (BRANCH_SCALE, 0.0) if output in branch_ends else (1.0, SHIFT)
         if _is_drawn(layer):
             _draw(layer, random)
+            _align(layer, values[id(node.input_tensors[0])], random)
             if not isinstance(reader.get(output), layers.BatchNormalization):
                 _standardize(layer, values[id(node.input_tensors[0])], scale, shift)
         elif isinstance(layer, layers.BatchNormalization):
@@ -57,6 +62,7 @@ def randomize(model: keras.Model, images: Array, seed: int) -> None:
                 del values[id(tensor)]
     if head:
         _draw(head[0].operation, random)
+        _align(head[0].operation, values[id(head[0].input_tensors[0])], random)
         _spread_logits(head, values)
 
 
@@ -111,6 +117,24 @@ def _draw(layer: keras.Layer, random: np.random.Generator) -> None:
             kernel *= np.sqrt(OFF_CENTRE_ENERGY / (shape[0] * shape[1]))
             kernel[middle] = centre
         weight.assign(kernel if depthwise else kernel / np.float32(np.sqrt(shape[-2])))
+
+
+def _align(layer: keras.Layer, x: Any, random: np.random.Generator) -> None:
+    """Turn the kernel down outside the principal components of its input, in each group of channels."""
+    if isinstance(layer, layers.DepthwiseConv2D) or getattr(layer, "depth_multiplier", 1) > 1:
+        return
+    pixels = np.asarray(x).reshape(-1, x.shape[-1])
+    pixels = pixels[random.choice(len(pixels), min(len(pixels), _SAMPLED_PIXELS), replace=False)]
+    weight = layer.weights[0]
+    if isinstance(layer, layers.SeparableConv2D):
+        pixels, weight = pixels * weight.numpy().sum((0, 1))[:, 0], layer.pointwise_kernel
+    inputs, outputs = weight.shape[-2:]
+    groups = pixels.shape[1] // inputs
+    samples = (pixels - pixels.mean(0)).reshape(-1, groups, inputs).swapaxes(0, 1)
+    main = np.linalg.svd(samples, full_matrices=False).Vh[:, : np.clip(inputs // 2, 1, MAIN_DIRECTIONS)]
+    kernel = weight.numpy().reshape(-1, inputs, groups, outputs // groups).swapaxes(1, 2)
+    kernel = OTHER_DIRECTIONS_GAIN * kernel + (1 - OTHER_DIRECTIONS_GAIN) * main.mT @ (main @ kernel)
+    weight.assign(kernel.swapaxes(1, 2).reshape(weight.shape))
 
 
 def _moments(x: Any) -> tuple[Array, Array]:
