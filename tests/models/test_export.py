@@ -1,0 +1,57 @@
+"""The smallest net of each family, through the whole build. benchmarks/zoo.py builds every variant."""
+
+import pytest
+
+from edgeproof.export import pipeline
+from edgeproof.export.options import Options
+from edgeproof.models.catalog import FAMILIES, VARIANTS
+from edgeproof.models.request import ModelRequest
+from edgeproof.runtime_bench.running import placements
+from edgeproof.runtime_bench.targets import open_target
+
+SMALLEST = {
+    "tdnn": {},
+    "lenet5": {},
+    "alexnet": {"size": 67},
+    "zfnet": {"size": 63},
+    "nin_cifar": {"size": 16},
+    "vgg11": {"size": 32},
+    "googlenet": {"size": 32},
+    "inception_v2": {"size": 32},
+    "inception_resnet_v1": {"size": 75},
+    "xception": {"size": 32},
+    "resnet20_cifar": {"size": 16},
+    "plain20_cifar": {"size": 16},
+    "preresnet18": {"size": 32},
+    "resnext50_32x4d": {"size": 32},
+    "se_resnet50": {"size": 32},
+    "densenet_bc100_cifar": {"size": 16},
+    "dpn68": {"size": 32},
+    "mixnet100_cifar": {"size": 16},
+    "mobilenet_v1": {"size": 64, "width": 0.25},
+    "shufflenet_v2": {"size": 64, "width": 0.5},
+    "nasnet_mobile": {"size": 32},
+    "enas_macro": {"size": 16, "width": 0.125},
+}
+WITH_RESPONSE_NORM = ("alexnet", "zfnet", "googlenet")
+
+
+def test_every_family_is_here():
+    assert {VARIANTS[name].family for name in SMALLEST} == set(FAMILIES)
+
+
+@pytest.mark.parametrize("name", SMALLEST)
+def test_both_formats_pass_in_float32_and_int8_and_run_on_the_tuned_path(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "in_child", lambda _, function, *args: function(*args))
+    request = ModelRequest(name, "random", classes=100, **SMALLEST[name])
+    build = pipeline.build(request, Options(int8=True, out=tmp_path))  # raises if a file fails its check
+
+    files = {"".join(path.suffixes[-2:]): path for path in build.paths}
+    assert set(files) == {".float32.tflite", ".float32.onnx", ".int8.tflite", ".int8.onnx"}
+    with open_target("cpu") as cpu:
+        tflite, onnx = placements(cpu, [files[".int8.tflite"], files[".int8.onnx"]])
+    if name not in WITH_RESPONSE_NORM:
+        assert tflite.partitions == 1, tflite.outside
+        assert not onnx.in_float
+    for path in build.paths:
+        path.unlink()  # pytest would keep them, and some are large
