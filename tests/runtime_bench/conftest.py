@@ -1,4 +1,7 @@
 import sys
+import threading
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -40,6 +43,36 @@ def run_cli(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Starts a web server on loopback, and gives its address.
+
+    `answer` takes a request and its body. It gives a status, a body, and perhaps a length to promise.
+    """
+
+    def start(answer):
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                status, body, *length = answer(
+                    self, self.rfile.read(int(self.headers["Content-Length"] or 0))
+                )
+                self.send_response(status)
+                self.send_header("Content-Length", str(*length or [len(body)]))
+                self.end_headers()
+                self.wfile.write(body)
+
+            do_POST = do_PATCH = do_GET
+
+        server = stack.enter_context(HTTPServer(("127.0.0.1", 0), Handler))
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        stack.callback(server.shutdown)
+        return f"http://127.0.0.1:{server.server_port}"
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import hashlib
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,26 +11,16 @@ PROGRAM = b"\x7fELF and the rest"
 
 
 @pytest.fixture
-def server(monkeypatch, tmp_path):
-    """Its `reply` is a status, a body, and the length that it promises."""
+def server(serve, monkeypatch, tmp_path):
+    server = SimpleNamespace(reply=(200, PROGRAM), paths=[])
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, body, length = server.reply
-            server.paths.append(self.path)
-            self.send_response(status)
-            self.send_header("Content-Length", str(length))
-            self.end_headers()
-            self.wfile.write(body)
+    def answer(request, _body):
+        server.paths.append(request.path)
+        return server.reply
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.reply, server.paths = (200, PROGRAM, len(PROGRAM)), []
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setattr(download, "SERVER", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-        yield server
-        server.shutdown()
+    monkeypatch.setattr(download, "SERVER", serve(answer))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return server
 
 
 def test_each_abi_is_downloaded_once_and_its_hash_recorded(server):
@@ -45,7 +34,7 @@ def test_each_abi_is_downloaded_once_and_its_hash_recorded(server):
         benchmark_model_for("arm64-v8a", "classic")
 
 
-@pytest.mark.parametrize("reply", [(404, b"", 0), (200, b"<html>", 6), (200, PROGRAM, 1000)])
+@pytest.mark.parametrize("reply", [(404, b""), (200, b"<html>"), (200, PROGRAM, 1000)])
 def test_a_failed_download_is_not_kept(server, reply):
     good, server.reply = server.reply, reply
     with pytest.raises(EdgeproofError, match="--benchmark-binary"):

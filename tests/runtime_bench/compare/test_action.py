@@ -1,0 +1,114 @@
+"""The action's own steps, run as a runner would, against a stand-in for GitHub's API."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+import yaml
+
+from tests.runtime_bench import peers, tiny
+
+ROOT = Path(__file__).parents[3]
+ACTION = ROOT / ".github/actions/compare"
+_, COMPARE, COMMENT = yaml.safe_load((ACTION / "action.yml").read_text())["runs"]["steps"]
+BOT = {"login": "github-actions[bot]"}
+
+
+@pytest.fixture
+def run_step(tmp_path):
+    for name, arguments in (("python", ""), ("edgeproof", "-m edgeproof")):
+        body = f'PYTHONPATH={shlex.quote(str(ROOT))} exec {shlex.quote(sys.executable)} {arguments} "$@"'
+        peers.write_script(tmp_path / "bin" / name, body)
+    (tmp_path / "repository").mkdir()
+    runner = {
+        "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}",
+        "GITHUB_ACTION_PATH": str(ACTION),
+        "GITHUB_REPOSITORY": "owner/name",
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+        "RUNNER_TEMP": str(tmp_path),
+    }
+
+    def run(step, server="", **inputs):
+        assert set(inputs) == set(step["env"])
+        command = ["bash", "-eo", "pipefail", "-c", step["run"]]
+        environment = os.environ | runner | inputs | {"GITHUB_API_URL": server}
+        return subprocess.run(
+            command, cwd=tmp_path / "repository", env=environment, capture_output=True, text=True
+        )
+
+    return run
+
+
+def test_a_repository_from_its_first_commit_to_a_regression(run_step, tmp_path):
+    repository = tmp_path / "repository"
+
+    def commit_and_compare():
+        git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for arguments in (
+            ["init", "-q"],
+            ["add", "."],
+            ["commit", "-qm", "Next", "--allow-empty", "--no-gpg-sign"],
+        ):
+            subprocess.run([*git, *arguments], check=True)
+        inputs = {"BASE": "HEAD^", "BUILD": 'cp models/* "$OUT"', "NAME": "a b"}
+        return run_step(COMPARE, ARGUMENTS="--seconds 0\n--no-gate-latency", **inputs)
+
+    unbuildable = commit_and_compare()
+    assert unbuildable.returncode == 2
+    assert "There is no commit HEAD^" in unbuildable.stderr
+
+    (repository / "models").mkdir()
+    model = tiny.write_tflite(repository / "models/m.tflite", tiny.int8_graph())
+    first = commit_and_compare()
+    assert first.returncode == 0
+    assert "HEAD^ does not build" in first.stderr
+    assert "No baseline yet" in (tmp_path / "summary").read_text()
+
+    tiny.write_tflite(model, tiny.int8_graph(lone_relu=True))
+    assert commit_and_compare().returncode == 1
+    assert "1 RELU left XNNPACK" in (tmp_path / "edgeproof-a b/report.md").read_text()
+
+
+def test_one_comment_is_kept_up_to_date(run_step, serve, tmp_path):
+    marker = "<!-- edgeproof compare: models -->\n"
+    comments = [{"id": index, "user": {"login": "someone"}, "body": marker} for index in range(120)]
+    comments.append({"id": 120, "user": BOT, "body": "<!-- edgeproof compare: others -->\n"})
+    untouched = json.dumps(comments)
+
+    def api(request, body):
+        url = urlsplit(request.path)
+        place = url.path.removeprefix("/repos/owner/name/issues/")
+        if request.command != "GET" and request.headers["Authorization"] != "Bearer writer":
+            return 403, b"{}"
+        if (request.command, place) == ("GET", "7/comments"):
+            page, size = (int(parse_qs(url.query)[name][0]) for name in ("page", "per_page"))
+            return 200, json.dumps(comments[(page - 1) * size : page * size]).encode()
+        if (request.command, place) == ("POST", "7/comments"):
+            comments.append({"id": len(comments), "user": BOT, **json.loads(body)})
+        elif request.command == "PATCH":
+            comments[int(place.removeprefix("comments/"))].update(json.loads(body))
+        return 200, b"{}"
+
+    server, report = serve(api), tmp_path / "edgeproof-models/report.md"
+
+    def comment(token):
+        done = run_step(COMMENT, server, GITHUB_TOKEN=token, PULL_REQUEST="7", NAME="models")
+        assert done.returncode == 0, done.stderr
+        assert json.dumps(comments[:121]) == untouched
+        return done.stdout, [one["body"].removeprefix(marker) for one in comments[121:]]
+
+    report.parent.mkdir()
+    report.write_text("first")
+    notice, bodies = comment("a fork's")
+    assert (notice.startswith("::notice::"), bodies) == (True, [])
+    assert comment("writer") == ("", ["first"])
+    report.write_text("second")
+    assert comment("writer") == ("", ["second"])
+    shutil.rmtree(report.parent)
+    assert "could not be compared" in comment("writer")[1][0]
