@@ -43,7 +43,8 @@ class Compiler:
     def write(
         self, folder: Path, format_: Format, precision: Precision, flipped: Collection[str] = ()
     ) -> Draft:
-        plan, source = Plan(Files.of(format_, precision), flipped), self._source
+        source, all_int8 = self._source, self._all_int8 and precision == "int8"
+        plan = Plan(Files.of(format_, precision), flipped, all_int8)
         graph, early = plan.before_quantizing(self._graph)
         recipe = Recipe(rewrites=early)
         if precision == "int8":
@@ -60,7 +61,13 @@ class Compiler:
         path = folder / f"{source.name}.{precision}.{format_}"
         path.write_bytes(write_tflite(graph, card) if format_ == "tflite" else write_onnx(graph, card))
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
-        return Draft(path, format_, precision, runtime, recipe.model_copy(update={"rewrites": early + late}))
+        return Draft(
+            path,
+            format_,
+            precision,
+            runtime,
+            recipe.model_copy(update={"rewrites": tuple(dict.fromkeys(early + late))}),
+        )
 
     def _in_int8(self, graph: Graph, rewrites: tuple[str, ...]) -> tuple[Graph, Recipe]:
         assert self._calibration

@@ -29,7 +29,7 @@ class Folder:
         return self.path / _STAGING
 
     def publish(self, manifest: Manifest) -> None:
-        """Move the staged files in. Earlier files stay if they are of the same weights, and go if they are not."""
+        """Move the staged files in. Earlier files stay only if they are of the same weights."""
         names = [file.name for file in manifest.files]
         earlier = [
             file
@@ -55,7 +55,6 @@ class Folder:
         return (
             self.previous is not None
             and self.previous.model_copy(update={"files": manifest.files}) == manifest
-            and (manifest.weights.sha256 is not None or not manifest.weights.trained)
             and _has_labels(self.path, self.labels)
         )
 

@@ -65,7 +65,8 @@ def _split(pool: Dataset, most: int, share: float, seed: int) -> tuple[Dataset, 
     rest = _apart_from(pool, calibrating)
     if not (calibrating and rest):
         raise EdgeproofError(
-            f"{pool.root} has too few different photos to calibrate on some and check on others. Give it 20 or more."
+            f"{pool.root} has too few different photos to calibrate on some and check on others. "
+            "Give it 20 or more."
         )
     return calibrating, rest
 

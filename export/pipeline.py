@@ -1,8 +1,9 @@
 """A build, from the request to the checked files."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from itertools import product
@@ -44,7 +45,7 @@ class Build:
 
 
 def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) -> Build:
-    """A model of the zoo or a saved one. Raises CheckFailedError, and writes nothing, if a file falls short."""
+    """A model of the zoo or a saved one. If a file falls short, raises CheckFailedError and writes none."""
     request = ModelRequest(model) if isinstance(model, str) else model
     source = resolve(request) if isinstance(request, ModelRequest) else request
     return _build(
@@ -60,10 +61,13 @@ def build_model(
     labels: Sequence[str] | None = None,
     trained: bool = True,
 ) -> Build:
-    """A Keras model in memory, which is left as it is. One that is not `trained` gets seeded random weights."""
+    """A Keras model in memory, which is left as it is. If not `trained`, the files get random weights."""
     from edgeproof.models.saved import source_of
 
     source = source_of(model, name, pixels, Labels(names=tuple(labels)) if labels else None, trained)
+    if trained:
+        digest = hashlib.sha256(b"".join(weight.tobytes() for weight in model.get_weights())).hexdigest()
+        source = replace(source, weights=source.weights.model_copy(update={"sha256": digest}))
     return _build(source, options, quiet()(lambda images: reference_of(source, images, model)))
 
 

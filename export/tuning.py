@@ -14,6 +14,9 @@ from edgeproof.runtime_bench.samples import Interval
 from edgeproof.runtime_bench.targets import Target
 from edgeproof.runtime_bench.timing import time_until_precise
 
+_PRECISION = 0.015
+_MAX_SECONDS = 20
+
 
 def require_real_times(target: Target) -> None:
     if stand_in := target.machine().stand_in:
@@ -59,8 +62,9 @@ def _ratios(
 ) -> dict[tuple[str, ...], Interval]:
     if not candidates:
         return {}
-    with step(f"Timing {len(candidates) + 1} forms of {default.path.name} on {target.name}"):
-        base, *others = time_until_precise(target, [draft.path for draft in (default, *candidates.values())])
+    paths = [draft.path for draft in (default, *candidates.values())]
+    with step(f"Timing {len(paths)} forms of {default.path.name} on {target.name}"):
+        base, *others = time_until_precise(target, paths, _PRECISION, _MAX_SECONDS)
     return {flips: other.over(base) for flips, other in zip(candidates, others, strict=True)}
 
 

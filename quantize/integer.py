@@ -1,4 +1,4 @@
-"""The integer twin of a float Graph: the same ops on int8 tensors, with conversions around those kept float."""
+"""The integer twin of a float Graph: the same ops on int8 tensors, with conversions around float ones."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -73,9 +73,20 @@ def _integer_form(op: Op) -> Iterator[Op]:
 
 
 def _quantized(values: Array, quantization: Quantization | None) -> Tensor:
-    quantization = quantization or quantization_of(values.min(), values.max())
+    if quantization is None:
+        # A few levels fewer may hit every value, as 252 does the 1, 1.5 and 2.25 at an average pool's border.
+        low, high, distinct = float(values.min()), float(values.max()), np.unique(values)
+        candidates = (
+            quantization_of(low * 255 / levels, high * 255 / levels) for levels in range(255, 223, -1)
+        )
+        return _quantized(values, min(candidates, key=lambda candidate: _error(distinct, candidate)))
     integers = np.rint(values / quantization.scale[0]) + quantization.zero_point
     return constant(np.clip(integers, -128, 127), INT8, quantization)
+
+
+def _error(values: Array, quantization: Quantization) -> float:
+    stored = _quantized(values, quantization)
+    return float(np.square(real_values(stored, stored.value) - values).sum())
 
 
 def real_values(tensor: Tensor, stored: Array) -> Array:

@@ -8,7 +8,7 @@ from edgeproof.core.arrays import Array
 from edgeproof.core.graph import Op, Quantization, constant
 from edgeproof.core.layers import filters_of, stored_layout, with_filters
 from edgeproof.quantize.integer import real_values
-from edgeproof.quantize.rounding import round_to_nearest, round_with_feedback, weight_steps
+from edgeproof.quantize.rounding import pair_stride, round_to_nearest, round_with_feedback, weight_steps
 from edgeproof.quantize.scales import MAX_BIAS, MAX_MULTIPLIER
 from edgeproof.quantize.settings import Settings
 
@@ -68,27 +68,26 @@ def fit_layer(op: Op, samples: Samples, settings: Settings) -> Op:
             return np.asarray((mean_target - mean_input @ weights)[:, 0])
         return op.bias.reshape(op.groups, -1)
 
-    # What the layer still owes its targets. With few samples for each unknown, most of that is chance.
-    trust = settings.refit / (1 + _DISTRUST * fan_in / count)
-    owed = trust * (samples.targets - mean_target - centred @ weights)
-    paired = not (op.groups == op.input.channels == op.output.channels)
-    steps = None
-    for start in range(0, fan_in, _BLOCK):
+    def safe_steps() -> Array:
+        return _safe_steps(op, weight_steps(weights, stride), bias())
+
+    stride, is_integer, steps = pair_stride(op), op.output.quantization is not None, None
+    if settings.refit:
+        # What the layer still owes its targets. With few samples for each unknown, most of that is chance.
+        owed = (samples.targets - mean_target - centred @ weights) / (1 + _DISTRUST * fan_in / count)
+    for start in range(0, fan_in, _BLOCK) if settings.refit or settings.feedback else ():
         inputs, block = centred[..., start : start + _BLOCK], weights[:, start : start + _BLOCK]
-        before = block.copy()
-        if settings.refit or settings.feedback:
-            gram = _gram(inputs, settings.damping)
+        before, gram = block.copy(), _gram(inputs, settings.damping)
         if settings.refit:
             block += np.linalg.solve(gram, inputs.transpose(0, 2, 1) @ owed / count)
-        if op.output.quantization:
-            if steps is None:
-                steps = _safe_steps(op, weight_steps(weights, paired), bias())
-            if settings.feedback:
-                block[...] = round_with_feedback(block, steps, gram, paired) * steps[:, None]
-            else:
-                block[...] = round_to_nearest(block, steps, paired) * steps[:, None]
+        if settings.feedback and is_integer:
+            steps = safe_steps() if steps is None else steps
+            block[...] = round_with_feedback(block, steps, gram, stride) * steps[:, None]
         if settings.refit and start + _BLOCK < fan_in:
             owed -= inputs @ (block - before)
+    if is_integer:
+        steps = safe_steps() if steps is None else steps
+        weights = round_to_nearest(weights, steps, stride) * steps[:, None]  # also bounds pairs across blocks
     layer = with_filters(op, weights.transpose(0, 2, 1).reshape(filters.shape), bias().ravel())
     return layer if steps is None else _as_integers(layer, steps.ravel())
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from edgeproof.core.arrays import Array, Pixels
-from edgeproof.core.divergence import kl_per_point, mean_kl
+from edgeproof.core.divergence import kl_by_image, kl_per_point, mean_kl
 from edgeproof.core.graph import Graph, Op, Tensor
 from edgeproof.core.progress import track
 from edgeproof.quantize.fitting import Fit
@@ -16,7 +16,6 @@ from edgeproof.quantize.ranges import Ranges
 from edgeproof.quantize.runner import Runner
 from edgeproof.quantize.scales import choose_scales
 
-BUDGET = 1 / 3  # points of top-1: a KL of about 0.03 on ImageNet
 MAX_FLOAT_WORK = 1 / 3  # of the network's, so that the file stays fast
 MAX_FLOAT_WEIGHTS = 0.01  # of the network's, so that it stays small
 _MACS_PER_VALUE = 32  # what it costs to write one value and to read it again
@@ -28,13 +27,23 @@ Stage = tuple[Tensor, ...]
 
 
 def within_budget(
-    graph: Graph, ranges: Ranges, images: Sequence[Pixels], fit_without: Callable[[Collection[Op]], Fit]
+    graph: Graph,
+    ranges: Ranges,
+    images: Sequence[Pixels],
+    points: float,
+    fit_without: Callable[[Collection[Op]], Fit],
 ) -> Fit:
-    """The fit with the fewest float layers that keeps to the budget on `images`, or else the best one tried."""
+    """The fit with the fewest float layers that loses at most `points` on `images`, or the best tried."""
     images = list(images)
-    expected, budget = _answers(graph, images), BUDGET * kl_per_point(graph.output.size)
+    expected, budget = _answers(graph, images), points * kl_per_point(graph.output.size)
+
+    def cautious_kl(fit: Fit) -> float:
+        """The mean and its standard error, since a few hard images hold much of the KL."""
+        kls = kl_by_image(expected, _answers(fit.graph, images))
+        return float(kls.mean() + kls.std() / math.sqrt(len(kls)))
+
     best = fit_without(())
-    kl = mean_kl(expected, _answers(best.graph, images))
+    kl = cautious_kl(best)
     if kl <= budget:
         return best
 
@@ -45,7 +54,7 @@ def within_budget(
         if more == floats:
             break
         floats, fit = more, fit_without(more)
-        if (new_kl := mean_kl(expected, _answers(fit.graph, images))) < kl:
+        if (new_kl := cautious_kl(fit)) < kl:
             best, kl = fit, new_kl
         if kl <= budget:
             break
@@ -89,7 +98,7 @@ def _stages(graph: Graph) -> list[Stage]:
 
 
 def _spare_stages(graph: Graph, damage: dict[Stage, float], floats: set[Op], share: float) -> set[Op]:
-    """`floats` and more ops: enough to take away `share` of the damage that is left, as far as the limits allow."""
+    """`floats` and more: enough to take away `share` of the damage that is left, if the limits allow."""
     needs = {stage: _ops_around(graph, stage) for stage in damage}
     left = [stage for stage in damage if not needs[stage] <= floats]
     owed = share * sum(damage[stage] for stage in left)

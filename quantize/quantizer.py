@@ -57,7 +57,10 @@ def quantize(graph: Graph, images: Sequence[Pixels], settings: Settings) -> Quan
             twin = integer_twin(graph, choose_scales(graph, ranges, ops), ops)
             return fit_weights(graph, twin, images[judging:], settings)
 
-        fit = within_budget(graph, ranges, images[:judging], fit_without) if judging else fit_without(())
+        if judging:
+            fit = within_budget(graph, ranges, images[:judging], settings.budget, fit_without)
+        else:
+            fit = fit_without(())
     return Quantized(fit.graph, tuple(_layer_error(op, noise) for op, noise in fit.noise.items()))
 
 

@@ -56,7 +56,7 @@ def _least_error(counts: Array, low: float, high: float) -> tuple[float, float]:
 
 
 def widen(graph: Graph, ranges: Ranges, extents: Extents, margin: float, logit_margin: float) -> Ranges:
-    """Leave room for images that go further than these did: more, where peaks vary much from one to the next."""
+    """Leave room for images that go further than these did: more, where peaks vary between images."""
     wider = dict(ranges)
     for tensor, op in graph.producers.items():
         if tensor in ranges and op.kind not in MOVES:

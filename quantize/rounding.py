@@ -7,6 +7,7 @@ inputs, so that an error E in the weights costs trace(Eᵀ · gram · E) in the 
 import numpy as np
 
 from edgeproof.core.arrays import Array
+from edgeproof.core.graph import Op
 
 LIMIT = 127
 # Without VNNI, x86 kernels for uint8 x int8 add two neighbouring products in 16 bits: 255 * 128 just fits.
@@ -14,23 +15,31 @@ PAIR_LIMIT = 128
 _BLOCK = 64
 
 
-def weight_steps(weights: Array, paired: bool) -> Array:
+def pair_stride(op: Op) -> int:
+    """How far apart the pairs start, or 0 for none. Odd channels pair either way, by the kernel's layout."""
+    if op.groups == op.input.channels == op.output.channels:
+        return 0
+    return 1 if op.input.channels // op.groups % 2 else 2
+
+
+def weight_steps(weights: Array, stride: int) -> Array:
     """The smallest scale for each filter at which no weight, or pair of weights, is out of bounds."""
     steps = np.abs(weights).max(1) / LIMIT
-    if paired and weights.shape[1] > 1:
-        pairs = weights[:, 0:-1:2] + weights[:, 1::2]
-        steps = np.maximum(steps, np.abs(pairs).max(1) / (PAIR_LIMIT - 1))
+    if stride:
+        pairs = weights[:, :-1:stride] + weights[:, 1::stride]
+        steps = np.maximum(steps, np.abs(pairs).max(1, initial=0) / (PAIR_LIMIT - 1))
     return np.asarray(steps)
 
 
-def round_to_nearest(weights: Array, steps: Array, paired: bool) -> Array:
-    integers = np.clip(np.rint(weights / steps[:, None]), -LIMIT, LIMIT)
-    if paired:
-        integers[:, 1::2] = np.clip(integers[:, 1::2], *_bounds(integers[:, 0:-1:2]))
+def round_to_nearest(weights: Array, steps: Array, stride: int) -> Array:
+    integers: Array = np.clip(np.rint(weights / steps[:, None]), -LIMIT, LIMIT)
+    if stride:
+        firsts = integers[:, :-1:stride]
+        integers[:, 1::stride] = np.clip(integers[:, 1::stride], -PAIR_LIMIT - firsts, PAIR_LIMIT - firsts)
     return integers
 
 
-def round_with_feedback(weights: Array, steps: Array, gram: Array, paired: bool) -> Array:
+def round_with_feedback(weights: Array, steps: Array, gram: Array, stride: int) -> Array:
     """Round one input's weights at a time, and let those still to come make up for the error (GPTQ)."""
     fan_in = weights.shape[1]
     # The strongest inputs go first, while most others can still help. Groups share an order, to stay batched.
@@ -44,18 +53,16 @@ def round_with_feedback(weights: Array, steps: Array, gram: Array, paired: bool)
         wanted = exact[:, start:stop] + spread[:, start:stop, :start] @ errors[:, :start]
         for i in range(start, stop):
             row = np.rint(wanted[:, i - start] + (spread[:, i, None, start:i] @ errors[:, start:i])[:, 0])
-            low, high = _bounds(integers[:, order[i] ^ 1]) if paired else (-LIMIT, LIMIT)
-            integers[:, order[i]] = row = np.minimum(np.maximum(row, low), high)
+            for partner in ((), (order[i] - 1, order[i] + 1), (order[i] ^ 1,))[stride]:
+                taken = integers[:, partner]  # zero if it is still to come, or beyond either end
+                row = np.minimum(np.maximum(row, -PAIR_LIMIT - taken), PAIR_LIMIT - taken)
+            integers[:, order[i]] = row = np.minimum(np.maximum(row, -LIMIT), LIMIT)
             errors[:, i] = exact[:, i] - row
     return integers[:, :fan_in]
 
 
-def _bounds(partner: Array) -> tuple[Array, Array]:
-    return np.maximum(-PAIR_LIMIT - partner, -LIMIT), np.minimum(PAIR_LIMIT - partner, LIMIT)
-
-
 def _feedback(gram: Array) -> Array:
-    """The unit lower triangle L of gram = Lᵀ · D · L: row i says what to add to weight i for each earlier error."""
+    """The unit lower triangle L of gram = Lᵀ · D · L. Row i is what weight i gets of each earlier error."""
     lower = np.linalg.cholesky(gram[:, ::-1, ::-1])
     lower /= np.einsum("gii->gi", lower).copy()[:, None, :]
     return np.ascontiguousarray(lower[:, ::-1, ::-1].transpose(0, 2, 1))

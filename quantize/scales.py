@@ -78,14 +78,14 @@ def _mend_ratios(op: Op, scales: dict[Tensor, _Scale]) -> Iterator[bool]:
             quantization_of(x.value.min(), x.value.max()).scale[0] for x in op.inputs if x.is_constant
         ]
         product = float(np.prod([*constants, *(scale.step for scale in ins)]))
-        yield out.raise_to(product / 255)
+        yield out.raise_to(product / 220)
         if free := [scale for scale in ins if not scale.fixed]:
             finest = min(free, key=lambda scale: scale.step)
             yield finest.raise_to(finest.step * out.step / 2**15 / product)
     elif op.kind not in FIXED:
         for x in op.inputs if op.kind in ("ADD", "SUB") else ():
             if x.is_constant:
-                yield out.raise_to(float(quantization_of(x.value.min(), x.value.max()).scale[0]) / 127)
+                yield out.raise_to(float(quantization_of(x.value.min(), x.value.max()).scale[0]) / 110)
         for scale in ins:
             yield out.raise_to(scale.step / 127)
             yield scale.raise_to(out.step / (1000 if op.kind in ("ADD", "SUB") else 250))

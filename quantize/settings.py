@@ -14,6 +14,7 @@ class Settings:
     feedback: bool = True
     correct_bias: bool = True
     mixed_precision: bool = True
+    budget: float = 1 / 3  # points of top-1, beyond which layers stay in float: a KL of 0.028 on ImageNet
     damping: float = 0.003
     margin: float = 1.0  # each range is widened this many times
     logit_margin: float = 1.2
@@ -27,10 +28,10 @@ class Settings:
 
     def for_stand_ins(self) -> "Settings":
         """Real photos reach further than stand-ins do, and the network is far surer of them."""
-        return replace(self, damping=0.03, margin=1.2, logit_margin=1.7)
+        return replace(self, budget=1 / 4, damping=0.03, margin=1.2, logit_margin=1.7)
 
     def for_random_weights(self) -> "Settings":
-        """Such a file is only ever timed: it has no accuracy that would repay the slow passes, or float layers."""
+        """Such a file is only timed: it has no accuracy that would repay slow passes or float layers."""
         return self.without("refit", "feedback", "mixed_precision")
 
 

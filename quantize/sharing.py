@@ -25,7 +25,7 @@ def scale_groups(tensors: Iterable[Tensor], ops: Iterable[Op]) -> list[list[Tens
 
 @dataclass(frozen=True)
 class ChannelTies:
-    """Multiplying all the channels of one tie by a positive number can be undone in the weights around them."""
+    """Multiplying all channels of one tie by a positive number can be undone in the weights around them."""
 
     of: dict[Tensor, Array]  # each channel's tie
     count: int
@@ -39,7 +39,8 @@ def tie_channels(graph: Graph, through_gates: bool = False) -> ChannelTies:
     for tensor in (*graph.inputs, *graph.producers):
         ids[tensor] = np.arange(count, count + tensor.channels)
         count += tensor.channels
-    pairs = [(ids[tensor], ChannelTies.PINNED) for tensor in (*graph.inputs, *graph.outputs)]
+    ends = (*graph.inputs, *graph.outputs)
+    pairs: list[tuple[Array, Array | int]] = [(ids[tensor], ChannelTies.PINNED) for tensor in ends]
     for op in graph.ops:
         carried = dict(_carried(op, graph, ids, through_gates)) if has_integer_kernel(op) else {}
         for tensor in (*op.variables, *op.outputs):

@@ -49,7 +49,7 @@ def observe(
 
 
 def measure_extents(graph: Graph, images: Sequence[Pixels]) -> tuple[Extents, list[int]]:
-    """The extents, and the indices of the images so unlike the rest that they would waste most of some range."""
+    """The extents, and the indices of images so unlike the rest that they would waste most of a range."""
     tensors = [tensor for tensor in graph.producers if tensor.dtype == FLOAT32]
     extents = {tensor: Extent(*np.zeros((3, tensor.channels), np.float32)) for tensor in tensors}
     peaks = np.zeros(len(images) * len(tensors), np.float32)

@@ -3,14 +3,16 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 from edgeproof.export.options import Options
 from edgeproof.export.pipeline import build
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, phases=[Phase.generate]
+)
 settings.load_profile("seeded")
 
 
@@ -24,7 +26,7 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def mobilenet_build(tmp_path_factory):
-    """The folder that the main job writes: MobileNetV2 in float32 and int8, in both formats. Do not change it."""
+    """What the main job writes: MobileNetV2 in float32 and int8, in both formats. Do not change it."""
     shared = tmp_path_factory.getbasetemp()
     shared = shared.parent if os.environ.get("PYTEST_XDIST_WORKER") else shared
     with FileLock(shared / "mobilenet.lock"):

@@ -3,7 +3,6 @@
 import signal
 import sys
 from importlib import import_module
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,8 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for name in COMMANDS:
-    if Path(__file__).with_name(f"{name}.py").exists():
-        app.command(name)(import_module(f"edgeproof.cli.{name}").command)
+    app.command(name)(import_module(f"edgeproof.cli.{name}").command)
 
 
 @app.callback(invoke_without_command=True)

@@ -113,9 +113,12 @@ class Builder:
     def slice(self, x: Tensor, start: int, stop: int, axis: int = 3) -> Tensor:
         begin, shape = [0] * len(x.shape), list(x.shape)
         begin[axis], shape[axis] = start, stop - start
-        if tuple(shape) == x.shape:
+        return self.crop(x, begin, tuple(shape))
+
+    def crop(self, x: Tensor, begin: Sequence[int], shape: Shape) -> Tensor:
+        if shape == x.shape:
             return x
-        return self.emit("SLICE", [x, constant(begin, np.int32), constant(shape, np.int32)], tuple(shape))
+        return self.emit("SLICE", [x, constant(begin, np.int32), constant(shape, np.int32)], shape)
 
     def gather(self, x: Tensor, channels: Array) -> Tensor:
         """The given channels, in the given order."""

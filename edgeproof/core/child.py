@@ -22,7 +22,7 @@ _START = f"import sys; sys.path.append({str(_PACKAGE_PARENT)!r}); import {__name
 
 
 def in_child(doing: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """`function(*args, **kwargs)`, all of it picklable. `doing` starts the message of a crash: "Converting"."""
+    """`function(*args, **kwargs)`, all of it picklable. `doing` starts a crash's message: "Converting"."""
     with tempfile.TemporaryDirectory(prefix="edgeproof-") as folder, log_stream() as log:
         exchange = Path(folder, "call")
         with exchange.open("wb") as file:

@@ -45,7 +45,7 @@ class Dataset:
         for index, name in chain(enumerate(labels.names), enumerate(labels.ids)):
             known[_plain(name)].add(index)
         example = (labels.ids or labels.names)[0]
-        classes = []
+        classes: list[int] = []
         for path in self.paths:
             folder = self._folder(path)
             if not folder:
@@ -55,7 +55,7 @@ class Dataset:
             matches = known[_plain(folder)]
             if len(matches) != 1:
                 raise EdgeproofError(
-                    f"{self.root / folder} names {len(matches) or 'none'} of the model's {len(labels)} classes. "
+                    f"{self.root / folder} names {len(matches) or 'none'} of the {len(labels)} classes. "
                     f"Name each folder after one class, like {example}/."
                 )
             classes.extend(matches)

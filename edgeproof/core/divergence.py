@@ -9,10 +9,14 @@ from edgeproof.core.arrays import Array
 _FLOOR = 1e-12
 
 
-def mean_kl(expected: Array, actual: Array) -> float:
-    """The mean of KL(expected ‖ actual)."""
+def kl_by_image(expected: Array, actual: Array) -> Array:
+    """KL(expected ‖ actual)"""
     p, q = _distributions(expected, actual)
-    return max(0.0, float(np.sum(p * np.log(np.maximum(p, _FLOOR) / np.maximum(q, _FLOOR)))) / len(p))
+    return np.asarray(np.sum(p * np.log(np.maximum(p, _FLOOR) / np.maximum(q, _FLOOR)), axis=1))
+
+
+def mean_kl(expected: Array, actual: Array) -> float:
+    return max(0.0, float(kl_by_image(expected, actual).mean()))
 
 
 def best_classes(outputs: Array) -> Array:

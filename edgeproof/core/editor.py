@@ -46,6 +46,8 @@ class Editor(Builder):
     def substitute(self, old: Tensor, new: Tensor) -> None:
         """Everything that read `old` reads `new`."""
         assert old.shape == new.shape, f"{new} cannot stand for {old}"
+        if old not in self.producers:  # an output of a split that nothing reads
+            return
         retired, maker = self.producers[old], self.producers.get(new)
         if maker in self._added and not self._readers[new] and len(retired.outputs) == 1:
             # A new op takes over the old tensor, and with it the layer's name and its quantization.

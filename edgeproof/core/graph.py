@@ -156,6 +156,20 @@ class Op:
         return channels if self.kind == "DEPTHWISE_CONV_2D" else max(1, channels // self.inputs[1].channels)
 
     @property
+    def is_spatial_mean(self) -> bool:
+        if self.kind != "MEAN" or len(self.variables) != 1 or len(self.input.shape) != 4:
+            return False
+        return sorted(self.inputs[1].value.ravel() % 4) == [1, 2]
+
+    @property
+    def spatial_pads(self) -> Pads | None:
+        """Those of a PAD that adds only rows and columns."""
+        if self.kind != "PAD" or len(self.variables) != 1 or len(self.input.shape) != 4:
+            return None
+        batch, (top, bottom), (left, right), channels = self.inputs[1].value.tolist()
+        return None if any(batch + channels) else ((top, bottom), (left, right))
+
+    @property
     def macs(self) -> int:
         if self.kind not in WEIGHTED:
             return 0

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgeproof.core.arrays import Array
-from edgeproof.core.graph import Op, constant
+from edgeproof.core.graph import Op, Tensor, constant
 
 
 def filters_of(op: Op) -> Array:
@@ -24,8 +24,21 @@ def stored_layout(op: Op, filters: Array) -> Array:
     return filters.reshape(len(filters), *taps, filters.shape[2])
 
 
-def with_filters(op: Op, filters: Array, bias: Array) -> Op:
-    return replace(op, inputs=(op.inputs[0], constant(stored_layout(op, filters)), constant(bias)))
+def with_filters(op: Op, filters: Array, bias: Array, origins: Array | None = None) -> Op:
+    """In an int8 layer they are integers, and filter i keeps the scale of the old filter `origins[i]`."""
+
+    def like(old: Tensor, values: Array) -> Tensor:
+        quantization = old.quantization
+        if quantization and origins is not None:
+            quantization = replace(quantization, scale=quantization.scale[origins])
+        return constant(values, old.dtype, quantization)
+
+    weights, old_bias = op.inputs[1], op.inputs[-1]  # a float layer may have no bias yet
+    return replace(op, inputs=(op.inputs[0], like(weights, stored_layout(op, filters)), like(old_bias, bias)))
+
+
+def take_filters(op: Op, order: Array) -> Op:
+    return with_filters(op, filters_of(op)[order], op.bias[order], order)
 
 
 def per_filter(op: Op, values: Array) -> Array:

@@ -15,7 +15,7 @@ IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
 
 
 class Normalization(Record):
-    """What a network was trained on: (pixel - mean) / std, for pixels in 0..255. One value, or one a channel."""
+    """What a network was trained on: (pixel - mean) / std, for pixels in 0..255. One value, or three."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]

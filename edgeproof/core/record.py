@@ -28,7 +28,8 @@ class Document(Record):
             found = _Header.model_validate_json(text).format
             if found > newest:
                 raise EdgeproofError(
-                    f"{origin} is in format {found}, and this edgeproof reads up to {newest}. Upgrade edgeproof."
+                    f"{origin} is in format {found}, and this version reads up to {newest}. "
+                    "Upgrade edgeproof."
                 )
             return cls.model_validate_json(text)
         except ValidationError as error:

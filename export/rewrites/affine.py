@@ -5,7 +5,7 @@ import numpy as np
 from edgeproof.core.editor import Editor
 from edgeproof.core.graph import NO_PADS, POOLS, Op, Tensor, constant
 from edgeproof.core.layers import scale_inputs, scale_outputs, shift_inputs
-from edgeproof.export.rewrites.constants import as_affine
+from edgeproof.export.rewrites.constants import affine_chain, as_affine
 
 
 def fold_into_previous_layer(edit: Editor, op: Op) -> Tensor | None:
@@ -29,13 +29,10 @@ def fold_into_next_layer(edit: Editor, op: Op) -> Tensor | None:
 
 
 def delay_scale(edit: Editor, op: Op) -> Tensor | None:
-    """f(x * s) = f(x) * s for a pool, a mean or a product, which brings s next to a layer that can absorb it."""
-    spatial_mean = (
-        op.kind == "MEAN" and op.inputs[1].is_constant and sorted(op.inputs[1].value.flat) == [1, 2]
-    )
+    """f(x * s) = f(x) * s for a pool, a mean or a product, which brings s to a layer that absorbs it."""
     product = op.kind == "MUL" and len(set(op.variables)) == 2
     reshape = op.kind == "RESHAPE" and op.output.channels == op.input.channels
-    if not (spatial_mean or product or reshape or op.kind in POOLS) or op.activation != "NONE":
+    if not (op.is_spatial_mean or product or reshape or op.kind in POOLS) or op.activation != "NONE":
         return None
     for x in op.variables:
         before = edit.producer(x)
@@ -57,13 +54,18 @@ def affine_as_depthwise(edit: Editor, op: Op) -> Tensor | None:
     affine = as_affine(op)
     if not affine or len(affine.x.shape) != 4:
         return None
-    return edit.affine(affine.x, affine.scale, affine.shift, op.activation)
+    if op.activation == "NONE" and (readers := edit.consumers(op.output)) and all(map(as_affine, readers)):
+        return None  # the last of a chain takes it all
+    before = affine_chain(edit, affine.x)
+    return edit.affine(
+        before.x, before.scale * affine.scale, before.shift * affine.scale + affine.shift, op.activation
+    )
 
 
 def merge_affines(edit: Editor, op: Op) -> Tensor | None:
     """(x * s + t) * u + v = x * (s * u) + (t * u + v), which is one scale and then one shift."""
     outer = as_affine(op)
-    before = outer and edit.private_producer(outer.x)
+    before = edit.private_producer(outer.x) if outer else None
     inner = as_affine(before)
     if not (outer and before and inner and before.activation == "NONE"):
         return None

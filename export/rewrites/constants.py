@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgeproof.core.arrays import Array
+from edgeproof.core.editor import Editor
 from edgeproof.core.graph import FLOAT32, Op, Tensor
 
 
@@ -22,7 +23,7 @@ class Affine:
 
 
 def as_affine(op: Op | None) -> Affine | None:
-    """What `op` does before its activation, if it only adds, subtracts, multiplies or divides by a constant."""
+    """What `op` does before its activation, if that is one step of arithmetic with a constant."""
     if op is None or op.kind not in ("ADD", "SUB", "MUL", "DIV") or len(op.variables) != 1:
         return None
     x, x_first = op.input, op.inputs[0] is op.input
@@ -40,3 +41,11 @@ def as_affine(op: Op | None) -> Affine | None:
             return Affine(x, value, zero)
         case _:
             return Affine(x, 1 / value, zero) if x_first and value.all() else None
+
+
+def affine_chain(edit: Editor, y: Tensor) -> Affine:
+    """`y` in terms of the tensor at the start of the scales and shifts that lead to it."""
+    chain = Affine(y, np.ones(y.channels), np.zeros(y.channels))
+    while (op := edit.producer(chain.x)) and op.activation == "NONE" and (affine := as_affine(op)):
+        chain = Affine(affine.x, chain.scale * affine.scale, chain.shift + chain.scale * affine.shift)
+    return chain

@@ -18,7 +18,7 @@ def dense_as_convolution(edit: Editor, op: Op) -> Tensor | None:
 
 
 def centre_logits(edit: Editor, op: Op) -> Tensor | None:
-    """softmax(z) = softmax(z - mean(z)), so no int8 level need be spent on what all classes have in common."""
+    """softmax(z) = softmax(z - mean(z)), so no int8 level is spent on what all classes have in common."""
     layer = edit.private_producer(op.input) if op.kind == "SOFTMAX" else None
     if not (layer and layer.kind == "FULLY_CONNECTED" and layer.has_weights and layer.activation == "NONE"):
         return None

@@ -1,6 +1,5 @@
 """Swish and its hard forms, opened up so that XNNPACK takes them in int8 and equalization passes through."""
 
-
 from edgeproof.core.editor import Editor
 from edgeproof.core.graph import Op, Tensor, constant
 

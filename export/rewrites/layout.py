@@ -1,8 +1,31 @@
-"""Reshapes and transposes that cancel, or that a layer can absorb."""
+"""Pads, reshapes and transposes that cancel, or that a layer can absorb."""
 
+from dataclasses import replace
+
+import numpy as np
 
 from edgeproof.core.editor import Editor
-from edgeproof.core.graph import Op, Tensor
+from edgeproof.core.graph import CONVOLUTIONS, Op, Tensor
+
+
+def fold_pad(edit: Editor, op: Op) -> Tensor | None:
+    """conv(pad(x, p), pads=q) = conv(x, pads=p + q)"""
+    pad = edit.producer(op.inputs[0]) if op.kind in CONVOLUTIONS else None
+    if not (pad and pad.spatial_pads):
+        return None
+    (top, bottom), (left, right) = np.add(pad.spatial_pads, op.window.pads).tolist()
+    return edit.again(op, pad.input, window=replace(op.window, pads=((top, bottom), (left, right))))
+
+
+def pad_whole_rows(edit: Editor, op: Op) -> Tensor | None:
+    """pad(x) = pad(x with each row as one vector). XNNPACK's pad makes a call for each innermost vector."""
+    if not op.spatial_pads or op.input.shape[0] != 1 or op.input.shape[1] == 1:
+        return None
+    (rows, (left, right)), (_, height, width, channels) = op.spatial_pads, op.input.shape
+    x = edit.reshape(op.input, (1, 1, height, width * channels))
+    return edit.reshape(
+        edit.pad(x, [(0, 0), (0, 0), rows, (left * channels, right * channels)]), op.output.shape
+    )
 
 
 def merge_reshapes(edit: Editor, op: Op) -> Tensor | None:
@@ -17,11 +40,11 @@ def merge_reshapes(edit: Editor, op: Op) -> Tensor | None:
 
 
 def merge_transposes(edit: Editor, op: Op) -> Tensor | None:
-    """transpose(transpose(x, p), q) = transpose(x, p[q]), and one that moves only axes of length 1 is a reshape."""
+    """transpose(transpose(x, p), q) = transpose(x, p[q]); moving only axes of length 1 is a reshape."""
     if op.kind != "TRANSPOSE" or not op.inputs[1].is_constant:
         return None
     order = op.inputs[1].value
     if (before := edit.producer(op.input, "TRANSPOSE")) and before.inputs[1].is_constant:
-        return edit.transpose(before.input, before.inputs[1].value[order])
+        return edit.transpose(before.input, before.inputs[1].value[order].tolist())
     moved = [axis for axis in order if op.input.shape[axis] > 1]
     return edit.reshape(op.input, op.output.shape) if moved == sorted(moved) else None

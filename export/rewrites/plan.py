@@ -7,7 +7,21 @@ from enum import Flag, auto
 from edgeproof.core.editor import Rule, apply_rule
 from edgeproof.core.graph import Graph
 from edgeproof.core.manifest import Format, Precision
-from edgeproof.export.rewrites import affine, dense, gates, layout, padding
+from edgeproof.export.rewrites import (
+    activations,
+    affine,
+    concats,
+    dense,
+    gates,
+    kernels,
+    layout,
+    pixels,
+    pools,
+    response_norm,
+    selections,
+    shuffles,
+    slices,
+)
 
 
 class Files(Flag):
@@ -32,6 +46,7 @@ class Rewrite:
     rule: Rule
     default: Files = Files.ALL  # where it measured faster
     tunable: Files = Files.NONE  # where that may depend on the device, so that `--tune` tries the other way
+    only_for_cpus: bool = False  # it adds work, or float ops, that an NPU would pay for
 
     @property
     def name(self) -> str:
@@ -40,29 +55,67 @@ class Rewrite:
 
 # These open the way for one another, and are repeated until none matches.
 SIMPLIFY = (
-    Rewrite(padding.fold_pad),
+    Rewrite(slices.split_as_slices),
+    Rewrite(slices.open_strided_slice),
+    Rewrite(selections.shuffle_as_gather),
+    Rewrite(layout.merge_reshapes),
+    Rewrite(layout.merge_transposes),
+    Rewrite(layout.fold_pad),
+    Rewrite(activations.selu_as_leaky_elu),
+    Rewrite(activations.fuse_relu),
+    Rewrite(activations.relu_before_concat),
     Rewrite(affine.fold_into_previous_layer),
-    Rewrite(padding.fold_normalization),
+    Rewrite(concats.fold_across_concat),
+    Rewrite(pixels.frame_pixels, Files.INT8),
+    Rewrite(pixels.centre_pixels, Files.FLOAT),
     Rewrite(affine.fold_into_next_layer),
+    Rewrite(affine.delay_scale),
+    Rewrite(affine.merge_affines),
+    Rewrite(pools.pool_before_convolution),
+    Rewrite(pools.pool_after_convolution),
+    Rewrite(pools.average_pool_as_depthwise, Files.INT8, tunable=Files.ALL),
     Rewrite(dense.centre_logits, Files.INT8),
     Rewrite(dense.dense_as_convolution, Files.INT8),
     Rewrite(gates.open_hard_swish, Files.INT8),
     Rewrite(gates.open_swish, Files.INT8),
-    Rewrite(layout.merge_reshapes),
-    Rewrite(layout.merge_transposes),
-    Rewrite(affine.delay_scale),
-    Rewrite(affine.merge_affines),
+    Rewrite(shuffles.merge_gathers),
+    Rewrite(shuffles.gather_before_concat),
+    Rewrite(shuffles.gather_after_concat),
+    Rewrite(shuffles.gather_after_channelwise),
+    Rewrite(shuffles.fold_gather_into_next_layer),
+    Rewrite(concats.merge_concats),
 )
-# These make new tensors, for which the quantizer has to find ranges.
-PREPARE = (Rewrite(affine.affine_as_depthwise, Files.INT8),)
-# These are exact on integers too, and come last so that the quantizer sees the plain form.
-LOWER: tuple[Rewrite, ...] = ()
+# Once each, in this order. Most make new tensors, for which the quantizer has to find ranges.
+PREPARE = (
+    Rewrite(shuffles.fold_gathers_into_previous_layer),
+    Rewrite(affine.affine_as_depthwise, Files.INT8 | Files.ONNX, tunable=Files.FLOAT),
+    Rewrite(kernels.depthwise_in_strips, Files.TFLITE, tunable=Files.TFLITE),
+)
+# These are exact on integers too. They come after the quantizer, so that both formats can share its work.
+LOWER = (
+    Rewrite(selections.gather_as_transpose, Files.TFLITE | Files.ONNX_INT8),
+    Rewrite(selections.gather_as_slices, Files.TFLITE | Files.ONNX_INT8, tunable=Files.ONNX),
+    Rewrite(concats.concat_as_tree, Files.TFLITE),
+    Rewrite(activations.relu_as_requantize, Files.TFLITE_INT8),
+    Rewrite(pools.fold_pad_into_max_pool, Files.ONNX),
+    Rewrite(response_norm.open_response_norm),
+    Rewrite(kernels.merge_groups_to_8, tunable=Files.ALL, only_for_cpus=True),
+    Rewrite(kernels.merge_groups_to_16, tunable=Files.ALL, only_for_cpus=True),
+    Rewrite(kernels.round_up_depthwise, Files.ONNX, tunable=Files.ALL, only_for_cpus=True),
+    Rewrite(kernels.fold_two_columns, Files.TFLITE_INT8, tunable=Files.TFLITE_INT8, only_for_cpus=True),
+    Rewrite(kernels.fold_four_columns, Files.ONNX_INT8, tunable=Files.ONNX_INT8, only_for_cpus=True),
+    Rewrite(kernels.fold_colours_into_columns, Files.ONNX_FLOAT, tunable=Files.ONNX_FLOAT),
+    Rewrite(layout.pad_whole_rows, Files.TFLITE, tunable=Files.TFLITE),
+    Rewrite(layout.merge_reshapes),
+    Rewrite(pixels.convert_pixels_through_float, Files.TFLITE_INT8, Files.TFLITE_INT8, only_for_cpus=True),
+)
 
 
 @dataclass(frozen=True)
 class Plan:
     files: Files
     flipped: Collection[str] = ()  # rewrites that go the other way than by default
+    all_int8: bool = False
 
     def before_quantizing(self, graph: Graph) -> tuple[Graph, tuple[str, ...]]:
         """The rewritten graph, and the names of the rewrites that matched."""
@@ -82,6 +135,7 @@ class Plan:
     def _apply(self, rewrites: Sequence[Rewrite], graph: Graph, matched: list[str]) -> Graph:
         for rewrite in rewrites:
             wanted = (self.files in rewrite.default) != (rewrite.name in self.flipped)
+            wanted = wanted and not (self.all_int8 and rewrite.only_for_cpus)
             if wanted and graph is not (rewritten := apply_rule(graph, rewrite.rule)):
                 graph = rewritten
                 matched.append(rewrite.name)

@@ -44,7 +44,7 @@ def write_onnx(graph: Graph, card: Card) -> bytes:
         producer_version=__version__,
     )
     helper.set_model_props(model, {CARD_NAME: card.model_dump_json(), LABELS_NAME: card.labels.to_text()})
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def _channels_first(values: Values, op: Op, emitter: Emitter) -> bool:
@@ -70,7 +70,7 @@ def _emit(values: Values, op: Op, emitter: Emitter, form: Form) -> str:
         )
     if not emitter.moves:
         name = values.node("QuantizeLinear", name, *values.scale_of(y))
-    # An activation in front of QuantizeLinear can keep a convolution on a float kernel, so it acts on the integers.
+    # Before QuantizeLinear, an activation can keep a convolution on a float kernel, so it comes after.
     bounds = np.clip(np.rint(np.array([low, high]) / y.quantization.scale[0]) + zero_of(y), 0, 255)
     if bounds.tolist() == [0, 255]:
         return name

@@ -68,7 +68,7 @@ class Values:
             if have.floats != form.floats:
                 source = self.stored(tensor, replace(form, floats=have.floats))
                 known[form] = self.node("Cast", source, to=helper.np_dtype_to_tensor_dtype(form.floats))
-            elif tensor.size == tensor.channels:
+            elif tensor.channels in (1, tensor.size):
                 order = TO_NCHW if form.channels_first else range(4)
                 known[form] = self.node(
                     "Reshape", known[have], self.constant([tensor.shape[i] for i in order])

@@ -1,0 +1,151 @@
+"""Convolutions reshaped to fit the runtimes' fast kernels. Added weights are zeros."""
+
+import math
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from edgeproof.core.editor import Editor
+from edgeproof.core.graph import NO_PADS, Op, Tensor, Window
+from edgeproof.core.layers import filters_of, with_filters
+
+MAX_TAPS = 25  # of XNNPACK's depthwise kernels; beyond them it runs a convolution for each channel
+_LANES = 16  # channels in a vector; ONNX Runtime's fast depthwise kernels take only whole ones
+
+
+def depthwise_in_strips(edit: Editor, op: Op) -> Tensor | None:
+    """depthwise(x, W) = the sum of depthwise(x shifted up, some rows of W)"""
+    window = op.window
+    (height, width), x = window.size, op.inputs[0]
+    if op.kind != "DEPTHWISE_CONV_2D" or not op.has_weights or not width <= MAX_TAPS < height * width:
+        return None
+    strips = []
+    for row in range(0, height, MAX_TAPS // width):
+        weights = op.weights[:, row : row + MAX_TAPS // width]
+        strip = replace(window, size=(weights.shape[1], width))
+        first = row * window.dilation[0] - window.pads[0][0]
+        stop = first + (op.output.shape[1] - 1) * window.stride[0] + strip.span[0]
+        if stop > 0 and first < x.shape[1]:  # or else it only ever sees padding
+            strip = replace(strip, pads=((max(-first, 0), max(stop - x.shape[1], 0)), window.pads[1]))
+            if x.shape[1] - stop < window.stride[0]:
+                stop = x.shape[1]  # the stride skips those rows without a copy
+            rows = edit.slice(x, max(first, 0), stop, axis=1)
+            strips.append((rows, weights, strip))
+    *others, last = (
+        edit.weighted(
+            op.kind,
+            rows,
+            weights,
+            0.0 if i else op.bias,
+            strip,
+            op.activation if len(strips) == 1 else "NONE",
+        )
+        for i, (rows, weights, strip) in enumerate(strips)
+    )
+    if not others:
+        return last
+    return edit.binary("ADD", reduce(lambda a, b: edit.binary("ADD", a, b), others), last, op.activation)
+
+
+def merge_groups_to_8(edit: Editor, op: Op) -> Tensor | None:
+    """A convolution in 2g groups is one in g groups whose weights are block diagonal."""
+    return _merge_groups(edit, op, 8)
+
+
+def merge_groups_to_16(edit: Editor, op: Op) -> Tensor | None:
+    """The same once more, which pays where vectors are wide."""
+    return _merge_groups(edit, op, 16)
+
+
+def _merge_groups(edit: Editor, op: Op, width: int) -> Tensor | None:
+    if (
+        op.kind != "CONV_2D"
+        or not op.has_weights
+        or op.groups % 2
+        or 2 * op.output.channels > width * op.groups
+    ):
+        return None
+    filters = filters_of(op)
+    if 2 * filters.shape[2] > width:
+        return None
+    is_second = (np.arange(len(filters)) // (len(filters) // op.groups) % 2 == 1)[:, None, None]
+    return edit.again(
+        with_filters(op, np.concatenate([filters * ~is_second, filters * is_second], 2), op.bias)
+    )
+
+
+def round_up_depthwise(edit: Editor, op: Op) -> Tensor | None:
+    """conv(depthwise(conv(x))) is the same with more channels in the middle, if their weights are zero."""
+    middle = edit.private_producer(op.input, "DEPTHWISE_CONV_2D") if _is_dense(op) else None
+    first = edit.private_producer(middle.input) if middle and middle.has_weights else None
+    if not (middle and first and _is_dense(first)) or middle.input.channels != middle.output.channels:
+        return None
+    channels = middle.output.channels
+    if not (extra := -channels % _LANES):
+        return None
+    x, origins = first.input, np.arange(channels + extra) % channels
+    for layer in (first, middle):
+        filters, bias = (
+            np.pad(filters_of(layer), ((0, extra), (0, 0), (0, 0))),
+            np.pad(layer.bias, (0, extra)),
+        )
+        x = edit.again(
+            with_filters(layer, filters, bias, origins), x, shape=(*layer.output.shape[:3], len(origins))
+        )
+    return edit.again(with_filters(op, np.pad(filters_of(op), ((0, 0), (0, 0), (0, extra))), op.bias), x)
+
+
+def fold_two_columns(edit: Editor, op: Op) -> Tensor | None:
+    """A convolution on RGB is one on pixels side by side, whose bytes fill more of an int8 dot product."""
+    return _fold_columns(edit, op, 2)
+
+
+def fold_four_columns(edit: Editor, op: Op) -> Tensor | None:
+    """The same for ONNX Runtime, whose fast kernel takes only multiples of four channels."""
+    return _fold_columns(edit, op, 4)
+
+
+def _fold_columns(edit: Editor, op: Op, fold: int) -> Tensor | None:
+    window, x = op.window, op.inputs[0]
+    if not (_is_dense(op) and x.quantization and x.channels == 3 and window.dilation == (1, 1)):
+        return None
+    (rows, columns), stride = window.size, window.stride[1]
+    if fold % stride or columns == 1:
+        return None
+    together, (_, height, width, filters) = fold // stride, op.output.shape
+    span = math.ceil((columns + fold - stride) / fold)
+    weights = np.zeros((together, filters, rows, span * fold, x.channels), op.weights.dtype)
+    for i in range(together):
+        weights[i, :, :, i * stride : i * stride + columns] = op.weights
+
+    blocks, left = math.ceil(width / together), window.pads[1][0]
+    spare = (blocks + span - 1) * fold - left - x.shape[2]
+    x = edit.slice(x, 0, x.shape[2] + min(spare, 0), axis=2)
+    if left or spare > 0:
+        x = edit.pad(x, [(0, 0), (0, 0), (left, max(spare, 0)), (0, 0)])
+    x = edit.reshape(x, (1, x.shape[1], x.shape[2] // fold, fold * x.channels))
+    wide = replace(op, window=Window((rows, span), (window.stride[0], 1), (window.pads[0], NO_PADS[1])))
+    origins = np.tile(np.arange(filters), together)
+    wide = with_filters(wide, weights.reshape(len(origins), -1, x.channels), op.bias[origins], origins)
+    y = edit.again(wide, x, shape=(1, height, blocks, len(origins)))
+    return edit.slice(edit.reshape(y, (1, height, blocks * together, filters)), 0, width, axis=2)
+
+
+def fold_colours_into_columns(edit: Editor, op: Op) -> Tensor | None:
+    """A convolution on RGB is one on a grey image thrice as wide, which needs no transpose to be NCHW."""
+    window, x = op.window, op.inputs[0]
+    if not (_is_dense(op) and x.channels == 3 and window.dilation == (1, 1)):
+        return None
+    left, right = window.pads[1]
+    wide = Window(
+        (window.size[0], 3 * window.size[1]),
+        (window.stride[0], 3 * window.stride[1]),
+        (window.pads[0], (3 * left, 3 * right)),
+    )
+    layer = with_filters(replace(op, window=wide), op.weights.reshape(op.output.channels, -1, 1), op.bias)
+    return edit.again(layer, edit.reshape(x, (*x.shape[:2], 3 * x.shape[2], 1)))
+
+
+def _is_dense(op: Op) -> bool:
+    return op.kind == "CONV_2D" and op.has_weights and op.groups == 1

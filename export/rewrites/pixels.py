@@ -1,0 +1,59 @@
+"""From raw pixels into the first convolution, with the normalization exact at its padded border."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgeproof.core.arrays import Array
+from edgeproof.core.editor import Editor
+from edgeproof.core.graph import CONVOLUTIONS, FLOAT32, NO_PADS, Op, Tensor, constant
+from edgeproof.core.layers import scale_inputs, shift_inputs
+from edgeproof.export.rewrites.constants import Affine, affine_chain
+
+
+def frame_pixels(edit: Editor, op: Op) -> Tensor | None:
+    """conv(pad(x * s + t, 0)) = conv'(pad(x, -t / s)): a frame in the colour that normalizes to zero."""
+    if not (normalization := _normalization(edit, op)):
+        return None
+    x, colour = normalization.x, -normalization.shift / normalization.scale
+    if colour.min() < 0 or colour.max() > 255:
+        return None
+    for axis in (2, 1):
+        before = op.window.pads[axis - 1][0]
+        reach = (op.output.shape[axis] - 1) * op.window.stride[axis - 1] + op.window.span[axis - 1]
+        after = max(0, reach - before - x.shape[axis])  # a stride may never reach the far border
+        parts = [_strip(x, axis, before, colour), x, _strip(x, axis, after, colour)]
+        x = edit.concat([part for part in parts if part.size], axis)
+    folded = scale_inputs(shift_inputs(op, normalization.shift), normalization.scale)
+    return edit.again(folded, x, window=replace(op.window, pads=NO_PADS))
+
+
+def centre_pixels(edit: Editor, op: Op) -> Tensor | None:
+    """conv(x * s + t, W) = conv(x + t / s, W * s), with t / s a whole row long so that vectors are full."""
+    normalization = _normalization(edit, op)
+    if not normalization or normalization.x.shape[2] == 1:
+        return None
+    x = normalization.x
+    row = _strip(x, 1, 1, normalization.shift / normalization.scale)
+    return edit.again(scale_inputs(op, normalization.scale), edit.binary("ADD", x, row))
+
+
+def convert_pixels_through_float(edit: Editor, op: Op) -> Tensor | None:
+    """int8(uint8) = int8(float(uint8)). XNNPACK takes those two; LiteRT's kernel for the one is slow."""
+    if op.kind != "QUANTIZE" or op.input.dtype != np.uint8:
+        return None
+    real = replace(op.input, name=f"{op.input.name}/float", dtype=FLOAT32, quantization=None)
+    edit.register(Op("DEQUANTIZE", (op.input,), (real,)))
+    return edit.again(op, real)
+
+
+def _normalization(edit: Editor, op: Op) -> Affine | None:
+    """What stands between the pixels and a padded convolution, if the weights cannot take its shift."""
+    if op.kind not in CONVOLUTIONS or not op.has_weights or op.window.pads == NO_PADS:
+        return None
+    chain = affine_chain(edit, op.input)
+    return chain if chain.x in edit.inputs and not chain.scales_only and chain.scale.all() else None
+
+
+def _strip(x: Tensor, axis: int, thickness: int, colour: Array) -> Tensor:
+    return constant(np.broadcast_to(colour, (*x.shape[:axis], thickness, *x.shape[axis + 1 :])))

@@ -1,0 +1,74 @@
+"""Pools on the narrower side of a 1x1 convolution, and on kernels that exist in int8."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgeproof.core.arrays import Array
+from edgeproof.core.editor import Editor
+from edgeproof.core.graph import NO_PADS, Op, Tensor, Window, constant
+from edgeproof.core.layers import filters_of, with_filters
+from edgeproof.export.rewrites.activations import is_never_negative
+
+
+def pool_before_convolution(edit: Editor, op: Op) -> Tensor | None:
+    """average(conv1x1(x)) = conv1x1(average(x)), which leaves the convolution fewer pixels."""
+    shrinks = op.kind == "AVERAGE_POOL_2D" and 2 * op.output.size <= op.input.size
+    layer = edit.private_producer(op.input) if shrinks else None
+    if not (layer and _is_pointwise(layer) and layer.activation == "NONE"):
+        return None
+    pooled = edit.pool(op.kind, layer.input, op.window)
+    return edit.again(layer, pooled, shape=op.output.shape, activation=op.activation)
+
+
+def pool_after_convolution(edit: Editor, op: Op) -> Tensor | None:
+    """conv1x1(average(x), W, b) = average(conv1x1(x, W)) + b, which leaves the pool fewer channels."""
+    narrows = _is_pointwise(op) and 2 * op.output.size <= op.input.size
+    pool = edit.private_producer(op.input, "AVERAGE_POOL_2D") if narrows else None
+    if not pool or pool.activation != "NONE":
+        return None
+    pad = edit.producer(pool.input)
+    x, pads = (pad.input, pad.spatial_pads) if pad and pad.spatial_pads else (pool.input, None)
+    if x.shape != pool.output.shape:
+        return None
+    y = edit.again(with_filters(op, filters_of(op), np.zeros_like(op.bias)), x, activation="NONE")
+    y = edit.pool(pool.kind, edit.pad(y, [(0, 0), *pads, (0, 0)]) if pads else y, pool.window)
+    return edit.binary("ADD", y, constant(op.bias), op.activation)
+
+
+def average_pool_as_depthwise(edit: Editor, op: Op) -> Tensor | None:
+    """average(x) = depthwise(x, 1 / taps) * (taps / the taps inside the map)"""
+    if op.kind != "AVERAGE_POOL_2D":
+        return None
+    x, window = op.input, op.window
+    if op.output.size == op.output.channels and window.size == x.shape[1:3] and op.activation == "NONE":
+        return edit.as_map(edit.mean(x))
+    taps = np.prod(window.size)
+    weights = np.full((1, *window.size, x.channels), 1 / taps)
+    if window.pads == NO_PADS:
+        return edit.depthwise(x, weights, 0.0, window.stride, activation=op.activation)
+    inside = np.outer(*(_taps_inside(op, axis) for axis in (0, 1)))
+    sums = edit.depthwise(x, weights, 0.0, window.stride, window.pads)
+    return edit.binary("MUL", sums, constant((taps / inside)[None, :, :, None]), op.activation)
+
+
+def fold_pad_into_max_pool(edit: Editor, op: Op) -> Tensor | None:
+    """max_pool(pad(x, 0)) = max_pool(x) that ignores its pads, where x is never negative."""
+    pad = edit.producer(op.input) if op.kind == "MAX_POOL_2D" and op.window.pads == NO_PADS else None
+    if not (pad and (pads := pad.spatial_pads) and is_never_negative(edit, pad.input)):
+        return None
+    if any(max(pair) >= size for pair, size in zip(pads, op.window.size, strict=True)):
+        return None
+    return edit.again(op, pad.input, window=replace(op.window, pads=pads))
+
+
+def _is_pointwise(op: Op) -> bool:
+    return op.kind == "CONV_2D" and op.has_weights and op.window == Window()
+
+
+def _taps_inside(op: Op, axis: int) -> Array:
+    window = op.window
+    starts = np.arange(op.output.shape[axis + 1]) * window.stride[axis] - window.pads[axis][0]
+    return np.asarray(
+        np.minimum(starts + window.size[axis], op.input.shape[axis + 1]) - np.maximum(starts, 0)
+    )

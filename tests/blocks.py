@@ -1,0 +1,227 @@
+"""Pieces of networks as the converter lowers them, with random sizes and weights. Each takes and gives a map."""
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgeproof.core.builder import Builder
+from edgeproof.core.graph import NO_PADS, Op, Tensor, Window, constant
+
+
+class Net(Builder):
+    def __init__(self, seed):
+        super().__init__()
+        self.random = np.random.default_rng(seed)
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def emit(self, *arguments, **fields):
+        self.scope = f"net/layer{len(self.producers)}"
+        return super().emit(*arguments, **fields)
+
+    def filters(self, count, size, channels):
+        """Weights (count, size, size, channels) that keep the signal's size, and a bias."""
+        weights = self.random.normal(size=(count, size, size, channels)) / np.sqrt(size * size * channels)
+        return weights, self.random.normal(0.1, 0.3, count)
+
+    def layer(self, x, filters=None, size=1, stride=1, groups=1, activation="NONE"):
+        weights, bias = self.filters(filters or self.pick(4, 6, 7, 12), size, x.channels // groups)
+        return self.conv(x, weights, bias, (stride, stride), ((size // 2,) * 2,) * 2, activation)
+
+    def spatial(self, x, size=3, stride=1, activation="NONE"):
+        weights, bias = self.filters(x.channels, size, 1)
+        pads = self.pick(((size // 2,) * 2,) * 2, Window((size, size), (stride, stride)).same_pads(x.shape))
+        return self.depthwise(x, weights.transpose(3, 1, 2, 0), bias, (stride, stride), pads, activation)
+
+    def norm(self, x, activation="NONE"):
+        scale, shift = self.random.uniform(0.5, 1.5, x.channels), self.random.normal(0, 0.3, x.channels)
+        return self.binary("ADD", self.binary("MUL", x, constant(scale)), constant(shift), activation)
+
+    def framed(self, x):
+        return self.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+
+    def shuffle(self, x, groups):
+        apart = self.reshape(x, (*x.shape[:3], groups, x.channels // groups))
+        return self.reshape(self.transpose(apart, (0, 1, 2, 4, 3)), x.shape)
+
+    def halves(self, x):
+        parts = tuple(Tensor(f"{x.name}/{i}", (*x.shape[:3], x.channels // 2)) for i in range(2))
+        self.register(Op("SPLIT", (constant(-1, np.int32), x), parts, options=schema.SplitOptionsT(numSplits=2)))
+        return parts
+
+
+def padded_layer(net, x):
+    weights, bias = net.filters(5, 3, x.channels)
+    return net.conv(net.framed(x), weights, bias, activation=net.pick("NONE", "RELU", "RELU6"))
+
+
+def normalized_layer(net, x):
+    y = net.norm(net.pick(net.layer, net.spatial)(x))
+    return net.emit(net.pick("RELU", "RELU6"), [y])
+
+
+def preactivation(net, x):
+    x = net.concat([x, net.layer(x)])
+    return net.layer(net.norm(net.norm(x), "RELU"), size=3)
+
+
+def norm_then_layer(net, x):
+    return net.layer(net.norm(net.pool("MAX_POOL_2D", x, Window((2, 2), pads=((0, 1), (0, 1))))))
+
+
+def residual(net, x):
+    x = net.layer(x, activation="RELU")
+    return net.binary("ADD", x, net.layer(net.spatial(x, activation="RELU"), x.channels), net.pick("NONE", "RELU"))
+
+
+def inverted_bottleneck(net, x):
+    return net.layer(net.spatial(net.layer(x, net.pick(9, 20), activation="RELU6"), activation="RELU6"))
+
+
+def hard_swish(net, x):
+    return net.layer(net.emit("HARD_SWISH", [net.layer(x)]), size=net.pick(1, 3))
+
+
+def swish(net, x):
+    x = net.layer(x)
+    return net.layer(net.binary("MUL", x, net.emit("LOGISTIC", [x])))
+
+
+def squeeze_and_excite(net, x):
+    x = net.layer(x, activation="RELU")
+    weights, bias = net.filters(x.channels, 1, x.channels)
+    gate = net.conv(net.as_map(net.mean(x)), weights, bias + net.pick(-2.5, 0) + 3, activation="RELU6")
+    return net.layer(net.binary("MUL", x, net.binary("MUL", gate, constant(1 / 6))))
+
+
+def selu(net, x):
+    x = net.layer(x)
+    test = Tensor(f"{x.name}/positive", x.shape, np.dtype(bool))
+    net.register(Op("GREATER", (x, constant(0.0)), (test,)))
+    sides = net.binary("MUL", x, constant(1.0507)), net.binary("MUL", net.emit("ELU", [x]), constant(1.7581))
+    y = Tensor(f"{x.name}/selu", x.shape)
+    net.register(Op("SELECT", (test, *sides), (y,)))
+    return net.layer(y)
+
+
+def leaky(net, x):
+    return net.layer(net.emit("LEAKY_RELU", [net.layer(x)], options=schema.LeakyReluOptionsT(alpha=0.2)))
+
+
+def lone_relu(net, x):
+    x = net.layer(x)
+    return net.concat([net.layer(x), net.emit(net.pick("RELU", "RELU6"), [x])][:: net.pick(1, -1)])
+
+
+def wide_concat(net, x):
+    parts = [net.layer(x) for _ in range(net.pick(5, 6, 11))]
+    return net.emit("RELU", [net.concat([net.concat(parts[:2]), *parts[2:]])])
+
+
+def norm_across_concat(net, x):
+    return net.norm(net.concat([net.layer(x), net.spatial(x)]), "RELU")
+
+
+def average_pool(net, x):
+    size, stride = net.pick(2, 3, 5), net.pick(1, 2)
+    window = Window((size, size), (stride, stride))
+    return net.pool("AVERAGE_POOL_2D", x, Window(window.size, window.stride, window.same_pads(x.shape)))
+
+
+def transition(net, x):
+    x = net.layer(net.layer(net.framed(x), activation="RELU"))
+    return net.pool("AVERAGE_POOL_2D", x, Window((2, 2), (2, 2)))
+
+
+def pooled_branch(net, x):
+    x = net.layer(x, 12, activation="RELU")
+    x, pads = net.pick((net.framed(x), NO_PADS), (x, ((1, 1), (1, 1))))
+    return net.layer(net.pool("AVERAGE_POOL_2D", x, Window((3, 3), pads=pads)), 4, activation="RELU")
+
+
+def padded_max_pool(net, x):
+    return net.pool("MAX_POOL_2D", net.framed(net.layer(x, activation="RELU")), Window((3, 3), (2, 2)))
+
+
+def large_depthwise(net, x):
+    return net.spatial(x, net.pick(7, 9), net.pick(1, 2), net.pick("NONE", "RELU"))
+
+
+def small_groups(net, x):
+    width = net.pick(2, 3, 4)
+    return net.layer(net.layer(x, 8 * width, activation="RELU"), 8 * width, 3, groups=8, activation="RELU")
+
+
+def shuffled_groups(net, x, groups=None, width=None):
+    groups = groups or net.pick(2, 3, 4, 8)
+    y = net.layer(net.layer(x, 2 * groups), groups * (width or net.pick(5, 8, 12)), groups=groups, activation="RELU")
+    return net.layer(net.spatial(net.shuffle(y, groups)), 2 * groups, groups=groups)
+
+
+def even_shuffle(net, x):
+    return shuffled_groups(net, x, groups=4, width=net.pick(4, 8))
+
+
+def shuffled_halves(net, x):
+    half = net.pick(6, 7, 10)
+    left, right = net.layer(x, half, activation="RELU"), x
+    for _ in range(net.pick(2, 3, 4)):
+        left, right = net.halves(net.shuffle(net.concat([left, net.layer(right, half, activation="RELU")]), 2))
+    return net.layer(net.shuffle(net.concat([left, net.layer(right, half)]), 2))
+
+
+def dealt_halves(net, x):
+    left, right = net.halves(net.shuffle(net.spatial(net.layer(x, 12, activation="RELU")), net.pick(2, 3)))
+    return net.concat([net.layer(left), net.layer(right)])
+
+
+def on_three_channels(net, x):
+    return net.layer(net.layer(x, 3), size=net.pick(3, 7), stride=net.pick(1, 2))
+
+
+def subsample(net, x):
+    start, stride = net.pick(0, 1), net.pick(1, 2)
+    x = net.framed(x)
+    bounds = [constant(row, np.int32) for row in ([0, start, start, 0], [0] * 4, [1, stride, stride, 1])]
+    shape = np.empty(x.shape)[:, start::stride, start::stride].shape
+    return net.emit("STRIDED_SLICE", [x, *bounds], shape, options=schema.StridedSliceOptionsT(9, 15))
+
+
+def there_and_back(net, x):
+    rows = net.reshape(net.transpose(net.transpose(x, (0, 3, 1, 2)), (0, 2, 3, 1)), (1, -(-x.size // x.channels), x.channels))
+    return net.layer(net.reshape(rows, x.shape))
+
+
+def response_norm(net, x):
+    options = schema.LocalResponseNormalizationOptionsT(net.pick(1, 2), 2.0, 0.1, net.pick(0.5, 0.75))
+    return net.emit("LOCAL_RESPONSE_NORMALIZATION", [net.layer(x, activation="RELU")], options=options)
+
+
+INTEGER_BLOCKS = (
+    padded_layer,
+    normalized_layer,
+    preactivation,
+    norm_then_layer,
+    residual,
+    inverted_bottleneck,
+    hard_swish,
+    swish,
+    squeeze_and_excite,
+    selu,
+    leaky,
+    lone_relu,
+    wide_concat,
+    norm_across_concat,
+    average_pool,
+    transition,
+    pooled_branch,
+    padded_max_pool,
+    large_depthwise,
+    small_groups,
+    shuffled_groups,
+    shuffled_halves,
+    dealt_halves,
+    on_three_channels,
+    subsample,
+    there_and_back,
+)

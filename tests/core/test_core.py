@@ -1,0 +1,72 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+from edgeproof.core.builder import Builder
+from edgeproof.core.child import in_child
+from edgeproof.core.divergence import best_classes, kl_per_point, mean_kl
+from edgeproof.core.editor import apply_rule
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.graph import Tensor
+from edgeproof.core.labels import Labels
+from edgeproof.core.lazy import Lazy
+from tests.graphs import seeds
+
+
+def test_a_child_returns_its_result_and_its_errors(tmp_path):
+    assert in_child("Adding", sum, [1, 2]) == 3
+    with pytest.raises(EdgeproofError, match="Cannot read"):
+        in_child("Reading", Labels.read, tmp_path / "missing.txt")
+    with pytest.raises(EdgeproofError, match="Parsing failed: ValueError"):
+        in_child("Parsing", int, "x")
+
+
+def test_a_child_that_aborts_is_reported():
+    with pytest.raises(EdgeproofError, match=r"Converting failed: its process died.*--verbose"):
+        in_child("Converting", os.abort)
+
+
+def test_a_rule_is_applied_a_bounded_number_of_times_to_a_very_deep_graph():
+    builder, x = Builder(), Tensor("x", (1, 4))
+    y = x
+    for _ in range(5000):
+        y = builder.emit("NEG", [y])
+    visits = []
+
+    def cancel(edit, op):
+        visits.append(op)
+        before = edit.producer(op.input, "NEG") if op.kind == "NEG" else None
+        return before and before.input
+
+    assert len(apply_rule(builder.graph(x, builder.emit("ABS", [y])), cancel).ops) == 1
+    assert len(visits) < 2 * 5000
+
+
+def test_a_lazy_sequence_slices_and_pickles():
+    numbers = pickle.loads(pickle.dumps(Lazy(str, range(5))[1:4]))
+    assert list(numbers) == ["1", "2", "3"]
+
+
+def test_kl_of_each_kind_of_head():
+    by_hand = 0.5 * np.log(0.5 / 0.25) + 0.5 * np.log(0.5 / 0.75)
+    assert mean_kl(np.array([[0.5, 0.5]]), np.array([[0.25, 0.75]])) == pytest.approx(by_hand)
+    assert mean_kl(np.array([[0.5]]), np.array([[0.75]])) == pytest.approx(by_hand)
+    assert mean_kl(np.array([[3.0, 3.0]]), np.array([[0, np.log(3)]])) == pytest.approx(by_hand)
+    assert best_classes(np.array([[0.2], [0.7]])).tolist() == [0, 1]
+
+
+def test_the_kl_of_one_point_is_what_noise_costs_a_calibrated_two_class_model():
+    random = np.random.default_rng(0)
+    margins = random.normal(0, 4, (400_000, 1))
+    exact, noisy = (1 / (1 + np.exp(-m)) for m in (margins, margins + random.normal(0, 0.7, margins.shape)))
+    right = [np.where(answers > 0.5, exact, 1 - exact).mean() for answers in (exact, noisy)]
+    assert mean_kl(exact, noisy) / (100 * (right[0] - right[1])) == pytest.approx(kl_per_point(2), rel=0.15)
+
+
+@given(seeds)
+def test_kl_is_zero_only_for_the_same_answers(seed):
+    first, second = np.random.default_rng(seed).dirichlet(np.ones(5), (2, 3))
+    assert mean_kl(first, first) == 0 < mean_kl(first, second)

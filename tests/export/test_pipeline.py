@@ -1,0 +1,258 @@
+"""What a build does with its folder and its photos, on a network that takes a moment."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+from edgeproof.core.artifact import Artifact
+from edgeproof.core.errors import CheckFailedError, EdgeproofError
+from edgeproof.core.flatbuffer import read_graph
+from edgeproof.core.manifest import Manifest
+from edgeproof.export import compiler, tuning
+from edgeproof.export.folder import open_folder
+from edgeproof.export.options import Options
+from edgeproof.export.pipeline import build_model
+from edgeproof.runtime_bench.samples import Interval
+from tests.runtime_bench.peers import eventually
+
+COLOURS = ("red", "green", "blue")
+LAUNCHER = Path(__file__).parents[2] / "export/build.py"
+TFLITE = Options(formats=("tflite",))
+
+
+def colour_model(activation="relu", order=(0, 1, 2)):
+    """Names the strongest colour of a photo."""
+    model = keras.Sequential(
+        [
+            keras.Input((16, 16, 3)),
+            keras.layers.Conv2D(3, 3, activation=activation, name="blur"),
+            keras.layers.GlobalAveragePooling2D(name="pool"),
+            keras.layers.Dense(3, name="scores"),
+        ]
+    )
+    model.set_weights(
+        [np.tile(np.eye(3) / 9, (3, 3, 1, 1)), np.zeros(3), 8 * np.eye(3)[list(order)], np.zeros(3)]
+    )
+    return model
+
+
+def build(out, options=TFLITE, model=None, name="colours", **changes):
+    return build_model(model or colour_model(), name, replace(options, out=out, **changes), "0..1", COLOURS)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    root, random = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    for channel, colour in enumerate(COLOURS):
+        (root / colour).mkdir()
+        for index in range(16):
+            pixels = random.integers(0, 150, (20, 24, 3), np.uint8)
+            pixels[..., channel] += random.integers(30, 100, dtype=np.uint8)
+            Image.fromarray(pixels).save(root / colour / f"{index}.png")
+    return root
+
+
+@pytest.fixture(scope="module")
+def first_build(tmp_path_factory, photos):
+    return build(tmp_path_factory.mktemp("first"), Options(int8=True, float16=True, data=photos))
+
+
+@pytest.fixture
+def out(first_build, tmp_path):
+    """A folder that holds an earlier build."""
+    return shutil.copytree(first_build.folder, tmp_path / "out")
+
+
+def test_data_alone_is_split_between_calibration_and_scoring(first_build):
+    assert len(first_build.paths) == 6
+    for file in first_build.manifest.files:
+        checked = file.verification
+        assert (checked.top1, checked.keras_top1, checked.images.count) == (100, 100, 24)
+    assert file.recipe.calibration.count == 24
+
+
+def test_copies_of_scored_photos_never_calibrate(tmp_path, photos):
+    calibration = shutil.copytree(photos / "red", tmp_path / "calibration")
+    for index in range(5):
+        Image.new("RGB", (20, 20), (60 * index, 250 - 60 * index, 250 * (index % 2))).save(
+            calibration / f"new{index}.png"
+        )
+    built = build(tmp_path / "out", int8=True, calibration=calibration, data=photos)
+    assert built.manifest.files[-1].recipe.calibration.count == 5
+
+
+def test_the_same_inputs_give_the_same_bytes(first_build, tmp_path, photos):
+    build(tmp_path, Options(int8=True, float16=True, data=photos))
+    assert contents(tmp_path) == contents(first_build.folder)
+
+
+def test_trained_weights_of_ones_own_get_no_stand_ins(tmp_path):
+    with pytest.raises(EdgeproofError, match="int8 needs photos like those"):
+        build(tmp_path, int8=True)
+
+
+def test_a_model_that_only_guesses_is_not_written(tmp_path, photos):
+    with pytest.raises(CheckFailedError, match=r"scores 0.0% in Keras.*--pixels"):
+        build(tmp_path, model=colour_model(order=(1, 2, 0)), data=photos)
+
+
+def test_all_int8_is_integer_up_to_the_logits_or_is_refused(tmp_path, photos):
+    ops = read_graph(build(tmp_path, all_int8=True, data=photos).paths[-1].read_bytes()).ops
+    assert [op.kind for op in ops if op.output.dtype == np.float32] == ["DEQUANTIZE", "SOFTMAX"]
+    with pytest.raises(EdgeproofError, match=r"GELU at .* has no int8 kernel"):
+        build(tmp_path, model=colour_model("gelu"), all_int8=True, data=photos)
+
+
+@pytest.mark.parametrize(
+    ("precision", "message"),
+    [("float32", "differs from Keras by"), ("float16", "more than --max-drop 1 below")],
+)
+def test_a_wrong_file_fails_the_build_and_the_earlier_one_stays(out, photos, monkeypatch, precision, message):
+    def write_wrongly(graph, card, write=compiler.write_tflite):
+        if card.precision == precision:
+            graph.ops[-2].weights[...] *= -1
+        return write(graph, card)
+
+    before = contents(out)
+    monkeypatch.setattr(compiler, "write_tflite", write_wrongly)
+    with pytest.raises(CheckFailedError, match=message):
+        build(out, float16=True, data=photos)
+    assert contents(out) == before
+
+
+def test_a_full_disk_leaves_the_earlier_build(out, monkeypatch):
+    def write_bytes(path, content, write=Path.write_bytes):
+        if path.name == "manifest.json":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(path, content)
+
+    before = contents(out)
+    monkeypatch.setattr(Path, "write_bytes", write_bytes)
+    with pytest.raises(EdgeproofError, match=r"Cannot write to .*No space left"):
+        build(out)
+    assert contents(out) == before
+
+
+def test_a_folder_that_cannot_be_made_is_refused(tmp_path):
+    (tmp_path / "file").touch()
+    for path in (tmp_path / "file", tmp_path / "file/out"):
+        with pytest.raises(EdgeproofError, match="Cannot write to"):
+            build(path)
+
+
+def test_a_second_build_into_one_folder_is_refused(out):
+    with open_folder(out, "colours", "") as first:
+        with pytest.raises(EdgeproofError, match="Another build is writing"):
+            build(out)
+        assert first.staging.is_dir()
+
+
+def test_another_models_folder_is_refused(out):
+    with pytest.raises(EdgeproofError, match="holds a build of colours"):
+        build(out, name="other")
+
+
+@pytest.mark.parametrize("name", ["labels.txt", "manifest.json"])
+def test_the_users_own_files_are_never_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(EdgeproofError, match=f"would overwrite .*{name}"):
+        build(tmp_path)
+    assert contents(tmp_path) == {name: b"mine"}
+
+
+def test_files_of_the_same_weights_stay_and_those_of_other_weights_go(out):
+    (out / "notes.txt").write_text("mine")
+    build(out)
+    assert len(Manifest.read(out / "manifest.json").files) == 6
+    build(out, model=colour_model(order=(0, 2, 1)))
+    assert sorted(contents(out)) == ["colours.float32.tflite", "labels.txt", "manifest.json", "notes.txt"]
+
+
+def test_a_file_that_is_not_the_manifests_is_refused(out):
+    with (out / "colours.int8.tflite").open("r+b") as file:
+        file.seek(600)
+        file.write(b"damage")
+    with pytest.raises(EdgeproofError, match="SHA-256"):
+        Artifact.open(out / "colours.int8.tflite")
+
+
+@pytest.mark.parametrize(
+    ("ratio", "chosen"), [(0.8, "without convert_pixels_through_float"), (1.2, "the default")]
+)
+def test_tuning_keeps_the_fastest_form_and_records_it(tmp_path, photos, monkeypatch, ratio, chosen):
+    def ratios(target, default, candidates):
+        values = {flips: ratio if flips == ("convert_pixels_through_float",) else 1.0 for flips in candidates}
+        return {
+            flips: Interval(value=value, low=value - 0.05, high=value + 0.05)
+            for flips, value in values.items()
+        }
+
+    monkeypatch.setattr(tuning, "_ratios", ratios)
+    built = build(tmp_path, int8=True, data=photos, tune="cpu")
+    assert built.manifest.files[-1].recipe.tuning[-1] == f"chosen on cpu: {chosen}"
+    first = read_graph(built.paths[-1].read_bytes()).ops[0]
+    assert first.kind == ("QUANTIZE" if ratio < 1 else "DEQUANTIZE")
+    assert len(contents(tmp_path)) == 4
+
+
+def test_a_stored_manifest_still_opens_and_a_newer_one_says_so(tmp_path):
+    stored = Path(__file__).with_name("manifest_format_1.json")
+    assert json.loads(Manifest.read(stored).to_json()) == json.loads(stored.read_text())
+    (tmp_path / "manifest.json").write_text(stored.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.raises(EdgeproofError, match="Upgrade edgeproof"):
+        Manifest.read(tmp_path / "manifest.json")
+
+
+def launch(folder, *arguments):
+    command = [sys.executable, LAUNCHER, *arguments]
+    return subprocess.Popen(
+        command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, process_group=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("mobilnet", "mobilenet"),
+        ("lenet5 --weights random --int8 --calibration nowhere", "nowhere is not a folder"),
+        ("lenet5 --weights random --data .", "holds no JPEG"),
+        ("lenet5 --weights random --max-drop nan", "out of range"),
+        ("lenet5 --weights random --target adb", "Add --tune"),
+    ],
+)
+def test_bad_input_gets_one_line_and_exit_code_2(tmp_path, arguments, message):
+    process = launch(tmp_path, *arguments.split())
+    printed, errors = process.communicate()
+    assert (process.returncode, printed, errors.count("\n"), contents(tmp_path)) == (2, "", 1, {})
+    assert message in errors
+
+
+def test_the_command_tunes_and_prints_its_table_and_ctrl_c_leaves_that_build_whole(tmp_path):
+    arguments = "lenet5_modern", "--weights", "random", "--int8", "--format", "tflite"
+    printed, errors = launch(tmp_path, *arguments, "--tune").communicate()
+    assert "lenet5_modern.int8.tflite (untrained)" in printed
+    assert "chosen on cpu" in printed
+    assert "edgeproof push artifacts/lenet5_modern/lenet5_modern.int8.tflite" in printed
+    assert all(line.endswith("...") for line in errors.splitlines())
+
+    folder = tmp_path / "artifacts/lenet5_modern"
+    before, process = contents(folder), launch(tmp_path, *arguments, "--seed", "1")
+    eventually(lambda: any(folder.glob(".*/*.tflite")), seconds=120)
+    os.killpg(process.pid, signal.SIGINT)
+    _, errors = process.communicate()
+    assert (process.returncode, errors.splitlines()[-1], contents(folder)) == (130, "Interrupted.", before)

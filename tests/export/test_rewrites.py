@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from edgeproof.core.editor import apply_rule
+from edgeproof.core.graph import Window
+from edgeproof.export.rewrites.plan import LOWER, PREPARE, SIMPLIFY, Files, Plan
+from edgeproof.quantize.quantizer import quantize
+from edgeproof.quantize.settings import PLAIN
+from tests import blocks
+from tests.graphs import classifier, images_for, run_onnx, run_tflite, seeds, stacks
+
+REWRITES = {rewrite.name: rewrite for rewrite in (*SIMPLIFY, *PREPARE, *LOWER)}
+# The block in which each rewrite finds its pattern, once the rewrites before it have run.
+PATTERNS = {
+    "split_as_slices": blocks.shuffled_halves,
+    "open_strided_slice": blocks.subsample,
+    "shuffle_as_gather": blocks.shuffled_groups,
+    "merge_reshapes": blocks.there_and_back,
+    "merge_transposes": blocks.there_and_back,
+    "fold_pad": blocks.padded_layer,
+    "selu_as_leaky_elu": blocks.selu,
+    "fuse_relu": blocks.normalized_layer,
+    "relu_before_concat": blocks.wide_concat,
+    "fold_into_previous_layer": blocks.normalized_layer,
+    "fold_across_concat": blocks.norm_across_concat,
+    "frame_pixels": blocks.residual,
+    "centre_pixels": blocks.residual,
+    "fold_into_next_layer": blocks.norm_then_layer,
+    "delay_scale": blocks.squeeze_and_excite,
+    "merge_affines": blocks.preactivation,
+    "pool_before_convolution": blocks.transition,
+    "pool_after_convolution": blocks.pooled_branch,
+    "average_pool_as_depthwise": blocks.average_pool,
+    "centre_logits": blocks.residual,
+    "dense_as_convolution": blocks.residual,
+    "open_hard_swish": blocks.hard_swish,
+    "open_swish": blocks.swish,
+    "merge_gathers": blocks.shuffled_halves,
+    "gather_before_concat": blocks.shuffled_halves,
+    "gather_after_concat": blocks.shuffled_halves,
+    "gather_after_channelwise": blocks.shuffled_groups,
+    "fold_gather_into_next_layer": blocks.shuffled_halves,
+    "merge_concats": blocks.shuffled_halves,
+    "fold_gathers_into_previous_layer": blocks.dealt_halves,
+    "affine_as_depthwise": blocks.preactivation,
+    "depthwise_in_strips": blocks.large_depthwise,
+    "gather_as_transpose": blocks.even_shuffle,
+    "gather_as_slices": blocks.shuffled_halves,
+    "concat_as_tree": blocks.wide_concat,
+    "relu_as_requantize": blocks.lone_relu,
+    "fold_pad_into_max_pool": blocks.padded_max_pool,
+    "pad_whole_rows": blocks.padded_max_pool,
+    "open_response_norm": blocks.response_norm,
+    "merge_groups_to_8": blocks.small_groups,
+    "merge_groups_to_16": blocks.small_groups,
+    "round_up_depthwise": blocks.inverted_bottleneck,
+    "fold_two_columns": blocks.on_three_channels,
+    "fold_four_columns": blocks.on_three_channels,
+    "fold_colours_into_columns": blocks.on_three_channels,
+    "convert_pixels_through_float": blocks.residual,
+}
+few = settings(max_examples=6)
+
+
+def plan_with(name):
+    """A plan for files that get the rewrite."""
+    rewrite = REWRITES[name]
+    files = next(iter(rewrite.default or rewrite.tunable))
+    return Plan(files, flipped=() if rewrite.default else [name])
+
+
+@pytest.mark.parametrize("name", [rewrite.name for rewrite in (*SIMPLIFY, *PREPARE)])
+@few
+@given(seed=seeds)
+def test_a_rewrite_matches_its_pattern_and_changes_no_output(name, seed):
+    graph = classifier([PATTERNS[name]], seed)
+    rewritten, matched = plan_with(name).before_quantizing(graph)
+    assert name in matched
+    images = images_for(graph, 2)
+    expected = run_tflite(graph, images)
+    for result in (rewritten, apply_rule(graph, REWRITES[name].rule)):
+        np.testing.assert_allclose(run_tflite(result, images), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [rewrite.name for rewrite in LOWER if rewrite not in SIMPLIFY])
+@few
+@given(seed=seeds)
+def test_a_late_rewrite_changes_no_output_of_an_int8_graph(name, seed):
+    graph, _ = Plan(Files.TFLITE_INT8).before_quantizing(classifier([PATTERNS[name]], seed))
+    images = images_for(graph, 4)
+    graph = quantize(graph, images, PLAIN).graph
+    rewritten = apply_rule(graph, REWRITES[name].rule)
+    assert rewritten is not graph
+    # These two run on other kernels, which may round a tie the other way.
+    tolerance = 0.02 if name in ("relu_as_requantize", "open_response_norm") else 0
+    if name == "fold_pad_into_max_pool":  # TFLite has no such pads
+        np.testing.assert_array_equal(run_onnx(rewritten, images, "int8"), run_onnx(graph, images, "int8"))
+    else:
+        np.testing.assert_allclose(run_tflite(rewritten, images), run_tflite(graph, images), atol=tolerance)
+
+
+@pytest.mark.parametrize("files", Files.ALL)
+@given(stack=stacks, seed=seeds)
+def test_all_rewrites_together_change_no_output_and_leave_no_rank_above_four(files, stack, seed):
+    graph, plan = classifier([*stack, blocks.response_norm], seed), Plan(files)
+    rewritten, _ = plan.after_quantizing(plan.before_quantizing(graph)[0])
+    images, run = images_for(graph, 2), run_tflite if files in Files.TFLITE else run_onnx
+    np.testing.assert_allclose(run(rewritten, images), run_tflite(graph, images), atol=2e-5)
+    assert max(len(tensor.shape) for tensor in rewritten.producers) <= 4
+
+
+@few
+@given(seed=seeds)
+def test_shufflenet_v2_keeps_no_shuffle(seed):
+    plan = Plan(Files.TFLITE_FLOAT)
+    graph, _ = plan.after_quantizing(plan.before_quantizing(classifier([blocks.shuffled_halves], seed))[0])
+    assert not {op.kind for op in graph.ops} & {"GATHER", "TRANSPOSE", "SPLIT"}
+
+
+def test_a_max_pool_over_negative_values_keeps_its_zero_padding():
+    def block(net, x):
+        return net.pool("MAX_POOL_2D", net.framed(net.layer(x)), Window((3, 3)))
+
+    graph = classifier([block], seed=0)
+    assert apply_rule(graph, REWRITES["fold_pad_into_max_pool"].rule) is graph
