@@ -38,7 +38,9 @@ class Compiler:
         settings = options.settings.without("mixed_precision") if options.all_int8 else options.settings
         if not source.weights.trained:
             settings = settings.for_random_weights()
-        self._settings = settings.for_stand_ins() if calibration and calibration.origin.stand_in else settings
+        elif calibration and calibration.origin.stand_in:
+            settings = settings.for_stand_ins()
+        self._settings = settings
 
     def write(
         self, folder: Path, format_: Format, precision: Precision, flipped: Collection[str] = ()

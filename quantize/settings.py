@@ -31,8 +31,8 @@ class Settings:
         return replace(self, budget=1 / 4, damping=0.03, margin=1.2, logit_margin=1.7)
 
     def for_random_weights(self) -> "Settings":
-        """Such a file is only timed: it has no accuracy that would repay slow passes or float layers."""
-        return self.without("refit", "feedback", "mixed_precision")
+        """Such a file is only timed: a few images and wide ranges do, and it has no use for float layers."""
+        return replace(self.without("refit", "feedback", "mixed_precision"), margin=3.0, logit_margin=3.0)
 
 
 PLAIN = Settings().without(*PASSES)  # minimum-to-maximum ranges and nearest rounding, as the stock tools do

@@ -124,7 +124,7 @@ def test_float_layers_are_the_ones_that_int8_harms(monkeypatch):
     monkeypatch.setattr(mixed, "MAX_FLOAT_WEIGHTS", 0.1)  # so small a net has hardly any
     graph = prepared([blocks.residual, uneven_channels, *[blocks.residual] * 3], seed=0)
     harmed = max((op for op in graph.ops if op.has_weights), key=lambda op: np.abs(op.weights).max())
-    result = quantize(graph, images_for(graph, 64), Settings().without("equalize"))
+    result = quantize(graph, images_for(graph, 64), Settings(budget=0.02).without("equalize"))
     floats = [layer.name for layer in result.layers if layer.precision == "float32"]
     assert harmed.output.name in floats
     assert len(floats) <= 3
