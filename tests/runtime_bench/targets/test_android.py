@@ -97,7 +97,7 @@ def test_arm_build_gives_the_probabilities_of_x86(phone, cpu, mobilenet_build, f
     with open_phone(phone) as target:
         assert target.machine().stand_in == "emulated"
         there = np.array(list(outputs(target, [model], images)))[:, 0]
-    np.testing.assert_allclose(there, np.array(list(outputs(cpu, [model], images)))[:, 0], atol=1e-6)
+    np.testing.assert_allclose(there, np.array(list(outputs(cpu, [model], images)))[:, 0], rtol=1e-5)
     assert (there.argmax(axis=1) == few_photos.classes(model.labels)).sum() >= 2
 
 

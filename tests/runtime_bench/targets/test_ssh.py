@@ -50,8 +50,7 @@ def test_arm_builds_give_the_probabilities_of_x86(board, cpu, mobilenet_build, f
         assert target.machine().arch == "aarch64"
         there = np.array(list(outputs(target, models, images)))
     here = np.array(list(outputs(cpu, models, images)))
-    np.testing.assert_allclose(there[:, 0], here[:, 0], atol=1e-6)
-    np.testing.assert_allclose(there[:, 1], here[:, 1], atol=1e-6)
+    np.testing.assert_allclose(there, here, rtol=1e-5)  # one integer step in a logit would make 10%
     truth = np.array(few_photos.classes(models[0].labels))[:, None]
     assert ((there.argmax(axis=2) == truth).sum(axis=0) >= 2).all()
 
