@@ -19,7 +19,9 @@ def skeleton(name, **options):
 def skeleton_of(source):
     """The layers and their shapes, without drawing any weights."""
     with keras.StatelessScope(initialize_variables=False):
-        return assemble(source)
+        model = assemble(source)
+    keras.utils.clear_session(free_memory=False)  # or the next StatelessScope would draw them
+    return model
 
 
 def model_of(net, shape):

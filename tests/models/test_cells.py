@@ -35,8 +35,7 @@ def test_the_whole_search_space_is_reached():
 @given(SEEDS, st.integers(5, 8))
 def test_any_cell_builds_as_normal_and_as_reduction(seed, size):
     design, half = sample_cell(seed, nodes=3), (size + 1) // 2
-    with keras.StatelessScope(initialize_variables=False):
-        x = keras.Input((size, size, 3))
-        reduced = cell(None, x, design, 6, stride=2)
-        normal = cell(x, reduced, design, 6)
+    x = keras.Input((size, size, 3))
+    reduced = cell(None, x, design, 6, stride=2)
+    normal = cell(x, reduced, design, 6)
     assert reduced.shape == normal.shape == (None, half, half, 6 * len(design.output_states))

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from edgeproof.core.divergence import kl_per_point, mean_kl
+from edgeproof.export.verify import FLOAT32_TOLERANCE
 from edgeproof.models.loading import load
 from edgeproof.models.request import ModelRequest, resolve
 from edgeproof.quantize.stand_ins import CALIBRATION_PHOTOS, HELD_OUT_PHOTOS, stand_ins
@@ -24,11 +26,15 @@ def test_the_answer_depends_on_the_photo(name):
     assert 0.5 < _logits(name).std(axis=0).mean() < 6
 
 
-@pytest.mark.parametrize(
-    ("name", "layer"), [("plain20_cifar", "stage1.conv3"), ("resnet20_cifar", "stage2.conv1")]
-)
-def test_one_miswired_layer_would_fail_the_int8_check(name, layer):
-    assert mean_kl(_logits(name), _logits(name, miswired=layer)) > kl_per_point(10)
+def test_a_miswired_layer_on_the_main_path_would_fail_the_int8_check():
+    right, wrong = _logits("plain20_cifar"), _logits("plain20_cifar", miswired="stage1.conv3")
+    assert mean_kl(right, wrong) > kl_per_point(10)
+
+
+def test_a_miswired_residual_branch_would_fail_the_float32_check():
+    """Branches are small, so one such fault may stay under the int8 limit."""
+    right, wrong = _logits("resnet20_cifar"), _logits("resnet20_cifar", miswired="stage2.conv1")
+    assert np.abs(softmax(right, axis=1) - softmax(wrong, axis=1)).max() > 100 * FLOAT32_TOLERANCE
 
 
 def test_the_seed_decides_the_weights():
