@@ -123,7 +123,7 @@ def gives_logits(model: keras.Model) -> bool:
 
 def _preprocess(model: keras.Model, name: str, size: int | None) -> Preprocess:
     """Images are stretched, as Keras's own loaders do."""
-    inputs, outputs = getattr(model, "inputs", ()), getattr(model, "outputs", ())
+    inputs, outputs = getattr(model, "inputs", []), getattr(model, "outputs", [])
     if len(inputs) != 1 or len(outputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].shape[3] not in (1, 3):
         raise EdgeproofError(
             f"{name} is not a functional model from one image to one output. "

@@ -23,7 +23,7 @@ def fetch(source: str) -> Path:
 
 def from_hub(repo: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.utils import disable_progress_bars
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
         if isinstance(cached := try_to_load_from_cache(repo, name), str):
