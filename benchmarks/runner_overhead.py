@@ -3,17 +3,25 @@
     python -m benchmarks.runner_overhead artifacts/mobilenet_v3_small
 
 The overhead is bounded from above by the whole time of a model that does next to nothing: the clocks, Python
-and the runtime's own call. Keep the machine otherwise idle.
+and the runtime's own call. For Linux. Keep the machine otherwise idle.
 """
 
 import argparse
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
+
+import psutil
 
 from edgeproof.core.artifact import artifacts_in
 from edgeproof.runtime_bench.model import Model
@@ -22,34 +30,47 @@ from edgeproof.runtime_bench.samples import Round, ratio_of
 from edgeproof.runtime_bench.targets import Case, Pace, Target, open_target
 from edgeproof.runtime_bench.timing import time_files
 
-ROUND_SECONDS = 0.15
+ROUND_SECONDS = 2.0
+SLICE_SECONDS = 0.05
 
 
-def litert_benchmark(model: Model, ms: float) -> Round:
-    """Its median, from as long a warm-up and as many runs as ours has."""
-    runs = math.ceil(1e3 * ROUND_SECONDS / ms)
+def ours(target: Target, model: Model, runs: int) -> float:
+    return target.round([Case(model)], Pace(0, turns=runs, max_turns=runs, max_burst=1), seed=0)[0].median
+
+
+def litert_benchmark(model: Model, runs: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
         command = [Path(sys.executable).with_name("litert-benchmark"), f"--model={model.artifact.path}"]
-        command += ["--num_threads=1", f"--num_runs={runs}", f"--warmup_runs={runs // 10 + 1}"]
-        subprocess.run([*command, f"--result_json={result}"], capture_output=True, check=True)
-        return Round(ms=(json.loads(result.read_text())["latency"]["median_ms"],))
+        command += ["--num_threads=1", f"--num_runs={runs}", f"--result_json={result}"]
+        subprocess.run(command, capture_output=True, check=True)
+        return json.loads(result.read_text())["latency"]["median_ms"]
+
+
+def in_slices(*jobs: Callable[[], float]) -> list[float]:
+    """Each job starts a process. They take turns on one core, which only interrupts a few of their runs.
+
+    A shared machine's speed wanders by 10% within a second, so running one after the other does not do.
+    """
+    with ThreadPoolExecutor() as pool:
+        futures = [pool.submit(job) for job in jobs]
+        while not any(future.done() for future in futures):
+            for waiting in psutil.Process().children():
+                with suppress(psutil.NoSuchProcess):
+                    waiting.suspend()
+                    try:
+                        time.sleep(SLICE_SECONDS)
+                    finally:
+                        waiting.resume()
+        return [future.result() for future in futures]
 
 
 def agreement(target: Target, model: Model, ms: float, rounds: int) -> tuple[str, str]:
-    """Fresh processes of the two take turns, and take turns at going first."""
-    ours: list[Round] = []
-    theirs: list[Round] = []
-    steps = [
-        lambda: ours.append(Round(ms=(target.round([Case(model)], Pace(ROUND_SECONDS), seed=0)[0].median,))),
-        lambda: theirs.append(litert_benchmark(model, ms)),
-    ]
-    for _ in range(rounds):
-        steps.reverse()
-        for step in steps:
-            step()
-    ratio = ratio_of(ours, theirs)
-    medians = " / ".join(f"{median(one.median for one in side):.2f}" for side in (ours, theirs))
+    runs = math.ceil(1e3 * ROUND_SECONDS / ms)
+    jobs = partial(ours, target, model, runs), partial(litert_benchmark, model, runs)
+    sides = list(zip(*(in_slices(*jobs) for _ in range(rounds)), strict=True))
+    ratio = ratio_of(*([Round(ms=(one,)) for one in side] for side in sides))
+    medians = " / ".join(f"{median(side):.2f}" for side in sides)
     return medians, f"{ratio.value:.3f} ({ratio.low:.3f} to {ratio.high:.3f})"
 
 
@@ -58,8 +79,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("files", type=Path, help="a model file, or a folder of them")
-    parser.add_argument("--rounds", type=int, default=80, help="against litert-benchmark")
+    parser.add_argument("--rounds", type=int, default=12, help="against litert-benchmark")
     arguments = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # child processes inherit it
     with open_target("cpu") as target:
         print(f"{target.machine()}\n")
         print("| File | ms | Overhead, at most | Ours / litert-benchmark, ms | Ratio (95% CI) |")
