@@ -30,7 +30,6 @@ from edgeproof.export.compiler import Compiler
 from edgeproof.export.options import Options
 from edgeproof.export.photos import choose_photos
 from edgeproof.export.reference import reference_of
-from edgeproof.export.verify import top1_of
 from edgeproof.models.request import ModelRequest, resolve
 from edgeproof.quantize.settings import PASSES, PLAIN, Settings
 from edgeproof.runtime_bench.model import Hints, Model
@@ -66,7 +65,9 @@ class Subject:
     def __post_init__(self) -> None:
         self.source = resolve(ModelRequest(self.name))
         _, self.photos = choose_photos(self.source, self.options)
-        self.graph = in_child("Converting", reference_of, self.source, self.photos.pixels[:1]).graph
+        self.graph = in_child(
+            "Converting", reference_of, self.source, self.photos.pixels[:1], self.folder
+        ).graph
         self.pixels = list(self.photos.pixels)
         [self.expected] = self.answers(self.ours({}, "tflite", precision="float32"))
 
@@ -90,13 +91,16 @@ class Subject:
         return np.swapaxes(list(answers), 0, 1)
 
     def cell(self, probabilities: Array) -> str:
-        return f"{mean_kl(self.expected, probabilities):.4f}, {top1_of(probabilities, self.photos):.1f}"
+        return f"{mean_kl(self.expected, probabilities):.4f}, {self.top1(probabilities)}"
+
+    def top1(self, probabilities: Array) -> str:
+        return f"{100 * np.mean(probabilities.argmax(1) == self.photos.classes):.1f}"
 
 
 def comparison(subject: Subject) -> Iterator[str]:
     stock = subject.stock()
     theirs = [subject.cell(softmax(logits, axis=1)) for logits in subject.answers(stock)]
-    before = [f"{top1_of(subject.expected, subject.photos):.1f}", *theirs, *["-"] * (3 - len(theirs))]
+    before = [subject.top1(subject.expected), *theirs, *["-"] * (3 - len(theirs))]
     for variation, changes in {"": {}, **MODELS.get(subject.name, {})}.items():
         paths = subject.ours(changes, "tflite", "onnx")
         pairs = [(path, other.artifact.path) for path, other in zip(paths, stock, strict=False)]

@@ -20,7 +20,7 @@ import psutil
 from benchmarks.accuracy import STOCK_IMAGES
 from benchmarks.stock import write_all
 from edgeproof.core.dataset import Dataset
-from edgeproof.core.preprocess import read_image
+from edgeproof.core.images import read_image
 from edgeproof.models.request import ModelRequest, resolve
 from edgeproof.runtime_bench.targets import open_target
 

@@ -9,8 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from edgeproof.core.arrays import Array, Pixels
 from edgeproof.core.child import in_child
 from edgeproof.core.logs import cache_folder
@@ -40,8 +38,7 @@ def write_all(source: Source, images: Sequence[Pixels], folder: Path) -> None:
 
 
 def normalized(source: Source, images: Iterable[Pixels]) -> Iterator[Array]:
-    mean, std = source.normalization.mean, source.normalization.std
-    return (((image[None] - np.array(mean)) / std).astype(np.float32) for image in images)
+    return (source.normalization.apply(image[None]) for image in images)
 
 
 def _bare_network(source: Source) -> Any:

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeproof.core.artifact import Card
+from edgeproof.core.editor import apply_rule
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.flatbuffer import read_graph
 from edgeproof.core.graph import Graph
 from edgeproof.core.manifest import Format, Precision, Recipe
 from edgeproof.core.op_versions import oldest_runtime
 from edgeproof.export.options import Options
 from edgeproof.export.photos import Photos
+from edgeproof.export.rewrites.layout import fold_pad
 from edgeproof.export.rewrites.plan import Files, Plan
 from edgeproof.export.writers.onnx_file import OLDEST_RUNTIME, write_onnx
 from edgeproof.export.writers.tflite_file import write_tflite
-from edgeproof.models.source import Source
+from edgeproof.models.source import SavedNet, Source
+from edgeproof.models.trained import stored_int8
 from edgeproof.quantize.kinds import float_only_ops
 from edgeproof.quantize.quantizer import Quantized, quantize
 
@@ -32,6 +36,7 @@ class Draft:
 
 class Compiler:
     def __init__(self, graph: Graph, source: Source, calibration: Photos | None, options: Options) -> None:
+        """Without `calibration`, int8 files come from the network that `train` stored."""
         self._graph, self._source, self._calibration = graph, source, calibration
         self._all_int8 = options.all_int8
         self._quantized: dict[frozenset[str], Quantized] = {}  # formats whose rewrites agree share one
@@ -40,6 +45,8 @@ class Compiler:
             settings = settings.for_random_weights()
         elif calibration and calibration.origin.stand_in:
             settings = settings.for_stand_ins()
+        if source.training and (source.training.sparsity or source.training.clusters):
+            settings = settings.for_compressed_weights()
         self._settings = settings
 
     def write(
@@ -47,10 +54,11 @@ class Compiler:
     ) -> Draft:
         source, all_int8 = self._source, self._all_int8 and precision == "int8"
         plan = Plan(Files.of(format_, precision), flipped, all_int8)
-        graph, early = plan.before_quantizing(self._graph)
-        recipe = Recipe(rewrites=early)
         if precision == "int8":
-            graph, recipe = self._in_int8(graph, early)
+            graph, recipe = self.in_int8(plan)
+        else:
+            graph, early = plan.before_quantizing(self._graph)
+            recipe = Recipe(rewrites=early)
         graph, late = plan.after_quantizing(graph)
 
         card = Card(
@@ -68,16 +76,20 @@ class Compiler:
             format_,
             precision,
             runtime,
-            recipe.model_copy(update={"rewrites": tuple(dict.fromkeys(early + late))}),
+            recipe.model_copy(update={"rewrites": tuple(dict.fromkeys(recipe.rewrites + late))}),
         )
 
-    def _in_int8(self, graph: Graph, rewrites: tuple[str, ...]) -> tuple[Graph, Recipe]:
-        assert self._calibration
+    def in_int8(self, plan: Plan) -> tuple[Graph, Recipe]:
+        graph, rewrites = plan.before_quantizing(self._graph)
         if self._all_int8 and (stuck := float_only_ops(graph)):
             raise EdgeproofError(
                 f"{stuck[0].kind} at {stuck[0].output.name} has no int8 kernel. "
                 "Replace that layer, or use --int8 in place of --all-int8."
             )
+        if not self._calibration:
+            net, training = self._source.net, self._source.training
+            assert isinstance(net, SavedNet) and training
+            return apply_rule(read_graph(stored_int8(net.path)), fold_pad), training.recipe
         if (key := frozenset(rewrites)) not in self._quantized:
             self._quantized[key] = quantize(graph, self._calibration.pixels, self._settings)
         quantized = self._quantized[key]

@@ -1,36 +1,69 @@
-"""The Keras model's part in a build: its Graph, and the answers that every file is held to."""
+"""The original model's part in a build: its Graph, and the answers that every file is held to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgeproof.core.arrays import Array, Pixels
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.graph import Graph
+from edgeproof.core.progress import step, track
 from edgeproof.export.naming import with_plain_names
-from edgeproof.models.source import Source
+from edgeproof.models.source import RANDOM, Source
 from edgeproof.quantize.stand_ins import CALIBRATION_PHOTOS, stand_ins
 
+if TYPE_CHECKING:
+    from edgeproof.models.saved.network import Network
+
 _CONDITIONING_CROPS = 16
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A row of outputs for each image, kept in a file so that memory does not grow with the images."""
+
+    path: Path
+    outputs: int
+
+    @classmethod
+    def write(cls, path: Path, rows: Iterable[Array]) -> "Answers":
+        with path.open("wb") as file:
+            for row in rows:
+                file.write(row.astype(np.float32).tobytes())
+        return cls(path, row.size)
+
+    def blocks(self) -> Iterator[Array]:
+        with self.path.open("rb") as file:
+            while content := file.read(4 * self.outputs * _ROWS_AT_ONCE):
+                yield np.frombuffer(content, np.float32).reshape(-1, self.outputs)
 
 
 @dataclass(frozen=True)
 class Reference:
     graph: Graph
-    outputs: Array  # (images, outputs)
+    answers: Answers
 
 
-def reference_of(source: Source, images: Sequence[Pixels], model: Any = None) -> Reference:
-    """Imports TensorFlow, so it runs in a child process unless the caller holds the `model`."""
-    from edgeproof.models.loading import deployable, load, predict
-    from edgeproof.models.lowering import lower
+def reference_of(
+    source: Source, images: Sequence[Pixels], folder: Path, network: "Network | None" = None
+) -> Reference:
+    """Imports TensorFlow, so it runs in a child process unless the caller holds the `network`."""
+    with step(f"Converting {source.name}"):
+        from edgeproof.models.loading import deploy
 
-    count = 0 if source.weights.trained else _CONDITIONING_CROPS
-    photos = stand_ins(CALIBRATION_PHOTOS, count, source.preprocess, source.seed)
-    whole = load(source, photos) if model is None else deployable(model, source, photos)
-    outputs = predict(whole, images).reshape(len(images), -1)
-    if not np.isfinite(outputs).all():
-        raise EdgeproofError(f"{source.name} gives NaN or infinity in Keras. Check its weights and --pixels.")
-    return Reference(with_plain_names(lower(whole)), outputs)
+        count = _CONDITIONING_CROPS if source.weights == RANDOM else 0
+        graph, run = deploy(
+            source, stand_ins(CALIBRATION_PHOTOS, count, source.preprocess, source.seed), network
+        )
+    return Reference(with_plain_names(graph), answers_of(source.name, run, images, folder / "original"))
+
+
+def answers_of(name: str, run: Callable[[Pixels], Array], images: Sequence[Pixels], path: Path) -> Answers:
+    answers = Answers.write(path, map(run, track(images, f"Running {name}")))
+    if not all(np.isfinite(block).all() for block in answers.blocks()):
+        raise EdgeproofError(f"{name} gives NaN or infinity. Check its weights and --pixels.")
+    return answers

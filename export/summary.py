@@ -38,12 +38,13 @@ def summary_of(build: Build) -> list[RenderableType]:
         rows = list(map(_Row, paths, build.manifest.files, times, placements(target, paths)))
         slow = [] if machine.stand_in else list(_slow_int8(target, rows))
     trained, checked = build.manifest.weights.trained, rows[0].file.verification
-    keras = "" if checked.keras_top1 is None else f", where its top-1 is {checked.keras_top1:.1f}%"
+    score = "" if checked.original_top1 is None else f", where its top-1 is {checked.original_top1:.1f}%"
     remarks = [
         *([] if trained else ["UNTRAINED: the weights are random, so these files are only good for timing."]),
         ("* " if checked.images.stand_in else "")
-        + f"Checked against Keras on {checked.images.count} {checked.images.noun}{keras}."
-        + (" Add --data DIR for accuracy." if trained and not keras else ""),
+        + f"Checked against the original on {checked.images.count} {checked.images.noun}{score}."
+        + (" Add --data DIR for accuracy." if trained and not score else ""),
+        *_from_training(rows[-1].file),
         "Timed on one thread of this CPU" + (f", which is {machine.stand_in}." if machine.stand_in else "."),
         *_choices(rows),
         *slow,
@@ -64,6 +65,14 @@ def _cells(row: _Row, trained: bool) -> dict[str, str]:
         "ms": f"{row.ms:.2f}",
         "delegated": f"{row.placement.share:.0%}" if row.placement else "",
     }
+
+
+def _from_training(file: File) -> Iterator[str]:
+    if held_out := file.held_out:
+        yield (
+            f"int8 is checked against the int8 network that was stored in training. On {held_out.images.count} "
+            f"held-out photos that one scored {held_out.top1:.1f}%, and float {held_out.original_top1:.1f}%."
+        )
 
 
 def _choices(rows: Sequence[_Row]) -> Iterator[str]:

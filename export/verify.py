@@ -1,4 +1,4 @@
-"""Hold each final file to Keras's answers, on the engine and with the options that an app would use."""
+"""Hold each final file to the original's answers, on the engine and with the options that an app would use."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,77 +6,97 @@ from itertools import pairwise
 import numpy as np
 
 from edgeproof.core.arrays import Array
-from edgeproof.core.divergence import best_classes, kl_per_point, mean_kl
+from edgeproof.core.divergence import best_classes, kl_by_image, kl_per_point
 from edgeproof.core.errors import CheckFailedError
-from edgeproof.core.manifest import LayerError, Verification
+from edgeproof.core.manifest import LayerError, Precision, Verification
 from edgeproof.core.progress import track
 from edgeproof.export.compiler import Draft
 from edgeproof.export.photos import Photos
+from edgeproof.export.reference import Answers
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
 
 FLOAT32_TOLERANCE = 1e-4
 _WORST_LAYERS = 5
 _ENOUGH_TO_TELL = 20  # photos
+_ENOUGH_FOR_A_POINT = 1000
 
 
-def measure(draft: Draft, photos: Photos, expected: Array, max_drop: float) -> Verification:
-    actual = np.empty_like(expected)
+def measure(draft: Draft, photos: Photos, expected: Answers, max_drop: float) -> Verification:
     with open_target("cpu") as target:
-        answers = outputs(target, [draft.path], photos.pixels)
-        for index, (answer,) in enumerate(track(answers, f"Checking {draft.path.name}", len(actual))):
-            actual[index] = answer.ravel()
-    if not np.isfinite(actual).all():
+        answers = track(
+            outputs(target, [draft.path], photos.pixels), f"Checking {draft.path.name}", len(photos.pixels)
+        )
+        actual = Answers.write(expected.path.with_name("actual"), (answer for (answer,) in answers))
+    if not all(np.isfinite(block).all() for block in actual.blocks()):
         raise CheckFailedError(
             f"{draft.path.name} gives NaN or infinity, so nothing was written. "
             f"The model's values may be too large for {draft.precision}: build it in another precision."
         )
+    return compare(actual, expected, photos, max_drop)
+
+
+def compare(actual: Answers, expected: Answers, photos: Photos, max_drop: float) -> Verification:
+    difference, largest, kl = 0.0, 1.0, 0.0
+    for ours, theirs in zip(actual.blocks(), expected.blocks(), strict=True):
+        difference, largest = max(difference, np.abs(ours - theirs).max()), max(largest, np.abs(theirs).max())
+        kl += kl_by_image(theirs, ours).sum()
     return Verification(
         images=photos.origin,
         max_drop=max_drop,
-        max_difference=float(np.abs(actual - expected).max() / max(1, np.abs(expected).max())),
-        agreement=100 * float(np.mean(best_classes(actual) == best_classes(expected))),
-        kl=mean_kl(expected, actual),
-        top1=top1_of(actual, photos),
-        keras_top1=top1_of(expected, photos),
+        max_difference=difference / largest,
+        agreement=100 * float(np.mean(_guesses(actual) == _guesses(expected))),
+        kl=max(0.0, kl / len(photos.pixels)),
+        top1=_top1(actual, photos),
+        original_top1=_top1(expected, photos),
     )
 
 
-def top1_of(answers: Array, photos: Photos) -> float | None:
-    return None if photos.classes is None else 100 * float(np.mean(best_classes(answers) == photos.classes))
+def _guesses(answers: Answers) -> Array:
+    return np.concatenate([best_classes(block) for block in answers.blocks()])
 
 
-def require_skill(name: str, expected: Array, photos: Photos) -> None:
+def _top1(answers: Answers, photos: Photos) -> float | None:
+    return None if photos.classes is None else 100 * float(np.mean(_guesses(answers) == photos.classes))
+
+
+def require_skill(name: str, expected: Answers, photos: Photos) -> None:
     """A file that is true to a model that only guesses is of no use."""
-    top1, chance = top1_of(expected, photos), 100 / max(2, expected.shape[1])
-    if top1 is not None and len(expected) >= _ENOUGH_TO_TELL and top1 < min(5 * chance, chance + 5):
+    top1, chance = _top1(expected, photos), 100 / max(2, expected.outputs)
+    if top1 is not None and len(photos.pixels) >= _ENOUGH_TO_TELL and top1 < min(5 * chance, chance + 5):
         raise CheckFailedError(
-            f"{name} scores {top1:.1f}% in Keras, and guessing would score {chance:.1f}%. "
+            f"{name} itself scores {top1:.1f}%, and guessing would score {chance:.1f}%. "
             "Check --pixels, the order of the labels, and the names of the class folders."
         )
 
 
-def shortfall(draft: Draft, result: Verification, classes: int) -> str | None:
-    """How the file fails its check, if it does."""
-    if draft.precision == "float32":
+def shortfall(precision: Precision, result: Verification, classes: int) -> str | None:
+    """How a file fails its check, if it does."""
+    if precision == "float32":
         if result.max_difference > FLOAT32_TOLERANCE:
-            return f"differs from Keras by {result.max_difference:.1e}, and may by {FLOAT32_TOLERANCE:.0e}"
-    elif result.top1 is not None and result.keras_top1 is not None:
-        if result.keras_top1 - result.top1 > result.max_drop + 1e-9:
+            return f"differs from the original by {result.max_difference:.1e}, and may by {FLOAT32_TOLERANCE:.0e}"
+    elif result.top1 is not None and result.original_top1 is not None:
+        if result.original_top1 - result.top1 > result.max_drop + 1e-9:
             return (
-                f"scores {result.top1:.1f}% on {result.images.count} photos, where Keras scores "
-                f"{result.keras_top1:.1f}%: more than --max-drop {result.max_drop:g} below"
+                f"scores {result.top1:.1f}% on {result.images.count} photos, where the original scores "
+                f"{result.original_top1:.1f}%: more than --max-drop {result.max_drop:g} below"
             )
     elif result.kl > (limit := result.max_drop * kl_per_point(classes)):
         return (
-            f"has a KL of {result.kl:.3f} from Keras on {result.images.count} {result.images.noun}, "
-            f"and --max-drop {result.max_drop:g} allows {limit:.3f}"
+            f"has a KL of {result.kl:.3f} from the {result.against} on {result.images.count} "
+            f"{result.images.noun}, and --max-drop {result.max_drop:g} allows {limit:.3f}"
         )
     return None
 
 
+def as_evidence(held_out: Verification, max_drop: float) -> Verification:
+    """What `train` measured. On its few held-out photos one point of top-1 may be chance, so KL decides."""
+    hidden = {"top1": None} if held_out.images.count < _ENOUGH_FOR_A_POINT else {}
+    return held_out.model_copy(update={"max_drop": max_drop, **hidden})
+
+
 def require_pass(draft: Draft, result: Verification, classes: int) -> None:
-    if not (cause := shortfall(draft, result, classes)):
+    if not (cause := shortfall(draft.precision, result, classes)):
         return
     calibration = draft.recipe.calibration
     if draft.precision == "float32":
@@ -86,7 +106,7 @@ def require_pass(draft: Draft, result: Verification, classes: int) -> None:
     elif calibration and calibration.stand_in:
         fix = "Calibrate on real photos with --calibration DIR, or raise --max-drop."
     elif calibration:
-        fix = "Calibrate on more photos, build --float16 instead, or raise --max-drop."
+        fix = "Calibrate on more photos, try `edgeproof train --qat`, build --float16, or raise --max-drop."
     else:
         fix = "Use the float32 file, or raise --max-drop."
     lines = [f"{draft.path.name} {cause}. Nothing was written. {fix}", *_worst_layers(draft.recipe.layers)]

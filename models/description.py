@@ -1,15 +1,17 @@
 """`describe`: what a net is and what it costs. Keras runs in a child process."""
 
 import math
-from dataclasses import replace
 
 from edgeproof.core.child import in_child
+from edgeproof.core.graph import Graph
+from edgeproof.core.preprocess import PIXEL_RANGES
 from edgeproof.core.record import Record
 from edgeproof.models import cost
 from edgeproof.models.classification import classify
 from edgeproof.models.request import ModelRequest, outline
+from edgeproof.models.saved.resolving import saved_net
 from edgeproof.models.source import Source, ZooNet
-from edgeproof.models.variant import Wiring
+from edgeproof.models.variant import Variant, Wiring
 
 
 class Description(Record):
@@ -34,26 +36,34 @@ def describe(request: ModelRequest) -> Description:
 
 
 def describe_saved(request: ModelRequest) -> Description:
-    from edgeproof.models.saved import resolve_saved
+    from edgeproof.models.saved.reading import read_network
 
-    return describe_source(resolve_saved(replace(request, weights="random", pixels="0..255")))
+    net = saved_net(request)
+    network = read_network(net, request.size)
+    return _description(net.path.stem, network.deployable(PIXEL_RANGES["0..255"]), *network.count_params())
 
 
 def describe_source(source: Source) -> Description:
     from edgeproof.models.loading import assemble
     from edgeproof.models.lowering import lower_shapes
 
+    assert isinstance(source.net, ZooNet)
     model = assemble(source)
-    graph = lower_shapes(model)
-    variant = source.net.variant if isinstance(source.net, ZooNet) else None
+    trainable = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+    return _description(source.name, lower_shapes(model), model.count_params(), trainable, source.net.variant)
+
+
+def _description(
+    name: str, graph: Graph, params: int, trainable: int, variant: Variant | None = None
+) -> Description:
     return Description(
-        name=source.name,
+        name=name,
         family=variant.family if variant else None,
         paper=variant.paper if variant else None,
         wiring=variant.wiring if variant else classify(graph),
-        input_shape=source.preprocess.shape,
-        params=model.count_params(),
-        trainable_params=sum(math.prod(weight.shape) for weight in model.trainable_weights),
+        input_shape=graph.input.shape[1:],
+        params=params,
+        trainable_params=trainable,
         macs=cost.macs(graph),
         peak_activation_bytes=4 * cost.peak_activations(graph),
         stages=cost.stages(graph),

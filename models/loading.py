@@ -1,19 +1,22 @@
-"""From a Source to a Keras model that takes raw pixels and gives probabilities."""
+"""From a Source to a model that takes raw pixels and gives probabilities."""
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 import keras
 import numpy as np
 
 from edgeproof.core.arrays import Array, Pixels
-from edgeproof.models.lowering import traced
-from edgeproof.models.saved import gives_logits, read_model
-from edgeproof.models.source import RANDOM, Source, ZooNet
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.graph import Graph
+from edgeproof.models.lowering import lower, traced
+from edgeproof.models.saved.keras_model import KerasNetwork
+from edgeproof.models.saved.network import Network
+from edgeproof.models.saved.reading import read_network
+from edgeproof.models.source import RANDOM, SavedNet, Source, ZooNet
 from edgeproof.models.weights.conditioning import randomize
 from edgeproof.models.weights.filling import fill
 from edgeproof.models.wiring import Transform
@@ -24,11 +27,31 @@ _CONDITIONING_PHOTOS = 16
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 50_000))
 
 
+def deploy(
+    source: Source, photos: Sequence[Pixels] = (), network: Network | None = None
+) -> tuple[Graph, Callable[[Pixels], Array]]:
+    """The model's Graph, and the model itself as a function. `photos` are for scaling random weights on."""
+    if isinstance(source.net, ZooNet):
+        model = load(source, photos)
+        return lower(model), lambda image: predict(model, [image])[0]
+    if isinstance(source.net, SavedNet):
+        network = open_saved(source)
+    assert network
+    if source.weights == RANDOM:
+        network = _randomized(network, source, photos)
+    normalization = source.normalization
+    return network.deployable(normalization), partial(network.probabilities, normalization=normalization)
+
+
+def open_saved(source: Source) -> Network:
+    assert isinstance(source.net, SavedNet)
+    height, width = source.preprocess.shape[:2]
+    return read_network(source.net, height if height == width else None)
+
+
 def load(source: Source, photos: Sequence[Pixels] = ()) -> keras.Model:
-    """The deployable model. `photos` are needed only for random weights, which are scaled on them."""
-    if isinstance(source.net, Path):
-        return deployable(read_model(source.net), source, photos)
-    assert source.net, "a model that the caller holds goes to `deployable`"
+    """A net of the zoo, with its weights."""
+    assert isinstance(source.net, ZooNet)
     model = assemble(source)
     if source.net.file:
         fill(model, source.net.file.path, source.net.file.layout)
@@ -38,25 +61,11 @@ def load(source: Source, photos: Sequence[Pixels] = ()) -> keras.Model:
 
 
 def assemble(source: Source) -> keras.Model:
-    """The deployable model with whatever weights come with it: Keras's initial ones, for a net of the zoo."""
-    if isinstance(source.net, Path):
-        model = read_model(source.net)
-        return _around(model, source, gives_logits(model))
+    """A net of the zoo, with Keras's initial weights."""
     assert isinstance(source.net, ZooNet)
     file, name = source.net.variant.function.split(".")
     net = getattr(import_module(f"edgeproof.models.families.{file}"), name)
-    return _around(partial(net, classes=len(source.labels), **source.net.arguments), source, logits=True)
-
-
-def deployable(model: keras.Model, source: Source, photos: Sequence[Pixels] = ()) -> keras.Model:
-    """A user's model between its normalization and, if it gives logits, a softmax. It is left as it is."""
-    if source.weights == RANDOM:
-        model = keras.models.clone_model(model)
-        mean, std = (
-            np.array(values, np.float32) for values in (source.normalization.mean, source.normalization.std)
-        )
-        randomize(model, (_batch(photos) - mean) / std, source.seed)
-    return _around(model, source, gives_logits(model))
+    return around(partial(net, classes=len(source.labels), **source.net.arguments), source, logits=True)
 
 
 def predict(model: keras.Model, images: Iterable[Pixels]) -> Array:
@@ -65,13 +74,23 @@ def predict(model: keras.Model, images: Iterable[Pixels]) -> Array:
     return np.concatenate([function(keras.ops.convert_to_tensor(image[None], "float32")) for image in images])
 
 
-def _around(net: Transform, source: Source, logits: bool) -> keras.Model:
+def around(net: Transform, source: Source, logits: bool) -> keras.Model:
     pixels = keras.Input(source.preprocess.shape, name="pixels")
     mean, std = np.array(source.normalization.mean), np.array(source.normalization.std)
-    x = net(keras.layers.Rescaling((1 / std).tolist(), (-mean / std).tolist(), name="normalize")(pixels))
-    x = keras.tree.flatten(x)[0]
+    x = keras.layers.Rescaling((1 / std).tolist(), (-mean / std).tolist(), name="normalize")(pixels)
+    x = keras.tree.flatten(net(keras.ops.take(x, [2, 1, 0], axis=3) if source.normalization.bgr else x))[0]
     scope = re.sub(r"[^A-Za-z0-9]", "_", source.name).lstrip("_") or "model"  # as TensorFlow allows
-    return keras.Model(pixels, keras.layers.Softmax(name="probabilities")(x) if logits else x, name=scope)
+    closing = keras.layers.Softmax if x.shape[-1] > 1 else partial(keras.layers.Activation, "sigmoid")
+    return keras.Model(pixels, closing(name="probabilities")(x) if logits else x, name=scope)
+
+
+def _randomized(network: Network, source: Source, photos: Sequence[Pixels]) -> Network:
+    if not (isinstance(network, KerasNetwork) and isinstance(network.model, keras.Model)):
+        raise EdgeproofError("Only a Keras 3 model can be given random weights. Leave --weights out.")
+    model = keras.models.clone_model(network.model)
+    images = source.normalization.apply(_batch(photos)).reshape(-1, *network.shape)
+    randomize(getattr(model, "_functional", model), images, source.seed)
+    return KerasNetwork(network.name, model, None if all(model.inputs[0].shape[1:]) else network.shape[1])
 
 
 def _batch(photos: Sequence[Pixels]) -> Array:

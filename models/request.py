@@ -1,58 +1,44 @@
 """From what the user asked for to a Source. Nothing here imports Keras."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from edgeproof.core.child import in_child
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.labels import Labels
-from edgeproof.core.progress import note, step
+from edgeproof.core.progress import note
 from edgeproof.models import catalog
-from edgeproof.models.source import RANDOM, Source, WeightsFile, ZooNet, labels_for, pixel_range
+from edgeproof.models.limits import MAX_SIZE
+from edgeproof.models.options import PIXELS_FIX, ModelRequest
+from edgeproof.models.saved.resolving import resolve_saved
+from edgeproof.models.source import RANDOM, Source, WeightsFile, ZooNet, pixel_range
 from edgeproof.models.variant import Variant
 from edgeproof.models.weights.choosing import Choice, choose
 
+__all__ = ["ModelRequest", "outline", "resolve"]
+
 ACTIVATIONS = ("relu", "relu6", "leaky_relu", "selu", "elu", "hard_swish", "silu", "tanh", "sigmoid")
 WIDTHS = (0.05, 4.0)
-MAX_SIZE = 2048
 MAX_CLASSES = 100_000
 IMAGENET_CLASSES = 1000
+SHIPPED = Path(__file__).parent / "weights"
 
 
-@dataclass(frozen=True)
-class ModelRequest:
-    model: str  # a variant, a family, or the path of a saved model
-    weights: str | None = None  # "random", a file, or "hf:REPO"; by default the published ones
-    width: float | None = None
-    size: int | None = None
-    groups: int | None = None
-    classes: int | None = None
-    pixels: str | None = None  # a key of PIXEL_RANGES
-    labels: Path | None = None
-    seed: int = 0
-    activation: str | None = None
-    shuffle: bool = True
-
-    @property
-    def names_a_file(self) -> bool:
-        path = Path(self.model)
-        return path.name != self.model or path.suffix[1:2].isalpha()
-
-
-def resolve(request: ModelRequest) -> Source:
-    """Check the request, and find or download its weights."""
+def resolve(request: ModelRequest, data: Path | None = None) -> Source:
+    """Check the request, and find or download its weights. `data` may settle what a saved model leaves open."""
     if request.names_a_file:
-        with step(f"Reading {request.model}"):
-            return in_child(f"Reading {request.model}", _resolve_saved, request)
+        return resolve_saved(request, data)
     source = outline(request)
     assert isinstance(source.net, ZooNet)
-    if request.weights == "random":
-        return source
     variant, classes = source.net.variant, len(source.labels)
-    if request.weights is None and variant.checkpoints:
+    if request.weights is None and variant.shipped:
         _check_published(request, variant, classes)
-    choice = choose(variant, request.weights, request.width or 1.0, source.preprocess.height)
-    return _with_weights(source, source.net, choice, request)
+        return resolve_saved(replace(request, model=str(SHIPPED / f"{variant.name}.keras"), classes=None))
+    if request.weights != "random":
+        if request.weights is None and variant.checkpoints:
+            _check_published(request, variant, classes)
+        choice = choose(variant, request.weights, request.width or 1.0, source.preprocess.height)
+        source = _with_weights(source, source.net, choice, request)
+    return replace(source, preprocess=request.resized(source.preprocess))
 
 
 def outline(request: ModelRequest) -> Source:
@@ -63,13 +49,16 @@ def outline(request: ModelRequest) -> Source:
     _check(request, variant)
     task = variant.task
     names = Labels.read(request.labels) if request.labels else None
+    classes = request.classes or (
+        len(names) if names and len(names) != IMAGENET_CLASSES + 1 else task.classes
+    )
     changes = _changes(request, variant)
     sizes = {"height": request.size, "width": request.size} if "size" in changes else {}
     return Source(
         name="_".join([variant.name, *changes.values()]),
         preprocess=task.preprocess.model_copy(update=sizes),
         normalization=pixel_range(request.pixels, task.preprocess) if request.pixels else task.normalization,
-        labels=labels_for(request.classes or (len(names) if names else task.classes), names),
+        labels=names.for_outputs(classes, variant.name) if names else Labels.numbered(classes),
         weights=RANDOM,
         imagenet=False,
         seed=request.seed,
@@ -81,12 +70,13 @@ def outline(request: ModelRequest) -> Source:
 
 def _with_weights(source: Source, net: ZooNet, choice: Choice, request: ModelRequest) -> Source:
     checkpoint = choice.checkpoint
-    imagenet = len(source.labels) == IMAGENET_CLASSES and (request.weights is None or request.labels is None)
+    imagenet = len(source.labels) == IMAGENET_CLASSES and (
+        request.weights is None or request.labels is None or bool(source.labels.ids)
+    )
     if choice.assumed and not request.pixels:
         if not imagenet:
             raise EdgeproofError(
-                f"{request.weights} does not say which pixel range it was trained on. "
-                "Pass --pixels 0..255, 0..1, -1..1 or imagenet."
+                f"{request.weights} does not say which pixel range it was trained on. {PIXELS_FIX}."
             )
         note(
             f"Taking {request.weights} to expect the pixels of {checkpoint.source}. "
@@ -153,7 +143,8 @@ def _check(request: ModelRequest, variant: Variant) -> None:
 def _check_published(request: ModelRequest, variant: Variant, classes: int) -> None:
     """Options that would make the published weights answer wrongly, or not fit."""
     for option, given in (
-        (f"{classes} classes", classes != IMAGENET_CLASSES),
+        (f"{classes} classes", classes != variant.task.classes),
+        ("--size", variant.shipped and "size" in _changes(request, variant)),
         ("--activation", request.activation),
         ("--pixels", request.pixels),
     ):
@@ -168,9 +159,3 @@ def _offer(option: str, choices: tuple[float, ...]) -> str:
     if len(choices) < 2:
         return f"Leave {option} out."
     return f"Use {option} {', '.join(f'{choice:g}' for choice in sorted(choices))}."
-
-
-def _resolve_saved(request: ModelRequest) -> Source:
-    from edgeproof.models.saved import resolve_saved
-
-    return resolve_saved(request)

@@ -1,5 +1,6 @@
 """A model that is ready to load: all that a build needs to know of it without Keras."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.labels import Labels
 from edgeproof.core.manifest import Weights
 from edgeproof.core.preprocess import PIXEL_RANGES, Normalization, Preprocess
+from edgeproof.models.trained import Training
 from edgeproof.models.variant import Variant
 from edgeproof.models.weights.layouts import Layout
 
@@ -28,6 +30,13 @@ class ZooNet:
 
 
 @dataclass(frozen=True)
+class SavedNet:
+    path: Path
+    trust_code: bool = False
+    layers: Path | None = None
+
+
+@dataclass(frozen=True)
 class Source:
     name: str  # fit for a file's name
     preprocess: Preprocess
@@ -36,7 +45,12 @@ class Source:
     weights: Weights
     imagenet: bool  # trained on ImageNet, so that stand-in photos suit it
     seed: int
-    net: ZooNet | Path | None  # a path is a saved model; None, a model that the caller holds
+    net: ZooNet | SavedNet | None  # None for a model that the caller holds
+    training: Training | None = None  # of a file that `train` wrote
+
+
+def file_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name).strip(".-") or "model"
 
 
 def pixel_range(name: str, preprocess: Preprocess) -> Normalization:
@@ -47,11 +61,3 @@ def pixel_range(name: str, preprocess: Preprocess) -> Normalization:
             f"--pixels {name} is for colour, and the model takes grey. Use 0..255, 0..1 or -1..1."
         )
     return PIXEL_RANGES[name]
-
-
-def labels_for(classes: int, given: Labels | None) -> Labels:
-    if given is not None and len(given) != classes:
-        raise EdgeproofError(
-            f"There are {len(given)} labels for {classes} classes. Give each class one line."
-        )
-    return given or Labels.numbered(classes)

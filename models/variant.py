@@ -40,6 +40,7 @@ class Variant:
     widths: tuple[float, ...] | None = (1.0,)  # None for any
     groups: tuple[int, ...] = ()  # the default comes first
     optional_shuffle: bool = False
+    shipped: str = ""  # what the weights in weights/<name>.keras were trained on, if there are any
 
     @property
     def checkpoints(self) -> tuple[Checkpoint, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeproof.core.arrays import Array, Pixels
 from edgeproof.core.graph import Graph, Op, Tensor
-from edgeproof.quantize.runner import Runner
+from edgeproof.core.runner import Runner
 
 
 class Activations:

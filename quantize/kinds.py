@@ -1,12 +1,13 @@
 """What the quantizer knows about each kind of op. Any other kind stays in float."""
 
-from edgeproof.core.graph import FLOAT32, POOLS, WEIGHTED, Graph, Op
+from edgeproof.core.graph import FLOAT32, POOLS, WEIGHTED, Graph, Op, Tensor
 
 # Their inputs and outputs share one scale and zero point.
 MOVES = (
     frozenset({"CONCATENATION", "GATHER", "PAD", "RESHAPE", "SLICE", "STRIDED_SLICE", "TRANSPOSE"}) | POOLS
 )
-RESCALES = frozenset({"ADD", "SUB", "MUL", "MEAN", "RELU", "RELU6", "LEAKY_RELU", "ELU", "HARD_SWISH"})
+_ARITHMETIC = frozenset({"ADD", "SUB", "MUL", "MEAN"})
+RESCALES = _ARITHMETIC | frozenset({"RELU", "RELU6", "LEAKY_RELU", "ELU", "HARD_SWISH"})
 # Their output's scale and zero point are fixed by the specification.
 FIXED = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0)}
 
@@ -18,6 +19,23 @@ def has_integer_kernel(op: Op) -> bool:
         and bool(op.variables)
         and all(tensor.dtype == FLOAT32 for tensor in (*op.variables, *op.outputs))
     )
+
+
+def integer_ops(graph: Graph) -> list[Op]:
+    """Arithmetic on a float op's result stays in float too: a layer norm's variance would not fit in 8 bits."""
+    ops = []
+    floats: set[Tensor] = set()
+    for op in graph.ops:
+        closing = op.kind == "LOGISTIC" and op.output is graph.output  # 8 bits are too few for a probability
+        if (
+            has_integer_kernel(op)
+            and not closing
+            and not (op.kind in _ARITHMETIC and floats.intersection(op.variables))
+        ):
+            ops.append(op)
+        else:
+            floats.update(op.outputs)
+    return ops
 
 
 def float_only_ops(graph: Graph) -> list[Op]:

@@ -14,7 +14,7 @@ from edgeproof.core.progress import note
 from edgeproof.quantize.equalize import equalize, stretch_gates
 from edgeproof.quantize.fitting import Fit, fit_weights
 from edgeproof.quantize.integer import integer_twin
-from edgeproof.quantize.kinds import has_integer_kernel
+from edgeproof.quantize.kinds import integer_ops
 from edgeproof.quantize.mixed import within_budget
 from edgeproof.quantize.ranges import full_ranges, least_error_ranges, widen
 from edgeproof.quantize.saturation import trim_extents
@@ -53,7 +53,7 @@ def quantize(graph: Graph, images: Sequence[Pixels], settings: Settings) -> Quan
         judging = min(_JUDGING_IMAGES, len(images) // 4) if settings.mixed_precision else 0
 
         def fit_without(floats: Collection[Op]) -> Fit:
-            ops = [op for op in graph.ops if has_integer_kernel(op) and op not in floats]
+            ops = [op for op in integer_ops(graph) if op not in floats]
             twin = integer_twin(graph, choose_scales(graph, ranges, ops), ops)
             return fit_weights(graph, twin, images[judging:], settings)
 

@@ -67,7 +67,7 @@ def widen(graph: Graph, ranges: Ranges, extents: Extents, margin: float, logit_m
             floor, ceiling = BOUNDS.get(op.kind, BOUNDS[op.activation])
             wider[tensor] = max(low * room, floor), min(high * room, ceiling)
     logits = graph.output
-    while (maker := graph.producers.get(logits)) and maker.kind in ("SOFTMAX", "RESHAPE"):
+    while (maker := graph.producers.get(logits)) and maker.kind in ("SOFTMAX", "LOGISTIC", "RESHAPE"):
         logits = maker.input
     if logits in ranges and logits is not graph.input:
         low, high = ranges[logits]

@@ -16,7 +16,7 @@ def trim_extents(graph: Graph, extents: Extents) -> Extents:
     trimmed = {}
     for tensor, extent in extents.items():
         needs = [_needed_by(op, tensor, graph) for op in graph.consumers[tensor]]
-        if needs and tensor not in graph.outputs:
+        if needs and not ({tensor, *(op.output for op in graph.consumers[tensor])} & set(graph.outputs)):
             low, high = (np.array(np.broadcast_arrays(*side)) for side in zip(*needs, strict=True))
             extent = replace(
                 extent, low=np.maximum(extent.low, low.min(0)), high=np.minimum(extent.high, high.max(0))

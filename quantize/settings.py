@@ -30,6 +30,10 @@ class Settings:
         """Real photos reach further than stand-ins do, and the network is far surer of them."""
         return replace(self, budget=1 / 4, damping=0.03, margin=1.2, logit_margin=1.7)
 
+    def for_compressed_weights(self) -> "Settings":
+        """Zeros stay zeros, and equal weights stay equal."""
+        return self.without("equalize", "stretch_gates", "refit", "feedback")
+
     def for_random_weights(self) -> "Settings":
         """Such a file is only timed: a few images and wide ranges do, and it has no use for float layers."""
         return replace(self.without("refit", "feedback", "mixed_precision"), margin=3.0, logit_margin=3.0)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from edgeproof.core.arrays import Pixels
-from edgeproof.core.preprocess import Preprocess, read_image
+from edgeproof.core.preprocess import Preprocess
+from edgeproof.core.samples import sample_photo
 
 # No crop of a photo that calibrates is ever scored.
 CALIBRATION_PHOTOS = (
@@ -23,16 +22,9 @@ HELD_OUT_PHOTOS = ("skimage/data/coffee.png", "skimage/data/rocket.jpg", "skimag
 
 
 def stand_ins(photos: Sequence[str], count: int, preprocess: Preprocess, seed: int) -> list[Pixels]:
-    sources = [read_image(_installed(photo)).convert("RGB") for photo in photos]
+    sources = [sample_photo(photo) for photo in photos]
     random = np.random.default_rng(seed)
     return [preprocess.apply(_vary(sources[i % len(sources)], random)) for i in range(count)]
-
-
-def _installed(photo: str) -> Path:
-    package, _, inside = photo.partition("/")
-    spec = find_spec(package)  # importing it would cost a second
-    assert spec and spec.origin
-    return Path(spec.origin).parent / inside
 
 
 def _vary(image: Image.Image, random: np.random.Generator) -> Image.Image:

@@ -10,7 +10,7 @@ from edgeproof.core.arrays import Array, Pixels
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.graph import FLOAT32, Graph, Tensor
 from edgeproof.core.progress import track
-from edgeproof.quantize.runner import Runner
+from edgeproof.core.runner import Runner
 
 OUTLIER = 4.0  # times the peak that nine images in ten stay under
 

@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt
 from edgeproof.core.arrays import Array
 from edgeproof.core.artifact import sha256_of
 from edgeproof.core.dataset import Dataset
+from edgeproof.core.divergence import class_scores
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.progress import track
 from edgeproof.core.record import Record
@@ -54,13 +55,14 @@ def accuracy_of(target: Target, model: Model, data: Dataset) -> Accuracy:
 
 def ranking(model: Model, scores: Array) -> list[int]:
     """The classes, best first. A tie goes to the lower index, as with argmax."""
+    scores = class_scores(scores.ravel())
     if scores.size != len(model.labels):
         raise EdgeproofError(
             f"{model.name} gives {scores.size} values for {len(model.labels)} classes. Name a classifier."
         )
     if not np.isfinite(scores).all():
         raise EdgeproofError(f"{model.name} gives NaN or infinity. Check --pixels, or build the file again.")
-    return list(np.argsort(-scores.ravel(), kind="stable").tolist())
+    return list(np.argsort(-scores, kind="stable").tolist())
 
 
 def _wilson(hits: int, count: int) -> Interval:
@@ -72,5 +74,5 @@ def _wilson(hits: int, count: int) -> Interval:
 
 
 def _fingerprint(data: Dataset) -> str:
-    lines = (f"{path.relative_to(data.root).parts[0]} {sha256_of(path)}\n" for path in data.paths)
+    lines = (f"{label} {sha256_of(path)}\n" for path, label in data.photos)
     return hashlib.sha256("".join(lines).encode(errors="replace")).hexdigest()

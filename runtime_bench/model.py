@@ -12,7 +12,7 @@ from edgeproof.core.arrays import Array, Pixels, Shape
 from edgeproof.core.artifact import Artifact
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.labels import Labels
-from edgeproof.core.preprocess import PIXEL_RANGES, Normalization, Preprocess
+from edgeproof.core.preprocess import IMAGENET_CROP, PIXEL_RANGES, Normalization, Preprocess
 from edgeproof.runtime_bench import foreign
 from edgeproof.runtime_bench.signature import USUAL_SIZE, Port, ports_of
 
@@ -78,7 +78,7 @@ class Model:
                 f"{self.name} takes {list(shape)}, which is no image. Name an image classifier."
             )
         height, width, channels = (*shape[2:], shape[1]) if _channels_first(shape) else shape[1:]
-        fraction = foreign.IMAGENET_CROP if self.labels.ids else 1.0
+        fraction = IMAGENET_CROP if self.labels.ids else 1.0
         return Preprocess(height=height, width=width, channels=3 if channels == 3 else 1, fraction=fraction)
 
     @cached_property
@@ -94,12 +94,9 @@ class Model:
         if self.artifact.card and self.input.dtype != np.int8:
             tensor = pixels.astype(self.input.dtype, copy=False)
         else:
-            mean, std = (
-                np.array(part, np.float32) for part in (self.normalization.mean, self.normalization.std)
-            )
-            if mean.size > pixels.shape[-1]:
-                raise EdgeproofError(f"{self.name} takes grey images. Name other --pixels than imagenet.")
-            tensor = self.input.encode((pixels - mean) / std)
+            if len(self.normalization.mean) > pixels.shape[-1]:
+                raise EdgeproofError(f"{self.name} takes grey images. Use --pixels 0..255, 0..1 or -1..1.")
+            tensor = self.input.encode(self.normalization.apply(pixels))
         if _channels_first(self.input.shape):
             tensor = tensor.transpose(2, 0, 1)
         return np.broadcast_to(tensor, self.input.shape)

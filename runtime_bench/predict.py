@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeproof.core.arrays import Array
+from edgeproof.core.divergence import class_scores
 from edgeproof.runtime_bench.accuracy import ranking
 from edgeproof.runtime_bench.model import Model, Source
 from edgeproof.runtime_bench.targets import Target
@@ -24,7 +25,7 @@ def predict(target: Target, file: Source, images: Sequence[Path], top: int = 5) 
     model = Model.open(file)
     for (scores,) in target.outputs([model], map(model.preprocess.load, images)):
         best = ranking(model, scores)[:top]
-        probabilities = _probabilities(scores.ravel())
+        probabilities = _probabilities(class_scores(scores.ravel()))
         yield [Guess(index, model.labels.names[index], float(probabilities[index])) for index in best]
 
 

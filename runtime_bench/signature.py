@@ -9,6 +9,7 @@ import numpy as np
 from edgeproof.core.arrays import Array, Shape
 from edgeproof.core.artifact import Artifact
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.tflite_metadata import metadata_entry
 
 _NUMBER_TYPES = ("float32", "float16", "float64", "uint8", "int8", "int16", "int32", "int64", "bool")
 USUAL_SIZE = 224
@@ -54,20 +55,10 @@ def tflite_op_count(artifact: Artifact) -> int:
     return int(schema.Model.GetRootAs(artifact.path.read_bytes()).Subgraphs(0).OperatorsLength())
 
 
-def tflite_metadata(artifact: Artifact, name: str) -> bytes:
-    """Empty if the file has none of that name."""
-    from ai_edge_litert import schema_py_generated as schema
-
-    model = schema.Model.GetRootAs(artifact.path.read_bytes())
-    for entry in map(model.Metadata, range(model.MetadataLength())):
-        if entry.Name() == name.encode() and (buffer := model.Buffers(entry.Buffer())).DataLength():
-            return bytes(buffer.DataAsNumpy())
-    return b""
-
-
 def declared_needs(artifact: Artifact) -> dict[str, str]:
     if artifact.format == "tflite":
-        version = tflite_metadata(artifact, "min_runtime_version").rstrip(b"\0").decode(errors="replace")
+        entry = metadata_entry(artifact.path.read_bytes(), "min_runtime_version")
+        version = entry.rstrip(b"\0").decode(errors="replace")
         return {"runtime": version} if version else {}
     import onnx
 

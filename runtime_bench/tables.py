@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from edgeproof.core.text import printable
 from edgeproof.runtime_bench.advice import remarks_on
 from edgeproof.runtime_bench.op_profile import OpTime, Profile
 from edgeproof.runtime_bench.results import Measurement, Results, Run
@@ -19,10 +20,6 @@ _WORDS = {"file", "target", "placement", "kind", "op", "note", "status", "detail
 def plain(text: str) -> Text:
     """A name from a user or a file is never markup, and sends the terminal no codes."""
     return Text(printable(text))
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
 def table_of(rows: Sequence[dict[str, str]]) -> Table:

@@ -46,7 +46,9 @@ class Net(Builder):
 
     def halves(self, x):
         parts = tuple(Tensor(f"{x.name}/{i}", (*x.shape[:3], x.channels // 2)) for i in range(2))
-        self.register(Op("SPLIT", (constant(-1, np.int32), x), parts, options=schema.SplitOptionsT(numSplits=2)))
+        self.register(
+            Op("SPLIT", (constant(-1, np.int32), x), parts, options=schema.SplitOptionsT(numSplits=2))
+        )
         return parts
 
 
@@ -71,7 +73,9 @@ def norm_then_layer(net, x):
 
 def residual(net, x):
     x = net.layer(x, activation="RELU")
-    return net.binary("ADD", x, net.layer(net.spatial(x, activation="RELU"), x.channels), net.pick("NONE", "RELU"))
+    return net.binary(
+        "ADD", x, net.layer(net.spatial(x, activation="RELU"), x.channels), net.pick("NONE", "RELU")
+    )
 
 
 def inverted_bottleneck(net, x):
@@ -154,7 +158,9 @@ def small_groups(net, x):
 
 def shuffled_groups(net, x, groups=None, width=None):
     groups = groups or net.pick(2, 3, 4, 8)
-    y = net.layer(net.layer(x, 2 * groups), groups * (width or net.pick(5, 8, 12)), groups=groups, activation="RELU")
+    y = net.layer(
+        net.layer(x, 2 * groups), groups * (width or net.pick(5, 8, 12)), groups=groups, activation="RELU"
+    )
     return net.layer(net.spatial(net.shuffle(y, groups)), 2 * groups, groups=groups)
 
 
@@ -166,7 +172,9 @@ def shuffled_halves(net, x):
     half = net.pick(6, 7, 10)
     left, right = net.layer(x, half, activation="RELU"), x
     for _ in range(net.pick(2, 3, 4)):
-        left, right = net.halves(net.shuffle(net.concat([left, net.layer(right, half, activation="RELU")]), 2))
+        left, right = net.halves(
+            net.shuffle(net.concat([left, net.layer(right, half, activation="RELU")]), 2)
+        )
     return net.layer(net.shuffle(net.concat([left, net.layer(right, half)]), 2))
 
 
@@ -188,7 +196,9 @@ def subsample(net, x):
 
 
 def there_and_back(net, x):
-    rows = net.reshape(net.transpose(net.transpose(x, (0, 3, 1, 2)), (0, 2, 3, 1)), (1, -(-x.size // x.channels), x.channels))
+    rows = net.reshape(
+        net.transpose(net.transpose(x, (0, 3, 1, 2)), (0, 2, 3, 1)), (1, -(-x.size // x.channels), x.channels)
+    )
     return net.layer(net.reshape(rows, x.shape))
 
 

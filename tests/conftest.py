@@ -5,8 +5,14 @@ import pytest
 from filelock import FileLock
 from hypothesis import Phase, settings
 
+from edgeproof.cli.main import main
+from edgeproof.export import pipeline, training
 from edgeproof.export.options import Options
 from edgeproof.export.pipeline import build
+from edgeproof.export.writers import onnx_fallback
+from edgeproof.models import description
+from edgeproof.models.saved import resolving
+from tests import colours
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -33,6 +39,30 @@ def mobilenet_build(tmp_path_factory):
         if not (shared / "mobilenet_v2").exists():
             build("mobilenet", Options(int8=True, out=shared / "mobilenet_v2"))
     return shared / "mobilenet_v2"
+
+
+@pytest.fixture
+def no_child(monkeypatch):
+    """Use this process's Keras, which saves importing it again."""
+    for module in (description, resolving, pipeline, training, onnx_fallback):
+        monkeypatch.setattr(module, "in_child", lambda _, function, *args: function(*args))
+
+
+@pytest.fixture
+def command(capsys):
+    """Gives the exit status, stdout and stderr of `edgeproof ...`."""
+
+    def run(line):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def colour_photos(tmp_path_factory):
+    return colours.write_photos(tmp_path_factory.mktemp("photos"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,9 +9,9 @@ from edgeproof.core.artifact import Card
 from edgeproof.core.graph import Tensor, constant
 from edgeproof.core.labels import Labels
 from edgeproof.core.preprocess import Preprocess
+from edgeproof.core.runner import Runner
 from edgeproof.export.naming import with_plain_names
 from edgeproof.export.writers.onnx_file import write_onnx
-from edgeproof.quantize.runner import Runner
 from tests.blocks import INTEGER_BLOCKS, Net
 
 CLASSES = 10

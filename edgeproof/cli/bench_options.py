@@ -16,14 +16,14 @@ _DEVICES = "Boards and phones"
 
 TARGET_HELP = "cpu, gpu, ssh:HOST, adb or adb:SERIAL. `edgeproof devices` lists them."
 
-Data = Annotated[Path | None, Option(metavar="DIR", help="Photos to score, one folder per class.")]
+Data = Annotated[Path | None, Option(metavar="DIR|CSV", help="Photos to score, one folder per class.")]
 Images = Annotated[int | None, Option(min=1, help="Score only a seeded sample of this many.")]
 
 Pixels = Annotated[
     str | None,
     Option(
         metavar="RANGE",
-        help="What the file takes: 0..255, 0..1, -1..1 or imagenet.",
+        help="What the file takes: 0..255, 0..1, -1..1, imagenet or caffe.",
         rich_help_panel=_FOREIGN,
     ),
 ]
@@ -82,7 +82,7 @@ def photos(data: Path | None, images: int | None, seed: int = 0) -> "Dataset | N
 
     if not data:
         return None
-    return Dataset.open(data).sample(images, seed) if images else Dataset.open(data)
+    return Dataset.open(data).sample(images, seed) if images else Dataset.open(data).readable()
 
 
 def check_accelerator(accelerator: str, targets: Iterable[str]) -> None:

@@ -26,7 +26,9 @@ def command(
         Path | None, Option(metavar="DIR", help="Photos to calibrate int8 on.", show_default="stand-ins")
     ] = None,
     calibration_images: Annotated[int, Option(metavar="N", help="The most of them to use.")] = 200,
-    data: Annotated[Path | None, Option(metavar="DIR", help="Photos to score, one folder per class.")] = None,
+    data: Annotated[
+        Path | None, Option(metavar="DIR|CSV", help="Photos to score, one folder per class.")
+    ] = None,
     max_drop: Annotated[float, Option(metavar="POINTS", help="Of top-1 that a file may lose.")] = 1.0,
     tune: Annotated[
         bool, Option("--tune", help="Time the forms that a file can take; keep the fastest.")
@@ -42,6 +44,11 @@ def command(
     labels: model_options.Labels = None,
     activation: model_options.Activation = None,
     shuffle: model_options.Shuffle = True,
+    resize: model_options.Resize = None,
+    crop: model_options.Crop = None,
+    resample: model_options.Resample = None,
+    trust_code: model_options.TrustCode = False,
+    layers: model_options.Layers = None,
 ) -> None:
     """Write checked TFLite and ONNX files."""
     from edgeproof.core.artifact import FORMATS
@@ -67,7 +74,10 @@ def command(
     request = ModelRequest(
         "", weights, width, size, groups, classes, pixels, labels, seed, activation, shuffle
     )
-    sources = [resolve(replace(request, model=model)) for model in dict.fromkeys(models)]
+    request = replace(
+        request, resize=resize, crop=crop, resample=resample, trust_code=trust_code, layers=layers
+    )
+    sources = [resolve(replace(request, model=model), data) for model in dict.fromkeys(models)]
     if len({source.name for source in sources}) < len(sources):
         raise EdgeproofError("Two of these models have one name. Build them into different --out folders.")
     for source in sources:

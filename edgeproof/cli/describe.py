@@ -7,7 +7,6 @@ from rich.table import Column, Table
 
 from edgeproof.cli import model_options as options
 from edgeproof.cli.console import stdout
-from edgeproof.core.logs import show_log
 from edgeproof.models.description import Description, describe
 from edgeproof.models.request import ModelRequest
 
@@ -20,12 +19,11 @@ def command(
     classes: options.Classes = None,
     activation: options.Activation = None,
     shuffle: options.Shuffle = True,
+    trust_code: options.TrustCode = False,
+    layers: options.Layers = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", help="Show the libraries' log.")] = False,
 ) -> None:
     """Show a network's parameters, MACs, memory and stages."""
-    if verbose:
-        show_log()
     description = describe(
         ModelRequest(
             model,
@@ -35,6 +33,8 @@ def command(
             classes=classes,
             activation=activation,
             shuffle=shuffle,
+            trust_code=trust_code,
+            layers=layers,
         )
     )
     if as_json:

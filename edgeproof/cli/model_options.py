@@ -1,11 +1,11 @@
-"""The options that choose a model, shared by `build` and `describe`. Each is a field of ModelRequest."""
+"""The options that choose a model, shared by several commands. Each is a field of ModelRequest."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import typer
 
-MODEL_HELP = "A variant or family from `edgeproof list`, or a .keras file."
+MODEL_HELP = "A variant or family from `edgeproof list`, or your .keras, .h5, .tflite or SavedModel."
 
 
 def _option(flag: str, metavar: str | None, text: str) -> Any:
@@ -23,7 +23,7 @@ Groups: TypeAlias = Annotated[int | None, _option("--groups", "G", "Groups of sh
 Classes: TypeAlias = Annotated[int | None, _option("--classes", "N", "Number of outputs.")]
 Pixels: TypeAlias = Annotated[
     str | None,
-    _option("--pixels", "0..255|0..1|-1..1|imagenet", "The range that your weights were trained on."),
+    _option("--pixels", "0..255|0..1|-1..1|imagenet|caffe", "The range that your weights were trained on."),
 ]
 Labels: TypeAlias = Annotated[Path | None, _option("--labels", "FILE", "Class names, one a line.")]
 Activation: TypeAlias = Annotated[
@@ -31,4 +31,17 @@ Activation: TypeAlias = Annotated[
 ]
 Shuffle: TypeAlias = Annotated[
     bool, _option("--shuffle/--no-shuffle", None, "The channel shuffle of shufflenet_v1.")
+]
+Resize: TypeAlias = Annotated[
+    Literal["stretch", "crop", "pad"] | None, _option("--resize", None, "How a photo is brought to size.")
+]
+Crop: TypeAlias = Annotated[
+    float | None, _option("--crop", "FRACTION", "The part of a photo's short side that is kept.")
+]
+Resample: TypeAlias = Annotated[
+    Literal["bilinear", "bicubic", "nearest"] | None, _option("--resample", None, "The filter that resizes.")
+]
+TrustCode: TypeAlias = Annotated[bool, _option("--trust-code", None, "Run code that is stored in the model.")]
+Layers: TypeAlias = Annotated[
+    Path | None, _option("--layers", "FILE", "A Python file that defines the model's own layers. It is run.")
 ]

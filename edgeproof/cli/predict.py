@@ -31,7 +31,8 @@ def command(
     from edgeproof.runtime_bench.targets import TargetOptions, open_target
 
     model = Model.open(artifact, Hints(pixels, labels, size))
-    photos = [photo for path in images for photo in (Dataset.open(path).paths if path.is_dir() else [path])]
+    found_in = (Dataset.open(path).readable().paths if path.is_dir() else [path] for path in images)
+    photos = [photo for paths in found_in for photo in paths]
     with open_target(target, TargetOptions(python=python, benchmark_binary=benchmark_binary)) as device:
         for photo, guesses in zip(photos, predict(device, model, photos, top), strict=True):
             if as_json:

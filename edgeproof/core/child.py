@@ -1,15 +1,20 @@
-"""Run a function in a fresh process, where it can neither abort this one nor fill its terminal."""
+"""Run a function in a fresh process, where it can neither abort this one nor fill its terminal.
+
+Its notes and progress bars are shown. All else that it prints goes to the log.
+"""
 
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
+from edgeproof.core import progress
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.logs import log_path, log_stream
 
@@ -23,18 +28,19 @@ _START = f"import sys; sys.path.append({str(_PACKAGE_PARENT)!r}); import {__name
 
 def in_child(doing: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """`function(*args, **kwargs)`, all of it picklable. `doing` starts a crash's message: "Converting"."""
-    with tempfile.TemporaryDirectory(prefix="edgeproof-") as folder, log_stream() as log:
+    with tempfile.TemporaryDirectory(prefix="edgeproof-") as folder:
         exchange = Path(folder, "call")
         with exchange.open("wb") as file:
             pickle.dump((function, args, kwargs), file)
-        status = subprocess.run(
-            [sys.executable, "-P", "-c", _START, str(exchange)],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            env=os.environ | {"KERAS_BACKEND": "tensorflow"},
-            check=False,
-        ).returncode
+        command = [sys.executable, "-P", "-c", _START, str(exchange)]
+        environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
+        # The child lives only as long as its stdin is open.
+        with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as child:
+            try:
+                status = child.wait()
+            finally:
+                child.kill()
+                progress.stderr.show_cursor()
         if status == 0:
             with exchange.open("rb") as file:
                 result, failure = pickle.load(file)
@@ -49,6 +55,11 @@ def in_child(doing: str, function: Callable[P, T], *args: P.args, **kwargs: P.kw
 
 def serve() -> None:
     exchange = Path(sys.argv[1])
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    progress.stderr.file = os.fdopen(os.dup(2), "w", errors="backslashreplace")
+    with log_stream() as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
     outcome: tuple[object, EdgeproofError | str | None]
     try:
         with exchange.open("rb") as file:
@@ -63,3 +74,8 @@ def serve() -> None:
         pickle.dump(outcome, file)
     sys.stdout.flush()
     os._exit(0)  # TensorFlow takes a second to tear itself down
+
+
+def _die_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)

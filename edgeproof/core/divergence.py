@@ -19,9 +19,19 @@ def mean_kl(expected: Array, actual: Array) -> float:
     return max(0.0, float(kl_by_image(expected, actual).mean()))
 
 
-def best_classes(outputs: Array) -> Array:
+def class_scores(outputs: Array) -> Array:
     """A single output is the probability of the second of two classes."""
-    return np.asarray(outputs.argmax(1) if outputs.shape[1] > 1 else outputs[:, 0] > 0.5, int)
+    return np.concatenate([1 - outputs, outputs], axis=-1) if outputs.shape[-1] == 1 else outputs
+
+
+def best_classes(outputs: Array) -> Array:
+    return np.asarray(class_scores(outputs).argmax(1))
+
+
+def lead(right: Array, other_right: Array) -> float:
+    """By how many standard errors one classifier beats another on the same photos: McNemar's z."""
+    wins, losses = np.sum(right & ~other_right), np.sum(other_right & ~right)
+    return float((wins - losses) / math.sqrt(max(1, wins + losses)))
 
 
 def kl_per_point(classes: int) -> float:

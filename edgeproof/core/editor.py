@@ -55,10 +55,13 @@ class Editor(Builder):
             self._swap(maker, replace(maker, outputs=(old,)))
             self._drop_unread([self.producers.get(tensor) for tensor in retired.variables])
             return
+        self.redirect(old, new)
+        self._drop_unread([retired])
+
+    def redirect(self, old: Tensor, new: Tensor) -> None:
         for reader in self.consumers(old):
             self._swap(reader, replace(reader, inputs=tuple(new if x is old else x for x in reader.inputs)))
         self.outputs = tuple(new if x is old else x for x in self.outputs)
-        self._drop_unread([retired])
 
     def settle(self) -> None:
         """Forget the ops that were added and never used."""

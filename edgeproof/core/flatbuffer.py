@@ -22,6 +22,7 @@ from edgeproof.core.graph import (
     constant,
 )
 from edgeproof.core.op_versions import version_of
+from edgeproof.core.sparse import compress, expand
 
 _KINDS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _ACTIVATIONS = get_args(Activation)  # in the order of the schema's codes
@@ -61,7 +62,10 @@ ABSENT = constant([])  # an optional input that is left out
 
 
 def read_graph(content: bytes) -> Graph:
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    return graph_of(schema.ModelT.InitFromPackedBuf(content, 0))
+
+
+def graph_of(model: Any) -> Graph:
     subgraph = model.subgraphs[0]
     tensors = [*(_read_tensor(tensor, model) for tensor in subgraph.tensors), ABSENT]  # index -1 means absent
     ops = [_read_op(operator, model, tensors) for operator in subgraph.operators or ()]
@@ -78,7 +82,9 @@ def _read_tensor(tensor: Any, model: Any) -> Tensor:
         raise EdgeproofError(f"The tensor {name} is not of a plain number type. Export a float32 model.")
     shape = () if tensor.shape is None else tuple(map(int, tensor.shape))
     raw = model.buffers[tensor.buffer].data
-    data = None if raw is None else np.frombuffer(raw, _DTYPES[tensor.type]).reshape(shape).copy()
+    data = None if raw is None else np.frombuffer(raw, _DTYPES[tensor.type]).copy()
+    if data is not None:
+        data = expand(data, tensor.sparsity, shape) if tensor.sparsity else data.reshape(shape)
     if 0 in shape:
         data = np.zeros(shape, _DTYPES[tensor.type])
     stored, quantization = tensor.quantization, None
@@ -89,11 +95,16 @@ def _read_tensor(tensor: Any, model: Any) -> Tensor:
     return Tensor(name, shape, _DTYPES[tensor.type], data, quantization)
 
 
-def _read_op(operator: Any, model: Any, tensors: list[Tensor]) -> Op:
+def kind_of(operator: Any, model: Any) -> str:
     code = model.operatorCodes[operator.opcodeIndex]
     kind = _KINDS[max(code.builtinCode, code.deprecatedBuiltinCode)]
     if kind == "CUSTOM":
         raise EdgeproofError(f"{code.customCode.decode()} has no builtin TFLite kernel. Replace its layer.")
+    return str(kind)
+
+
+def _read_op(operator: Any, model: Any, tensors: list[Tensor]) -> Op:
+    kind = kind_of(operator, model)
     inputs = [tensors[i] for i in operator.inputs]
     while inputs and inputs[-1] is ABSENT:
         inputs.pop()
@@ -103,7 +114,7 @@ def _read_op(operator: Any, model: Any, tensors: list[Tensor]) -> Op:
         tuple(inputs),
         tuple(tensors[i] for i in operator.outputs),
         options=options,
-        version=code.version,
+        version=model.operatorCodes[operator.opcodeIndex].version,
     )
     if kind not in _OPTIONS or options is None:
         return op
@@ -199,7 +210,7 @@ class _Writer:
         self.buffers.append(_Buffer(data))
         return len(self.buffers) - 1
 
-    def index(self, tensor: Tensor) -> int:
+    def index(self, tensor: Tensor, sparse: bool = False) -> int:
         if tensor not in self._indices:
             index = self._indices[tensor] = len(self.tensors)
             name = tensor.name if tensor.name and tensor.name not in self._names else f"{tensor.name}#{index}"
@@ -208,7 +219,8 @@ class _Writer:
                 name=name, shape=list(tensor.shape), type=_TYPE_CODES[tensor.dtype], hasRank=True
             )
             if tensor.is_constant:
-                stored.buffer = self.buffer(tensor.value.tobytes())
+                values, stored.sparsity = compress(tensor.value) if sparse else (tensor.value, None)
+                stored.buffer = self.buffer(values.tobytes())
             if quantization := tensor.quantization:
                 stored.quantization = schema.QuantizationParametersT(
                     scale=quantization.scale.astype(np.float32),
@@ -222,7 +234,7 @@ class _Writer:
         code = getattr(schema.BuiltinOperator, op.kind), version_of(op)
         operator = schema.OperatorT(
             opcodeIndex=self.codes.setdefault(code, len(self.codes)),
-            inputs=[self.index(tensor) for tensor in op.inputs],
+            inputs=[self.index(tensor, sparse=op.kind == "DENSIFY") for tensor in op.inputs],
             outputs=[self.index(tensor) for tensor in op.outputs],
         )
         if (options := _options_of(op)) is not None:

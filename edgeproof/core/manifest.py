@@ -29,15 +29,16 @@ class Images(Record):
 
 
 class Verification(Record):
-    """One file against Keras, on identical tensors."""
+    """One file against the model that it was made from, on identical tensors."""
 
+    against: Literal["original", "stored int8 network"] = "original"
     images: Images
     max_drop: float  # the points of top-1 that it was allowed to lose
     max_difference: float  # between probabilities
     agreement: float  # percent of images with the same best class
     kl: float
     top1: float | None = None  # percent; only for trained weights on labelled photos
-    keras_top1: float | None = None
+    original_top1: float | None = None
 
 
 class LayerError(Record):
@@ -66,6 +67,7 @@ class File(Record):
     tools: dict[str, str]
     recipe: Recipe
     verification: Verification
+    held_out: Verification | None = None  # what `train` measured of the stored int8 network
 
 
 class Manifest(Document):

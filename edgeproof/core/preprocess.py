@@ -1,17 +1,19 @@
 """From an image file to the raw pixels that a model takes."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from pydantic import Field
 
-from edgeproof.core.arrays import Pixels, Shape
-from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.arrays import Array, Pixels, Shape
+from edgeproof.core.images import read_image
 from edgeproof.core.record import Record
 
-IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
+Fit: TypeAlias = Literal["crop", "stretch", "pad"]
+Resample: TypeAlias = Literal["bilinear", "bicubic", "nearest"]
+IMAGENET_CROP = 0.875
 
 
 class Normalization(Record):
@@ -19,6 +21,11 @@ class Normalization(Record):
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    bgr: bool = False  # the colours are then put in reverse order
+
+    def apply(self, pixels: Array) -> Array:
+        mean, std = (np.array(values, np.float32) for values in (self.mean, self.std))
+        return np.asarray((pixels - mean) / std)[..., :: -1 if self.bgr else 1]
 
 
 PIXEL_RANGES = {
@@ -26,6 +33,7 @@ PIXEL_RANGES = {
     "0..1": Normalization(mean=(0.0,), std=(255.0,)),
     "-1..1": Normalization(mean=(127.5,), std=(127.5,)),
     "imagenet": Normalization(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375)),
+    "caffe": Normalization(mean=(123.68, 116.779, 103.939), std=(1.0,), bgr=True),  # Keras's ResNet and VGG
 }
 
 
@@ -39,9 +47,9 @@ class Preprocess(Record):
     height: int = Field(gt=0)
     width: int = Field(gt=0)
     channels: Literal[1, 3] = 3
-    fit: Literal["crop", "stretch", "pad"] = "crop"
+    fit: Fit = "crop"
     fraction: float = Field(default=1.0, gt=0, le=1)
-    resample: Literal["bilinear", "bicubic"] = "bilinear"
+    resample: Resample = "bilinear"
 
     @property
     def shape(self) -> Shape:
@@ -81,18 +89,3 @@ class Preprocess(Record):
             (top + self.height) * image.height / height,
         )
         return image.resize((self.width, self.height), resample, box)
-
-
-def read_image(path: Path) -> Image.Image:
-    """The picture as a viewer shows it: upright, 8-bit, and on white where it is transparent."""
-    try:
-        with Image.open(path, formats=IMAGE_FORMATS) as stored:
-            image = ImageOps.exif_transpose(stored)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or "it is damaged, too large, or not JPEG, PNG, WebP or BMP"
-        raise EdgeproofError(f"Cannot read the image {path}: {cause}. Replace it or leave it out.") from None
-    if image.mode.startswith("I"):
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image

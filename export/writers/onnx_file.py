@@ -43,7 +43,9 @@ def write_onnx(graph: Graph, card: Card) -> bytes:
         producer_name="edgeproof",
         producer_version=__version__,
     )
-    helper.set_model_props(model, {CARD_NAME: card.model_dump_json(), LABELS_NAME: card.labels.to_text()})
+    helper.set_model_props(
+        model, {CARD_NAME: card.model_dump_json(), LABELS_NAME: card.labels.to_text(graph.output.size)}
+    )
     return bytes(model.SerializeToString())
 
 

@@ -22,7 +22,7 @@ class Emitter:
 
 
 def emitter_for(op: Op) -> Emitter | None:
-    if op.kind not in ("ADD", "SUB", "MUL", "DIV", "CONCATENATION") and len(op.variables) != 1:
+    if op.kind not in ("ADD", "SUB", "MUL", "DIV", "SQUARED_DIFFERENCE", "CONCATENATION") and len(op.variables) != 1:
         return None
     if op.kind == "GATHER" and len(op.inputs[1].shape) != 1:
         return None
@@ -96,6 +96,30 @@ def _hard_swish(values: Values, op: Op, form: Form) -> str:
     return values.node("Mul", x, values.node("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 
 
+def _gelu(values: Values, op: Op, form: Form) -> str:
+    """x * (1 + erf(x / √2)) / 2, or its tanh form, in the order in which ONNX Runtime fuses it."""
+
+    def by(kind: str, name: str, number: float) -> str:
+        return values.node(kind, name, values.constant(number, form.floats))
+
+    x = values.real(op.input, form)
+    if op.options.approximate:
+        cubic = values.node("Mul", x, by("Add", by("Mul", values.node("Mul", x, x), 0.044715), 1))
+        bend = values.node("Tanh", by("Mul", cubic, np.sqrt(2 / np.pi)))
+    else:
+        bend = values.node("Erf", by("Div", x, np.sqrt(2)))
+    return by("Mul", values.node("Mul", x, by("Add", bend, 1)), 0.5)
+
+
+def _rsqrt(values: Values, op: Op, form: Form) -> str:
+    return values.node("Reciprocal", values.node("Sqrt", values.real(op.input, form)))
+
+
+def _squared_difference(values: Values, op: Op, form: Form) -> str:
+    difference = _plain("Sub")(values, op, form)
+    return values.node("Mul", difference, difference)
+
+
 def _leaky_relu(values: Values, op: Op, form: Form) -> str:
     return values.node("LeakyRelu", values.real(op.input, form), alpha=op.options.alpha)
 
@@ -160,6 +184,7 @@ _EMITTERS = {
     "ELU": Emitter(_plain("Elu")),
     "FULLY_CONNECTED": Emitter(_dense, "NHWC"),
     "GATHER": Emitter(_gather, moves=True),
+    "GELU": Emitter(_gelu),
     "HARD_SWISH": Emitter(_hard_swish),
     "LEAKY_RELU": Emitter(_leaky_relu),
     "LOGISTIC": Emitter(_plain("Sigmoid")),
@@ -172,9 +197,11 @@ _EMITTERS = {
     "RELU": Emitter(_identity),  # the caller applies these two as it does a fused activation
     "RELU6": Emitter(_identity),
     "RESHAPE": Emitter(_reshape, "NHWC", moves=True),
+    "RSQRT": Emitter(_rsqrt),
     "SLICE": Emitter(_slice, moves=True),
     "SOFTMAX": Emitter(_softmax, "NHWC"),
     "SQRT": Emitter(_plain("Sqrt")),
+    "SQUARED_DIFFERENCE": Emitter(_squared_difference),
     "SUB": Emitter(_plain("Sub")),
     "TANH": Emitter(_plain("Tanh")),
     "TRANSPOSE": Emitter(_transpose, "NHWC", moves=True),

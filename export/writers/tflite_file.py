@@ -8,6 +8,7 @@ from edgeproof.core.flatbuffer import write_graph
 from edgeproof.core.graph import Graph
 from edgeproof.core.op_versions import oldest_runtime
 from edgeproof.export.writers.half import with_half_weights
+from edgeproof.export.writers.sparse import is_pruned, with_sparse_weights
 from edgeproof.export.writers.tflite_metadata import metadata_of
 
 
@@ -16,11 +17,13 @@ def write_tflite(graph: Graph, card: Card) -> bytes:
         "min_runtime_version": oldest_runtime(graph.ops).encode().ljust(16, b"\0"),
         "TFLITE_METADATA": metadata_of(graph, card),
     }
-    file = io.BytesIO(
-        write_graph(with_half_weights(graph) if card.precision == "float16" else graph, metadata)
-    )
+    if card.precision == "float16":
+        graph = with_half_weights(graph)
+    elif card.precision == "float32" and is_pruned(graph):
+        graph = with_sparse_weights(graph)
+    file = io.BytesIO(write_graph(graph, metadata))
     # Associated files are a ZIP after the flatbuffer: uncompressed for MediaPipe, undated to be reproducible.
     with zipfile.ZipFile(file, "a") as archive:
-        archive.writestr(zipfile.ZipInfo(LABELS_NAME), card.labels.to_text())
+        archive.writestr(zipfile.ZipInfo(LABELS_NAME), card.labels.to_text(graph.output.size))
         archive.writestr(zipfile.ZipInfo(CARD_NAME), card.model_dump_json())
     return file.getvalue()

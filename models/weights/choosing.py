@@ -17,7 +17,7 @@ from edgeproof.models.weights.download import fetch, from_hub
 from edgeproof.models.weights.files import SUFFIXES, damaged
 from edgeproof.models.weights.published import PUBLISHED
 
-_INSTEAD = "Pass --weights random to measure size and speed, or build a .keras file that you trained."
+_INSTEAD = "Pass --weights random to measure size and speed, or make weights with `edgeproof train`."
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
 from PIL import Image
@@ -18,33 +18,20 @@ from PIL import Image
 from edgeproof.core.artifact import Artifact
 from edgeproof.core.errors import CheckFailedError, EdgeproofError
 from edgeproof.core.flatbuffer import read_graph
-from edgeproof.core.manifest import Manifest
+from edgeproof.core.manifest import Images, Manifest
 from edgeproof.export import compiler, tuning
 from edgeproof.export.folder import open_folder
 from edgeproof.export.options import Options
+from edgeproof.export.photos import Photos
 from edgeproof.export.pipeline import build_model
+from edgeproof.export.reference import Answers
+from edgeproof.export.verify import compare
 from edgeproof.runtime_bench.samples import Interval
+from tests.colours import COLOURS, colour_model
 from tests.runtime_bench.peers import eventually
 
-COLOURS = ("red", "green", "blue")
 LAUNCHER = Path(__file__).parents[2] / "export/build.py"
 TFLITE = Options(formats=("tflite",))
-
-
-def colour_model(activation="relu", order=(0, 1, 2)):
-    """Names the strongest colour of a photo."""
-    model = keras.Sequential(
-        [
-            keras.Input((16, 16, 3)),
-            keras.layers.Conv2D(3, 3, activation=activation, name="blur"),
-            keras.layers.GlobalAveragePooling2D(name="pool"),
-            keras.layers.Dense(3, name="scores"),
-        ]
-    )
-    model.set_weights(
-        [np.tile(np.eye(3) / 9, (3, 3, 1, 1)), np.zeros(3), 8 * np.eye(3)[list(order)], np.zeros(3)]
-    )
-    return model
 
 
 def build(out, options=TFLITE, model=None, name="colours", **changes):
@@ -56,15 +43,8 @@ def contents(folder):
 
 
 @pytest.fixture(scope="module")
-def photos(tmp_path_factory):
-    root, random = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
-    for channel, colour in enumerate(COLOURS):
-        (root / colour).mkdir()
-        for index in range(16):
-            pixels = random.integers(0, 150, (20, 24, 3), np.uint8)
-            pixels[..., channel] += random.integers(30, 100, dtype=np.uint8)
-            Image.fromarray(pixels).save(root / colour / f"{index}.png")
-    return root
+def photos(colour_photos):
+    return colour_photos
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +62,7 @@ def test_data_alone_is_split_between_calibration_and_scoring(first_build):
     assert len(first_build.paths) == 6
     for file in first_build.manifest.files:
         checked = file.verification
-        assert (checked.top1, checked.keras_top1, checked.images.count) == (100, 100, 24)
+        assert (checked.top1, checked.original_top1, checked.images.count) == (100, 100, 24)
     assert file.recipe.calibration.count == 24
 
 
@@ -107,7 +87,7 @@ def test_trained_weights_of_ones_own_get_no_stand_ins(tmp_path):
 
 
 def test_a_model_that_only_guesses_is_not_written(tmp_path, photos):
-    with pytest.raises(CheckFailedError, match=r"scores 0.0% in Keras.*--pixels"):
+    with pytest.raises(CheckFailedError, match=r"itself scores 0.0%.*--pixels"):
         build(tmp_path, model=colour_model(order=(1, 2, 0)), data=photos)
 
 
@@ -120,7 +100,7 @@ def test_all_int8_is_integer_up_to_the_logits_or_is_refused(tmp_path, photos):
 
 @pytest.mark.parametrize(
     ("precision", "message"),
-    [("float32", "differs from Keras by"), ("float16", "more than --max-drop 1 below")],
+    [("float32", "differs from the original by"), ("float16", "more than --max-drop 1 below")],
 )
 def test_a_wrong_file_fails_the_build_and_the_earlier_one_stays(out, photos, monkeypatch, precision, message):
     def write_wrongly(graph, card, write=compiler.write_tflite):
@@ -212,7 +192,7 @@ def test_tuning_keeps_the_fastest_form_and_records_it(tmp_path, photos, monkeypa
 
 def test_a_stored_manifest_still_opens_and_a_newer_one_says_so(tmp_path):
     stored = Path(__file__).with_name("manifest_format_1.json")
-    assert json.loads(Manifest.read(stored).to_json()) == json.loads(stored.read_text())
+    assert Manifest.read(stored).model_dump(mode="json", exclude_unset=True) == json.loads(stored.read_text())
     (tmp_path / "manifest.json").write_text(stored.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(EdgeproofError, match="Upgrade edgeproof"):
         Manifest.read(tmp_path / "manifest.json")
@@ -256,3 +236,16 @@ def test_the_command_tunes_and_prints_its_table_and_ctrl_c_leaves_that_build_who
     os.killpg(process.pid, signal.SIGINT)
     _, errors = process.communicate()
     assert (process.returncode, errors.splitlines()[-1], contents(folder)) == (130, "Interrupted.", before)
+
+
+def test_scoring_takes_no_more_memory_for_more_images(tmp_path):
+    def peak(count):
+        origin, row = Images(source="many", count=count, stand_in=False), np.full(1000, 0.001)
+        tracemalloc.start()
+        answers = Answers.write(tmp_path / "answers", (row for _ in range(count)))
+        compare(answers, answers, Photos(range(count), origin), max_drop=1)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(10_000) < 1.1 * peak(1000)

@@ -35,7 +35,9 @@ def test_bounded_pairs_are_right_where_unbounded_ones_overflow(tmp_path, monkeyp
 
     def write(name):
         quantized = quantize(graph, images, Settings(mixed_precision=False)).graph
-        (tmp_path / name).write_bytes(write_onnx(plan.after_quantizing(quantized)[0], card_for(graph, "int8")))
+        (tmp_path / name).write_bytes(
+            write_onnx(plan.after_quantizing(quantized)[0], card_for(graph, "int8"))
+        )
         return run_tflite(quantized, images)
 
     expected = [write("bounded.onnx")]
@@ -43,6 +45,8 @@ def test_bounded_pairs_are_right_where_unbounded_ones_overflow(tmp_path, monkeyp
     expected.append(write("unbounded.onnx"))
 
     haswell = [peers.NATIVE / "usr/bin/qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", RUN]
-    printed = subprocess.check_output([*haswell, "images.npy", "bounded.onnx", "unbounded.onnx"], cwd=tmp_path)
+    printed = subprocess.check_output(
+        [*haswell, "images.npy", "bounded.onnx", "unbounded.onnx"], cwd=tmp_path
+    )
     bounded, unbounded = np.abs(np.array(json.loads(printed)) - expected).mean(axis=(1, 2))
     assert bounded < 0.001 < 0.003 < unbounded

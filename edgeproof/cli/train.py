@@ -1,0 +1,100 @@
+"""edgeproof train"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from edgeproof.cli import model_options
+from edgeproof.cli.console import stdout
+
+_SMALLER = "Smaller and faster files"
+
+
+def command(
+    model: Annotated[str, Argument(help="A variant or family from `edgeproof list`, or a .keras file.")],
+    data: Annotated[Path, Option(metavar="DIR|CSV", help="Photos, one folder per class.")],
+    out: Annotated[Path | None, Option(metavar="FILE", show_default="<model>_<data>.keras")] = None,
+    epochs: Annotated[
+        int | None, Option(min=0, max=10_000, show_default="8, or 20 from random weights")
+    ] = None,
+    batch: Annotated[int | None, Option(min=2, max=4096, show_default="32 or 64")] = None,
+    learning_rate: Annotated[
+        float | None, Option(show_default="0.0001, or 0.003 from random weights")
+    ] = None,
+    mirror: Annotated[
+        bool | None, Option(help="Train on mirror images too.", show_default="where they keep their class")
+    ] = None,
+    seed: Annotated[int, Option(min=0, max=2**31 - 1, help="For the split, the order and the weights.")] = 0,
+    qat: Annotated[bool, Option("--qat", help="Go on training in int8.", rich_help_panel=_SMALLER)] = False,
+    all_int8: Annotated[
+        bool, Option("--all-int8", help="Leave no layer in float, as build does.", rich_help_panel=_SMALLER)
+    ] = False,
+    prune: Annotated[
+        bool, Option("--prune", help="Zero most 1x1 weights.", rich_help_panel=_SMALLER)
+    ] = False,
+    sparsity: Annotated[
+        float | None, Option(help="The share to prune.", show_default="0.75", rich_help_panel=_SMALLER)
+    ] = None,
+    cluster: Annotated[
+        bool, Option("--cluster", help="Share a few values in each layer.", rich_help_panel=_SMALLER)
+    ] = False,
+    clusters: Annotated[
+        int | None, Option(min=2, max=256, help="How many.", show_default="16", rich_help_panel=_SMALLER)
+    ] = None,
+    weights: model_options.Weights = None,
+    width: model_options.Width = None,
+    size: model_options.Size = None,
+    groups: model_options.Groups = None,
+    pixels: model_options.Pixels = None,
+    labels: model_options.Labels = None,
+    activation: model_options.Activation = None,
+    shuffle: model_options.Shuffle = True,
+    resize: model_options.Resize = None,
+    crop: model_options.Crop = None,
+    resample: model_options.Resample = None,
+) -> None:
+    """Train or fine-tune a model on your photos."""
+    from edgeproof.export.training import train
+    from edgeproof.models.options import ModelRequest
+    from edgeproof.models.training.job import Recipe
+    from edgeproof.runtime_bench.tables import plain
+
+    request = ModelRequest(
+        model,
+        weights,
+        width,
+        size,
+        groups,
+        None,
+        pixels,
+        labels,
+        seed,
+        activation,
+        shuffle,
+        resize,
+        crop,
+        resample,
+    )
+    recipe = Recipe(
+        epochs,
+        batch,
+        learning_rate,
+        mirror,
+        sparsity=0.75 if prune and sparsity is None else sparsity,
+        clusters=clusters or (16 if cluster else None),
+        qat=qat,
+        all_int8=all_int8,
+    )
+    trained = train(request, data, out, recipe)
+    held_out = trained.training.held_out
+    for line in (
+        f"Wrote {trained.path}",
+        f"On {held_out.images.count} held-out photos it scores {held_out.original_top1:.1f}% in float "
+        f"and {held_out.top1:.1f}% in int8 (KL {held_out.kl:.4f}).",
+        "",
+        "Next:",
+        f"  edgeproof build {shlex.quote(str(trained.path))} {'--all-int8' if all_int8 else '--int8'}",
+    ):
+        stdout.print(plain(line), soft_wrap=True)

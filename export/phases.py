@@ -1,0 +1,158 @@
+"""The work of `train`, in a child process: train, compress, calibrate, and store."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from edgeproof.core.flatbuffer import write_graph
+from edgeproof.core.graph import Graph
+from edgeproof.core.manifest import Recipe, Verification
+from edgeproof.core.preprocess import PIXEL_RANGES
+from edgeproof.core.progress import note
+from edgeproof.core.runner import Runner
+from edgeproof.export.compiler import Compiler
+from edgeproof.export.naming import with_plain_names
+from edgeproof.export.options import Options
+from edgeproof.export.photos import Photos
+from edgeproof.export.reference import answers_of
+from edgeproof.export.rewrites.plan import Files, Plan
+from edgeproof.export.verify import compare
+from edgeproof.models.saved.keras_model import KerasNetwork
+from edgeproof.models.trained import Training, write_trained
+from edgeproof.models.training.examples import Examples
+from edgeproof.models.training.job import Job
+from edgeproof.models.training.learner import Learner
+from edgeproof.models.training.loop import Schedule, fit
+from edgeproof.models.training.start import starting_model
+from edgeproof.quantize.settings import Settings
+
+_RAW = PIXEL_RANGES["0..255"]
+_WEIGHT_DECAY = 0.05
+_CLUSTER_RATE = 1e-4
+
+
+class Phases:
+    def __init__(self, job: Job, work: Path) -> None:
+        self._job, self._work = job, work
+        source = job.source
+        for gpu in tf.config.list_physical_devices("GPU")[:1]:
+            note(
+                f"Using the GPU {tf.config.experimental.get_device_details(gpu).get('device_name', gpu.name)}."
+            )
+        keras.utils.set_random_seed(source.seed)
+        self._examples, self._held_out = (
+            Examples.of(photos, source.preprocess, job.labels) for photos in (job.photos, job.held_out)
+        )
+        self._model = starting_model(source, len(job.labels), self._examples)
+        self._schedule = Schedule(
+            job.epochs, job.batch, job.learning_rate, _WEIGHT_DECAY, job.recipe.mirror, source.seed
+        )
+        kept = source.training if not job.epochs else None
+        self._sparsity = job.recipe.sparsity or (kept.sparsity if kept else None)
+        # A checkpoint is named after all that led to it, so that no other run's is ever taken up.
+        files = [(path, label, path.stat().st_mtime_ns) for path, label in job.photos.photos]
+        self._history = hashlib.sha256(
+            repr((source, job.labels, files, self._sparsity)).encode(errors="replace")
+        )
+
+    def run(self, path: Path) -> Training:
+        job = self._job
+        if job.epochs:
+            self._train()
+        if job.recipe.clusters:
+            self._cluster(job.recipe.clusters)
+        graph, recipe, held_out = self._quantize()
+        training = Training(
+            start=job.source.training.start if job.source.training else job.source.weights,
+            preprocess=job.source.preprocess,
+            labels=job.labels,
+            photos=Photos.of(job.photos, job.source).origin,
+            epochs=job.epochs,
+            sparsity=self._sparsity,
+            clusters=job.recipe.clusters,
+            recipe=recipe,
+            held_out=held_out,
+        )
+        self._model.save(plain := self._work / "plain.keras")
+        write_trained(path, plain, training, write_graph(graph))
+        return training
+
+    def _train(self) -> None:
+        job = self._job
+        if job.recipe.sparsity:
+            from edgeproof.quantize.optimization.pruning import Pruner
+
+            learner: Learner = Pruner(self._model, job.recipe.sparsity, self._schedule.steps(len(job.photos)))
+        else:
+            learner = Learner(self._model, frozen_norms=job.fine_tunes)
+        self._fit(learner, self._schedule)
+
+    def _cluster(self, clusters: int) -> None:
+        from edgeproof.quantize.optimization.clustering import Clusterer
+
+        self._history.update(bytes([clusters - 1]))
+        self._fit(Clusterer(self._model, clusters), self._brief(_CLUSTER_RATE))
+
+    def _quantize(self) -> tuple[Graph, Recipe, Verification]:
+        job, recipe = self._job, self._job.recipe
+        network = KerasNetwork(job.source.name, self._model, None)
+        source = replace(
+            job.source,
+            labels=job.labels,
+            weights=job.source.weights.model_copy(update={"trained": True}),
+            training=None,
+        )
+        settings = Settings().for_compressed_weights() if self._sparsity or recipe.clusters else Settings()
+        options = Options(int8=True, all_int8=recipe.all_int8, settings=settings)
+        calibration = Photos.of(job.photos.sample(options.calibration_images, source.seed), source)
+        compiler = Compiler(with_plain_names(network.deployable(_RAW)), source, calibration, options)
+        graph, steps = compiler.in_int8(Plan(Files.TFLITE_INT8, all_int8=recipe.all_int8))
+
+        photos = replace(Photos.of(job.held_out, source, labelled=True), pixels=self._held_out.pixels)
+        expected = answers_of(
+            source.name, lambda image: network.scores(image, _RAW), photos.pixels, self._work / "float"
+        )
+
+        def checked(graph: Graph) -> Verification:
+            runner = Runner(graph)
+            actual = answers_of(
+                "the int8 network", lambda image: runner([image])[0], photos.pixels, self._work / "int8"
+            )
+            return compare(actual, expected, photos, options.max_drop)
+
+        before = checked(graph)
+        if not recipe.qat:
+            return graph, steps, before
+        after = checked(trained := self._train_int8(graph))
+        note(
+            f"KL on the held-out photos: {before.kl:.4f} after calibration, and {after.kl:.4f} after training in int8."
+        )
+        if after.kl >= before.kl:
+            note("Keeping the calibrated network, since training did not better it.")
+            return graph, steps, before
+        return trained, steps.model_copy(update={"passes": (*steps.passes, "qat"), "layers": ()}), after
+
+    def _train_int8(self, graph: Graph) -> Graph:
+        from edgeproof.quantize.optimization.qat import LEARNING_RATE, Int8Student
+
+        self._history.update(write_graph(graph))
+        student = Int8Student(self._model, graph, keep_zeros=bool(self._sparsity))
+        self._fit(student, self._brief(LEARNING_RATE))
+        return student.graph()
+
+    def _brief(self, learning_rate: float) -> Schedule:
+        epochs = max(2, self._job.epochs // 4)
+        return replace(self._schedule, epochs=epochs, learning_rate=learning_rate, weight_decay=0.0)
+
+    def _fit(self, learner: Learner, schedule: Schedule) -> None:
+        self._history.update(repr(schedule).encode())
+        fit(
+            learner,
+            self._examples,
+            self._held_out,
+            schedule,
+            self._work / f"{self._history.hexdigest()[:16]}.npz",
+        )

@@ -1,0 +1,16 @@
+"""How large a model may be."""
+
+from pathlib import Path
+
+from edgeproof.core.errors import EdgeproofError
+
+MAX_SIZE = 2048  # pixels a side
+MAX_BYTES = 2 * 10**9  # neither a .tflite nor an .onnx holds more
+
+
+def require_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise EdgeproofError(
+            f"{path} holds {size / 1e9:.1f} GB, and the limit is {MAX_BYTES / 1e9:g}. "
+            "Save it without its optimizer, or use a smaller model."
+        )

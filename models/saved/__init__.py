@@ -1,0 +1,1 @@
+"""A user's own model, saved or in memory."""
