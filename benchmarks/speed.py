@@ -33,28 +33,11 @@ MOBILE = (
     "nasnet_mobile",
 )
 OTHER_FAMILIES = (
-    *(
-        "tdnn",
-        "lenet5",
-        "alexnet",
-        "zfnet",
-        "nin",
-        "vgg11",
-        "googlenet",
-        "inception_v3",
-        "inception_resnet_v1",
-    ),
-    *(
-        "xception",
-        "resnet18",
-        "plain20_cifar",
-        "preresnet18",
-        "resnext50_32x4d",
-        "se_resnet50",
-        "densenet121",
-    ),
-    *("dpn68", "mixnet105", "enas_macro"),
-)
+    "tdnn", "lenet5", "alexnet", "zfnet", "nin", "vgg11", "googlenet", "inception_v3", "inception_resnet_v1",
+    "xception", "resnet18", "plain20_cifar", "preresnet18", "resnext50_32x4d", "se_resnet50", "densenet121",
+    "dpn68", "mixnet105", "enas_macro",
+)  # fmt: skip
+SIZES = {"vgg11": 64}  # at 224 the stock tools run out of memory on a machine of 23 GB
 TRAINED = ("mobilenet_v2", "mobilenet_v3_small")
 HEADER = """\
 | Network | TFLite float | ONNX float | TFLite int8 | ONNX int8 | TFLite int8, ms | Of peak |
@@ -70,12 +53,16 @@ class Row:
 
     def __str__(self) -> str:
         cells = (f"{ratio.value:.2f} ±{ratio.high - ratio.value:.2f}" for ratio in self.speedups.values())
-        name = self.name + ("" if self.name in TRAINED else "*")
+        name = (
+            self.name
+            + (f" at {SIZES[self.name]}" if self.name in SIZES else "")
+            + ("" if self.name in TRAINED else "*")
+        )
         return f"| {name} | {' | '.join(cells)} | {self.int8_ms:.3g} | {self.share_of_peak:.0%} |"
 
 
 def measure(name: str, cpu: Target, peak_gmacs: float, seconds: float) -> Row:
-    source = resolve(ModelRequest(name, weights=None if name in TRAINED else "random"))
+    source = resolve(ModelRequest(name, weights=None if name in TRAINED else "random", size=SIZES.get(name)))
     stock = stock_files(source, stand_ins(CALIBRATION_PHOTOS, 4, source.preprocess, seed=0), "timing")
     with tempfile.TemporaryDirectory() as folder:
         ours = dict(zip(FILES, build(source, Options(int8=True, out=Path(folder))).paths, strict=True))

@@ -17,6 +17,7 @@ from edgeproof.export.rewrites.layout import fold_pad
 from edgeproof.export.rewrites.plan import Files, Plan
 from edgeproof.export.writers.onnx_file import OLDEST_RUNTIME, write_onnx
 from edgeproof.export.writers.tflite_file import write_tflite
+from edgeproof.models.cost import macs
 from edgeproof.models.source import SavedNet, Source
 from edgeproof.models.trained import stored_int8
 from edgeproof.quantize.kinds import float_only_ops
@@ -32,6 +33,16 @@ class Draft:
     precision: Precision
     oldest_runtime: str
     recipe: Recipe
+
+
+def file_name_of(model: str, format_: Format, precision: Precision, as_written: bool = False) -> str:
+    return f"{model}{'.as_written' * as_written}.{precision}.{format_}"
+
+
+def stored_graph(source: Source) -> Graph:
+    """The int8 network that `train` stored."""
+    assert isinstance(source.net, SavedNet)
+    return apply_rule(read_graph(stored_int8(source.net.path)), fold_pad)
 
 
 class Compiler:
@@ -50,10 +61,15 @@ class Compiler:
         self._settings = settings
 
     def write(
-        self, folder: Path, format_: Format, precision: Precision, flipped: Collection[str] = ()
+        self,
+        folder: Path,
+        format_: Format,
+        precision: Precision,
+        flipped: Collection[str] = (),
+        as_written: bool = False,
     ) -> Draft:
         source, all_int8 = self._source, self._all_int8 and precision == "int8"
-        plan = Plan(Files.of(format_, precision), flipped, all_int8)
+        plan = Plan(Files.of(format_, precision), flipped, all_int8, as_written)
         if precision == "int8":
             graph, recipe = self.in_int8(plan)
         else:
@@ -67,8 +83,9 @@ class Compiler:
             trained=source.weights.trained,
             preprocess=source.preprocess,
             labels=source.labels,
+            macs=macs(self._graph),
         )
-        path = folder / f"{source.name}.{precision}.{format_}"
+        path = folder / file_name_of(source.name, format_, precision, as_written)
         path.write_bytes(write_tflite(graph, card) if format_ == "tflite" else write_onnx(graph, card))
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
         return Draft(
@@ -87,9 +104,8 @@ class Compiler:
                 "Replace that layer, or use --int8 in place of --all-int8."
             )
         if not self._calibration:
-            net, training = self._source.net, self._source.training
-            assert isinstance(net, SavedNet) and training
-            return apply_rule(read_graph(stored_int8(net.path)), fold_pad), training.recipe
+            assert self._source.training
+            return stored_graph(self._source), self._source.training.recipe
         if (key := frozenset(rewrites)) not in self._quantized:
             self._quantized[key] = quantize(graph, self._calibration.pixels, self._settings)
         quantized = self._quantized[key]

@@ -21,6 +21,7 @@ class Options:
     data: Path | None = None
     max_drop: float = 1.0
     all_int8: bool = False  # implies int8
+    as_written: bool = False  # also write each file without our rewrites, to compare
     tune: str | None = None  # the target on which candidates are timed
     settings: Settings = Settings()  # noqa: RUF009 (it is frozen)
 
@@ -33,6 +34,9 @@ class Options:
             raise EdgeproofError(f"--format {', '.join(self.formats)} is unknown. Use tflite or onnx.")
         if self.calibration and "int8" not in self.precisions:
             raise EdgeproofError("--calibration is only for int8 files. Add --int8, or leave it out.")
+
+    def folder_for(self, name: str) -> Path:
+        return self.out or Path("artifacts", name)
 
     @property
     def precisions(self) -> tuple[Precision, ...]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from edgeproof.core.divergence import lead
 from edgeproof.core.flatbuffer import write_graph
 from edgeproof.core.graph import Graph
 from edgeproof.core.manifest import Recipe, Verification
@@ -32,6 +33,7 @@ from edgeproof.quantize.settings import Settings
 _RAW = PIXEL_RANGES["0..255"]
 _WEIGHT_DECAY = 0.05
 _CLUSTER_RATE = 1e-4
+_CLEARLY_WORSE = 1.5  # standard errors
 
 
 class Phases:
@@ -39,9 +41,7 @@ class Phases:
         self._job, self._work = job, work
         source = job.source
         for gpu in tf.config.list_physical_devices("GPU")[:1]:
-            note(
-                f"Using the GPU {tf.config.experimental.get_device_details(gpu).get('device_name', gpu.name)}."
-            )
+            note(f"Using {tf.config.experimental.get_device_details(gpu).get('device_name', gpu.name)}.")
         keras.utils.set_random_seed(source.seed)
         self._examples, self._held_out = (
             Examples.of(photos, source.preprocess, job.labels) for photos in (job.photos, job.held_out)
@@ -85,10 +85,17 @@ class Phases:
         if job.recipe.sparsity:
             from edgeproof.quantize.optimization.pruning import Pruner
 
-            learner: Learner = Pruner(self._model, job.recipe.sparsity, self._schedule.steps(len(job.photos)))
-        else:
-            learner = Learner(self._model, frozen_norms=job.fine_tunes)
+            steps = self._schedule.steps(len(job.photos))
+            self._fit(Pruner(self._model, job.recipe.sparsity, steps), self._schedule)
+            return
+        learner = Learner(self._model, frozen_norms=job.fine_tunes)
+        before = [(weight, weight.numpy()) for weight in self._model.weights]
+        right = learner.right(self._held_out)
         self._fit(learner, self._schedule)
+        if job.fine_tunes and lead(right, learner.right(self._held_out)) > _CLEARLY_WORSE:
+            note("Keeping the weights from before fine-tuning, which made the model worse.")
+            for weight, value in before:
+                weight.assign(value)
 
     def _cluster(self, clusters: int) -> None:
         from edgeproof.quantize.optimization.clustering import Clusterer
@@ -127,9 +134,7 @@ class Phases:
         if not recipe.qat:
             return graph, steps, before
         after = checked(trained := self._train_int8(graph))
-        note(
-            f"KL on the held-out photos: {before.kl:.4f} after calibration, and {after.kl:.4f} after training in int8."
-        )
+        note(f"Held-out KL: {before.kl:.4f} after calibration, {after.kl:.4f} after training in int8.")
         if after.kl >= before.kl:
             note("Keeping the calibrated network, since training did not better it.")
             return graph, steps, before

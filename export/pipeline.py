@@ -4,34 +4,28 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache, partial
-from importlib.metadata import version
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from edgeproof import __version__
 from edgeproof.core.arrays import Pixels
-from edgeproof.core.artifact import sha256_of
+from edgeproof.core.artifact import LABELS_NAME, is_manifest, sha256_of
 from edgeproof.core.child import in_child
 from edgeproof.core.labels import Labels
-from edgeproof.core.manifest import File, Manifest, Verification, Weights
-from edgeproof.core.runner import Runner
+from edgeproof.core.manifest import MANIFEST_NAME, File, Format, Manifest, Precision, Weights
+from edgeproof.export.checker import Checker
 from edgeproof.export.compiler import Compiler, Draft
-from edgeproof.export.folder import open_folder
+from edgeproof.export.folder import holds, open_folder
+from edgeproof.export.inputs import inputs_sha256, tool_versions
 from edgeproof.export.options import Options
 from edgeproof.export.photos import choose_photos
-from edgeproof.export.reference import Answers, Reference, reference_of
-from edgeproof.export.rewrites.plan import Files, Plan
+from edgeproof.export.reference import Reference, reference_of
 from edgeproof.export.tuning import require_real_times, tune
-from edgeproof.export.verify import as_evidence, measure, require_pass, require_skill, shortfall
 from edgeproof.models.request import ModelRequest, resolve
 from edgeproof.models.source import Source
-from edgeproof.models.trained import Training
 from edgeproof.runtime_bench.targets import open_target
 
-ARTIFACTS = Path("artifacts")
-_TOOLS = ("tensorflow", "keras", "numpy", "ai-edge-litert", "onnx", "onnxruntime")
 _FLOAT32_ONLY = Options()
 
 
@@ -49,7 +43,9 @@ def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) 
     """A model of the zoo or a saved one. If a file falls short, raises CheckFailedError and writes none."""
     request = ModelRequest(model) if isinstance(model, str) else model
     source = resolve(request, options.data) if isinstance(request, ModelRequest) else request
-    return _build(source, options, partial(in_child, f"Converting {source.name}", reference_of, source))
+    return _build(
+        source, options, lambda *rest: in_child(f"Converting {source.name}", reference_of, source, *rest)
+    )
 
 
 def build_model(
@@ -78,6 +74,21 @@ def build_model(
     return _build(source, options, partial(reference_of, source, network=network))
 
 
+def earlier_build(source: Source, options: Options) -> Build | None:
+    """The files of a build from the same inputs and versions, if they are all still there."""
+    folder, inputs = options.folder_for(source.name), inputs_sha256(source, options)
+    if not is_manifest(folder / MANIFEST_NAME):
+        return None
+    manifest = Manifest.read(folder / MANIFEST_NAME)
+    files = [
+        file
+        for file in manifest.files
+        if file.inputs_sha256 == inputs and holds(folder / file.name, file.sha256)
+    ]
+    is_whole = len(files) == len(_kinds(options)) and (folder / LABELS_NAME).is_file()
+    return Build(folder, manifest.model_copy(update={"files": tuple(files)})) if is_whole else None
+
+
 def _build(
     source: Source, options: Options, run_original: Callable[[Sequence[Pixels], Path], Reference]
 ) -> Build:
@@ -86,33 +97,17 @@ def _build(
         target = stack.enter_context(open_target(options.tune)) if options.tune else None
         if target:
             require_real_times(target)
-        path = options.out or ARTIFACTS / source.name
+        path, inputs = options.folder_for(source.name), inputs_sha256(source, options)
         folder = stack.enter_context(open_folder(path, source.name, source.labels.to_text()))
         reference = run_original(checking.pixels, folder.staging)
-        require_skill(source.name, reference.answers, checking)
-        compiler, classes = Compiler(reference.graph, source, calibration, options), len(source.labels)
-        # With none of the user's photos, the proof has two links: original to stored network, and that to file.
-        training = source.training if "int8" in options.precisions and checking.origin.stand_in else None
-
-        @cache
-        def result_of(draft: Draft) -> Verification:
-            if not (training and draft.precision == "int8"):
-                return measure(draft, checking, reference.answers, options.max_drop)
-            require_pass(draft, as_evidence(training.held_out, options.max_drop), classes)
-            stored = Runner(compiler.in_int8(Plan(Files.TFLITE_INT8))[0])
-            expected = Answers.write(folder.staging / "stored", stored(checking.pixels)[0])
-            result = measure(draft, checking, expected, options.max_drop)
-            return result.model_copy(update={"against": "stored int8 network"})
-
+        checker = Checker(source, checking, reference.answers, options.max_drop)
+        compiler = Compiler(reference.graph, source, calibration, options)
         files = []
-        for precision, format_ in product(options.precisions, options.formats):
-            draft = compiler.write(folder.staging, format_, precision)
-            if target:
-                draft = tune(
-                    compiler, draft, target, lambda one: not shortfall(one.precision, result_of(one), classes)
-                )
-            require_pass(draft, result_of(draft), classes)
-            files.append(_entry(draft, result_of(draft), training if precision == "int8" else None))
+        for as_written, precision, format_ in _kinds(options):
+            draft = compiler.write(folder.staging, format_, precision, as_written=as_written)
+            if target and not as_written:
+                draft = tune(compiler, draft, target, checker.passes)
+            files.append(_entry(draft, checker, inputs))
         manifest = Manifest(
             name=source.name,
             preprocess=source.preprocess,
@@ -125,7 +120,11 @@ def _build(
     return Build(path, manifest)
 
 
-def _entry(draft: Draft, verification: Verification, training: Training | None) -> File:
+def _kinds(options: Options) -> list[tuple[bool, Precision, Format]]:
+    return list(product(sorted({False, options.as_written}), options.precisions, options.formats))
+
+
+def _entry(draft: Draft, checker: Checker, inputs: str) -> File:
     return File(
         name=draft.path.name,
         format=draft.format,
@@ -133,8 +132,9 @@ def _entry(draft: Draft, verification: Verification, training: Training | None) 
         sha256=sha256_of(draft.path),
         size=draft.path.stat().st_size,
         oldest_runtime=draft.oldest_runtime,
-        tools={"edgeproof": __version__} | {tool: version(tool) for tool in _TOOLS},
+        tools=tool_versions(),
+        inputs_sha256=inputs,
         recipe=draft.recipe,
-        verification=verification,
-        held_out=training.held_out if training else None,
+        verification=checker.require_pass(draft),
+        held_out=checker.held_out(draft),
     )

@@ -70,7 +70,7 @@ def _cells(row: _Row, trained: bool) -> dict[str, str]:
 def _from_training(file: File) -> Iterator[str]:
     if held_out := file.held_out:
         yield (
-            f"int8 is checked against the int8 network that was stored in training. On {held_out.images.count} "
+            f"int8 is checked against the int8 network that training stored. On {held_out.images.count} "
             f"held-out photos that one scored {held_out.top1:.1f}%, and float {held_out.original_top1:.1f}%."
         )
 

@@ -1,4 +1,4 @@
-"""Hold each final file to the original's answers, on the engine and with the options that an app would use."""
+"""Hold each final file to the original's answers, on the engine and options that an app would use."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -74,7 +74,7 @@ def shortfall(precision: Precision, result: Verification, classes: int) -> str |
     """How a file fails its check, if it does."""
     if precision == "float32":
         if result.max_difference > FLOAT32_TOLERANCE:
-            return f"differs from the original by {result.max_difference:.1e}, and may by {FLOAT32_TOLERANCE:.0e}"
+            return f"differs from the original by {result.max_difference:.1e}, over {FLOAT32_TOLERANCE:.0e}"
     elif result.top1 is not None and result.original_top1 is not None:
         if result.original_top1 - result.top1 > result.max_drop + 1e-9:
             return (

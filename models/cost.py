@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
 
-from edgeproof.core.graph import CONVOLUTIONS, POOLS, Graph, Op, Tensor
+from edgeproof.core.graph import CONVOLUTIONS, POOLS, WEIGHTED, Graph, Op, Tensor
 from edgeproof.core.record import Record
 from edgeproof.models.stages import LAYER_NAME
 
@@ -18,6 +18,7 @@ class Stage(Record):
         tuple[int, int] | None
     )  # in input pixels; None once the whole image is pooled or flattened
     macs: int
+    weights: int  # of its kernels
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def stages(graph: Graph) -> tuple[Stage, ...]:
             output_shape=ops[-1].output.shape[1:],
             receptive_field=(field.size[0], field.size[1]) if (field := fields.get(ops[-1].output)) else None,
             macs=sum(op.macs for op in ops),
+            weights=sum(op.inputs[1].size for op in ops if op.kind in WEIGHTED),
         )
         for name, ops in groups.items()
     )

@@ -24,7 +24,7 @@ SHIPPED = Path(__file__).parent / "weights"
 
 
 def resolve(request: ModelRequest, data: Path | None = None) -> Source:
-    """Check the request, and find or download its weights. `data` may settle what a saved model leaves open."""
+    """Check the request, and find or download its weights. `data` may settle what a file leaves open."""
     if request.names_a_file:
         return resolve_saved(request, data)
     source = outline(request)
@@ -41,9 +41,9 @@ def resolve(request: ModelRequest, data: Path | None = None) -> Source:
     return replace(source, preprocess=request.resized(source.preprocess))
 
 
-def outline(request: ModelRequest) -> Source:
+def outline(request: ModelRequest, variant: Variant | None = None) -> Source:
     """The zoo's net that the request names, untrained. This needs no network."""
-    variant = catalog.find(request.model)
+    variant = variant or catalog.find(request.model)
     if variant.name != request.model:
         note(f"{request.model} stands for {variant.name}.")
     _check(request, variant)

@@ -22,7 +22,7 @@ def has_integer_kernel(op: Op) -> bool:
 
 
 def integer_ops(graph: Graph) -> list[Op]:
-    """Arithmetic on a float op's result stays in float too: a layer norm's variance would not fit in 8 bits."""
+    """Arithmetic on a float op's result stays in float too: a layer norm's variance needs over 8 bits."""
     ops = []
     floats: set[Tensor] = set()
     for op in graph.ops:

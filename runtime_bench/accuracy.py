@@ -1,6 +1,5 @@
 """Top-1 and top-5 on labelled photos."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Self
 
@@ -8,7 +7,6 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from edgeproof.core.arrays import Array
-from edgeproof.core.artifact import sha256_of
 from edgeproof.core.dataset import Dataset
 from edgeproof.core.divergence import class_scores
 from edgeproof.core.errors import EdgeproofError
@@ -50,7 +48,7 @@ def accuracy_of(target: Target, model: Model, data: Dataset) -> Accuracy:
     ranks = [
         ranking(model, scores).index(truth) + 1 for (scores,), truth in zip(outputs, classes, strict=True)
     ]
-    return Accuracy.of(ranks, data.root.resolve().name, _fingerprint(data))
+    return Accuracy.of(ranks, data.root.resolve().name, data.sha256())
 
 
 def ranking(model: Model, scores: Array) -> list[int]:
@@ -71,8 +69,3 @@ def _wilson(hits: int, count: int) -> Interval:
     value = hits / count
     low, high = np.clip((centre - margin, centre + margin), (0, value), (value, 1))
     return Interval(value=100 * value, low=100 * low, high=100 * high)
-
-
-def _fingerprint(data: Dataset) -> str:
-    lines = (f"{label} {sha256_of(path)}\n" for path, label in data.photos)
-    return hashlib.sha256("".join(lines).encode(errors="replace")).hexdigest()

@@ -21,6 +21,7 @@ class OpTime(Record):
     name: str = ""
     ms: float
     macs: int = 0
+    taps: int = 0  # of a convolution's kernel
     arithmetic: Arithmetic | None = None  # None where the profiler does not tell
     outside: bool = False  # of the delegate
     in_float: bool = False  # in a quantized file
@@ -116,12 +117,13 @@ def ort_op_times(events: Iterable[Mapping[str, Any]], optimized_model: bytes) ->
 
     ops = []
     for name, (first, *later) in runs.items():
-        kind, macs = first["args"]["op_name"], 0
+        kind, macs, taps = first["args"]["op_name"], 0, 0
         ((dtype, shape),) = (first["args"].get("output_type_shape") or [{"": ()}])[0].items()
         place = (ORT_FLOAT_WEIGHTS | ORT_INTEGER_WEIGHTS).get(kind)
         if place and (weights := _weights(nodes.get(name), place, shapes, first["args"]["input_type_shape"])):
             channels = weights[0] if "Conv" in kind else shape[-1]
             macs = math.prod(shape) * math.prod(weights) // channels
+            taps = math.prod(weights[2:]) if "Conv" in kind else 0
             if "Conv" in kind and weights[1] == 1:
                 kind += " (depthwise)"
         is_integer = dtype.endswith("int8") or first["args"]["op_name"] in ORT_INTEGER_WEIGHTS
@@ -131,6 +133,7 @@ def ort_op_times(events: Iterable[Mapping[str, Any]], optimized_model: bytes) ->
                 name=name,
                 ms=median(event["dur"] for event in later or [first]) / 1e3,
                 macs=macs,
+                taps=taps,
                 arithmetic="int8" if is_integer else "float",
                 in_float=quantized and not is_integer and kind not in ("DequantizeLinear", "Softmax"),
             )

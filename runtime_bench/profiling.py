@@ -1,5 +1,6 @@
 """Profile a file on a target."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from edgeproof.core.graph import Graph, Op, Tensor
+from edgeproof.core.graph import CONVOLUTIONS, Graph, Op, Tensor
 from edgeproof.runtime_bench.model import Model, Source
 from edgeproof.runtime_bench.op_profile import Arithmetic, OpTime, Profile
 from edgeproof.runtime_bench.placement import OpName
@@ -65,6 +66,7 @@ def _pieces(target: Target, model: Model, folder: Path) -> Iterator[tuple[OpTime
                 name=name.name,
                 ms=0,
                 macs=op.macs,
+                taps=math.prod(op.window.size) if op.kind in CONVOLUTIONS else 0,
                 arithmetic=arithmetic,
                 outside=name in outside,
                 in_float=name in in_float,

@@ -31,6 +31,7 @@ class FileFacts(Record):
     sha256: str
     precision: Precision | None
     trained: bool | None
+    macs: int | None = None
     needs: dict[str, str]  # the versions that a runtime must have, as far as they are declared
 
     @classmethod
@@ -45,6 +46,7 @@ class FileFacts(Record):
             sha256=artifact.sha256,
             precision=card.precision if card else None,
             trained=card.trained if card else None,
+            macs=card.macs if card else None,
             needs=({"runtime": oldest} if oldest else {}) | declared_needs(artifact),
         )
 

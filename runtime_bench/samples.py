@@ -22,6 +22,10 @@ class Interval(Record):
     high: float
 
     @classmethod
+    def exactly(cls, value: float) -> Self:
+        return cls(value=value, low=value, high=value)
+
+    @classmethod
     def from_logs(cls, centre: float, margin: float) -> Self:
         return cls(value=math.exp(centre), low=math.exp(centre - margin), high=math.exp(centre + margin))
 

@@ -14,7 +14,18 @@ from edgeproof.runtime_bench.results import Measurement, Results, Run
 from edgeproof.runtime_bench.samples import Interval
 
 _SLOWEST_OPS = 15
-_WORDS = {"file", "target", "placement", "kind", "op", "note", "status", "detail", "verdict"}  # flush left
+_WORDS = {
+    "claim",
+    "file",
+    "target",
+    "placement",
+    "kind",
+    "op",
+    "note",
+    "status",
+    "detail",
+    "verdict",
+}  # flush left
 
 
 def plain(text: str) -> Text:

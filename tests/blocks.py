@@ -1,4 +1,4 @@
-"""Pieces of networks as the converter lowers them, with random sizes and weights. Each takes and gives a map."""
+"""Pieces of networks as the converter lowers them, of random sizes and weights, from map to map."""
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema

@@ -28,6 +28,9 @@ def command(
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Write all results and raw samples here.")
     ] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a page, with Markdown and CSV beside it.")
+    ] = None,
     profile: Annotated[bool, Option("--profile", help="Time each op.")] = False,
     seconds: Annotated[float, Option(min=0, max=3600, help="Of timed runs, for each file.")] = 2.0,
     rounds: Annotated[int, Option(min=1, max=1000, help="Fresh processes to spread them over.")] = 5,
@@ -55,6 +58,8 @@ def command(
         try:  # the file comes first: a closed pipe, as after `| head`, ends the command
             if json and any(run.measurements for run in results.runs):
                 results.write(json)
+            if report and any(run.measurements for run in results.runs):
+                report.write(Findings.of(results))
         finally:
             for part in render(results):
                 stdout.print(part)
@@ -63,6 +68,12 @@ def command(
     options.check_accelerator(accelerator, names)
     if json:
         _check_results_path(json)
+    report = None
+    if html:
+        from edgeproof.study.findings import Findings
+        from edgeproof.study.report.files import Report
+
+        report = Report(html)
     hints = Hints(pixels, labels, size)
     models = [Model.open(artifact, hints) for path in artifacts for artifact in artifacts_in(path)]
     plan = Plan(

@@ -18,6 +18,10 @@ TARGET_HELP = "cpu, gpu, ssh:HOST, adb or adb:SERIAL. `edgeproof devices` lists 
 
 Data = Annotated[Path | None, Option(metavar="DIR|CSV", help="Photos to score, one folder per class.")]
 Images = Annotated[int | None, Option(min=1, help="Score only a seeded sample of this many.")]
+Jobs = Annotated[
+    int | None, Option(min=1, max=256, help="Builds at a time.", show_default="as cores and memory allow")
+]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Build on this Ray cluster.")]
 
 Pixels = Annotated[
     str | None,

@@ -2,15 +2,21 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from rich.text import Text
 from typer import Argument, Option
 
 from edgeproof.cli import model_options
-from edgeproof.cli.bench_options import TARGET_HELP
+from edgeproof.cli.bench_options import TARGET_HELP, Jobs, Ray
 from edgeproof.cli.console import stdout
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.progress import note
+
+if TYPE_CHECKING:
+    from edgeproof.export.options import Options
+    from edgeproof.export.pipeline import Build
+    from edgeproof.models.request import ModelRequest
 
 
 def command(
@@ -35,6 +41,8 @@ def command(
     ] = False,
     target: Annotated[str | None, Option(help=f"Where to tune: {TARGET_HELP}", show_default="cpu")] = None,
     seed: Annotated[int, Option(min=0, max=2**31 - 1, help="For samples of photos and random weights.")] = 0,
+    jobs: Jobs = None,
+    ray: Ray = None,
     weights: model_options.Weights = None,
     width: model_options.Width = None,
     size: model_options.Size = None,
@@ -54,8 +62,7 @@ def command(
     from edgeproof.core.artifact import FORMATS
     from edgeproof.export.options import Options
     from edgeproof.export.pipeline import build
-    from edgeproof.export.summary import summary_of
-    from edgeproof.models.request import ModelRequest, resolve
+    from edgeproof.models.request import ModelRequest
 
     if target and not tune:
         raise EdgeproofError("--target says where to tune. Add --tune, or measure with `edgeproof bench`.")
@@ -77,10 +84,49 @@ def command(
     request = replace(
         request, resize=resize, crop=crop, resample=resample, trust_code=trust_code, layers=layers
     )
-    sources = [resolve(replace(request, model=model), data) for model in dict.fromkeys(models)]
-    if len({source.name for source in sources}) < len(sources):
-        raise EdgeproofError("Two of these models have one name. Build them into different --out folders.")
-    for source in sources:
-        own = replace(options, out=out / source.name) if out and len(sources) > 1 else options
-        for part in summary_of(build(source, own)):
-            stdout.print(part, soft_wrap=isinstance(part, Text))
+    requests = [replace(request, model=model) for model in dict.fromkeys(models)]
+    if len(requests) == 1 and not ray:
+        _summarize(build(requests[0], options))
+    else:
+        _build_many(requests, options, jobs, ray)
+
+
+def _build_many(
+    requests: "list[ModelRequest]", options: "Options", workers: int | None, ray: str | None
+) -> None:
+    """Files are timed only when all building has ended."""
+    from edgeproof.models.request import resolve
+    from edgeproof.study.jobs import Job, build_all
+
+    jobs, builds, errors = {}, {}, {}
+    for request in requests:
+        try:
+            source = resolve(request, options.data)
+        except EdgeproofError as error:
+            errors[request.model] = error
+            continue
+        if source.name in jobs:
+            raise EdgeproofError(
+                "Two of these models have one name. Build them into different --out folders."
+            )
+        out = options.out / source.name if options.out and len(requests) > 1 else options.out
+        jobs[source.name] = Job(source, replace(options, out=out))
+    for outcome in build_all(list(jobs.values()), workers, ray):
+        name = outcome.job.source.name
+        if isinstance(outcome.result, EdgeproofError):
+            errors[name] = outcome.result
+        else:
+            builds[name] = outcome.result
+            note(f"{name} is {'up to date' if outcome.cached else 'built'}.")
+    for name in filter(builds.__contains__, jobs):
+        _summarize(builds[name])
+    if errors:
+        worst = max(errors.values(), key=lambda error: error.exit_code)
+        raise type(worst)("\nerror: ".join(f"{name}: {error}" for name, error in errors.items()))
+
+
+def _summarize(built: "Build") -> None:
+    from edgeproof.export.summary import summary_of
+
+    for part in summary_of(built):
+        stdout.print(part, soft_wrap=isinstance(part, Text))

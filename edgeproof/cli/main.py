@@ -12,7 +12,19 @@ from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.logs import show_log
 from edgeproof.core.progress import note
 
-COMMANDS = ("build", "train", "predict", "bench", "push", "compare", "devices", "list", "describe")
+COMMANDS = (
+    "build",
+    "train",
+    "predict",
+    "bench",
+    "push",
+    "compare",
+    "claims",
+    "report",
+    "devices",
+    "list",
+    "describe",
+)
 _INTERRUPTED = 130
 
 app = typer.Typer(

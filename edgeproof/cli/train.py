@@ -17,9 +17,9 @@ def command(
     data: Annotated[Path, Option(metavar="DIR|CSV", help="Photos, one folder per class.")],
     out: Annotated[Path | None, Option(metavar="FILE", show_default="<model>_<data>.keras")] = None,
     epochs: Annotated[
-        int | None, Option(min=0, max=10_000, show_default="8, or 20 from random weights")
+        int | None, Option(min=0, max=10_000, show_default="8, or 20 from scratch; more for few photos")
     ] = None,
-    batch: Annotated[int | None, Option(min=2, max=4096, show_default="32 or 64")] = None,
+    batch: Annotated[int | None, Option(min=2, max=4096, show_default="8 to 64")] = None,
     learning_rate: Annotated[
         float | None, Option(show_default="0.0001, or 0.003 from random weights")
     ] = None,

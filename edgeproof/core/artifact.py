@@ -26,6 +26,7 @@ class Card(Document):
     trained: bool
     preprocess: Preprocess
     labels: Labels
+    macs: int | None = None  # of the network as it was written
 
 
 @dataclass(frozen=True)

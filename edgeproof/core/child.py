@@ -5,6 +5,7 @@ Its notes and progress bars are shown. All else that it prints goes to the log.
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _PACKAGE_PARENT = Path(__file__).parents[2]
 # -P keeps the working folder, where users have their own models.py, off the child's import path.
 _START = f"import sys; sys.path.append({str(_PACKAGE_PARENT)!r}); import {__name__} as child; child.serve()"
+_running: set[subprocess.Popen[bytes]] = set()
 
 
 def in_child(doing: str, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -36,9 +38,11 @@ def in_child(doing: str, function: Callable[P, T], *args: P.args, **kwargs: P.kw
         environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
         # The child lives only as long as its stdin is open.
         with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as child:
+            _running.add(child)
             try:
                 status = child.wait()
             finally:
+                _running.discard(child)
                 child.kill()
                 progress.stderr.show_cursor()
         if status == 0:
@@ -53,8 +57,15 @@ def in_child(doing: str, function: Callable[P, T], *args: P.args, **kwargs: P.kw
     return cast(T, result)
 
 
+def stop_all() -> None:
+    """For the children of other threads, which an interrupt does not reach."""
+    for child in list(_running):
+        child.terminate()
+
+
 def serve() -> None:
     exchange = Path(sys.argv[1])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
     threading.Thread(target=_die_with_parent, daemon=True).start()
     progress.stderr.file = os.fdopen(os.dup(2), "w", errors="backslashreplace")
     with log_stream() as log:

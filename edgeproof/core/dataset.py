@@ -1,5 +1,6 @@
 """A user's photos: a folder, with one folder in it for each class, or a CSV file of paths and labels."""
 
+import hashlib
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -55,6 +56,11 @@ class Dataset:
 
     def pixels(self, preprocess: Preprocess) -> Sequence[Pixels]:
         return Lazy(preprocess.load, self.paths)
+
+    def sha256(self) -> str:
+        """Of the photos and their labels, in order."""
+        lines = (f"{label} {sha256_of(path)}\n" for path, label in self.photos)
+        return hashlib.sha256("".join(lines).encode(errors="replace")).hexdigest()
 
     def class_names(self) -> Labels:
         """For a model that has no names of its own."""
@@ -124,7 +130,7 @@ class Dataset:
     def _of(self, photos: list[Photo], faults: dict[Path, str]) -> Self:
         if not photos:
             raise EdgeproofError(
-                f"{self.root} holds no JPEG, PNG, WebP or BMP image that can be read. Name a folder of photos."
+                f"{self.root} holds no JPEG, PNG, WebP or BMP image that can be read. Name other photos."
             )
         if faults:
             note(f"Leaving out {len(faults)} of {len(faults) + len(photos)} files in {self.root}:")

@@ -30,8 +30,8 @@ def best_classes(outputs: Array) -> Array:
 
 def lead(right: Array, other_right: Array) -> float:
     """By how many standard errors one classifier beats another on the same photos: McNemar's z."""
-    wins, losses = np.sum(right & ~other_right), np.sum(other_right & ~right)
-    return float((wins - losses) / math.sqrt(max(1, wins + losses)))
+    wins, losses = int((right & ~other_right).sum()), int((other_right & ~right).sum())
+    return (wins - losses) / math.sqrt(max(1, wins + losses))
 
 
 def kl_per_point(classes: int) -> float:

@@ -65,6 +65,7 @@ class File(Record):
     size: int
     oldest_runtime: str
     tools: dict[str, str]
+    inputs_sha256: str = ""  # of all that decided its bytes
     recipe: Recipe
     verification: Verification
     held_out: Verification | None = None  # what `train` measured of the stored int8 network

@@ -109,6 +109,19 @@ LOWER = (
     Rewrite(layout.merge_reshapes),
     Rewrite(pixels.convert_pixels_through_float, Files.TFLITE_INT8, Files.TFLITE_INT8, only_for_cpus=True),
 )
+# What any converter does, and what it takes to get raw pixels in. A net "as written" gets only these.
+PLUMBING = {
+    slices.split_as_slices,
+    slices.open_strided_slice,
+    layout.merge_reshapes,
+    layout.fold_pad,
+    activations.fuse_relu,
+    affine.fold_into_previous_layer,
+    affine.fold_into_next_layer,
+    pixels.frame_pixels,
+    pixels.centre_pixels,
+    pixels.convert_pixels_through_float,
+}
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,7 @@ class Plan:
     files: Files
     flipped: Collection[str] = ()  # rewrites that go the other way than by default
     all_int8: bool = False
+    as_written: bool = False
 
     def before_quantizing(self, graph: Graph) -> tuple[Graph, tuple[str, ...]]:
         """The rewritten graph, and the names of the rewrites that matched."""
@@ -136,6 +150,7 @@ class Plan:
         for rewrite in rewrites:
             wanted = (self.files in rewrite.default) != (rewrite.name in self.flipped)
             wanted = wanted and not (self.all_int8 and rewrite.only_for_cpus)
+            wanted = wanted and (rewrite.rule in PLUMBING or not self.as_written)
             if wanted and graph is not (rewritten := apply_rule(graph, rewrite.rule)):
                 graph = rewritten
                 matched.append(rewrite.name)

@@ -13,6 +13,8 @@ import numpy as np
 from edgeproof.core.graph import Op, Window
 from edgeproof.export.writers.onnx_values import TO_NCHW, TO_NHWC, Form, Values, zero_of
 
+_SEVERAL_INPUTS = ("ADD", "SUB", "MUL", "DIV", "SQUARED_DIFFERENCE", "CONCATENATION")
+
 
 @dataclass(frozen=True)
 class Emitter:
@@ -22,7 +24,7 @@ class Emitter:
 
 
 def emitter_for(op: Op) -> Emitter | None:
-    if op.kind not in ("ADD", "SUB", "MUL", "DIV", "SQUARED_DIFFERENCE", "CONCATENATION") and len(op.variables) != 1:
+    if op.kind not in _SEVERAL_INPUTS and len(op.variables) != 1:
         return None
     if op.kind == "GATHER" and len(op.inputs[1].shape) != 1:
         return None

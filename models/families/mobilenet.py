@@ -47,16 +47,27 @@ V3_LARGE = (
 
 
 def mobilenet_v1(
-    x: Tensor, classes: int, width: float = 1.0, activation: str = "relu6", tensorflow: bool = False
+    x: Tensor,
+    classes: int,
+    width: float = 1.0,
+    activation: str = "relu6",
+    tensorflow: bool = False,
+    separable: bool = True,
+    shallow: bool = False,
 ) -> Tensor:
+    """The paper's ablations: full convolutions (Table 4), and no repeats at 14x14 (Table 5)."""
     unit = _unit(activation, tensorflow)
     with stage("stem"):
         x = unit(x, max(1, int(32 * width)), 3, 2)
-    for number, (filters, repeats, stride) in enumerate(V1, 1):
+    for number, (filters, repeats, first_stride) in enumerate(V1, 1):
         with stage(f"stage{number}"):
-            for block in range(repeats):
-                x = unit(x, channels(x), 3, 1 if block else stride, groups=channels(x))
-                x = unit(x, max(1, int(filters * width)))
+            for block in range(1 if shallow and filters == 512 else repeats):
+                stride, own = 1 if block else first_stride, max(1, int(filters * width))
+                x = (
+                    unit(unit(x, channels(x), 3, stride, groups=channels(x)), own)
+                    if separable
+                    else unit(x, own, 3, stride)
+                )
     with stage("head"):
         return classifier(x, classes)
 

@@ -32,6 +32,7 @@ def shufflenet_v1(
     groups: int = 3,
     width: float = 1.0,
     shuffle: bool = True,
+    excite: bool = False,
     activation: str = "relu",
 ) -> Tensor:
     """The stem's width and the classifier without a bias are those of the authors' release."""
@@ -52,6 +53,8 @@ def shufflenet_v1(
                     y = blocks.shuffle(y, groups)
                 y = _depthwise(y, unit, 1 if block else 2)
                 y = unit(y, filters if block else filters - channels(x), groups=groups, activation=None)
+                if excite:
+                    y = blocks.squeeze_excite(y, max(1, channels(y) // 16))
                 x = activate(
                     add([x, y]) if block else concat([average_pool(x, 3, 2, "symmetric"), y]), activation
                 )

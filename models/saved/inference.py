@@ -81,7 +81,7 @@ def _pixel_ranges(
 
 
 def _class_orders(network: Network, photos: Dataset | None, imagenet: bool) -> list[Labels]:
-    """Keras sorts folders as text, so 10 comes before 2. A model that was trained on arrays goes by number."""
+    """Keras sorts folders as text, so 10 comes before 2. A model trained on arrays goes by number."""
     classes = max(2, network.outputs)
     names = photos.names if photos else ()
     wordnet = bool(names) and all(re.fullmatch(r"n\d{8}", name) for name in names)

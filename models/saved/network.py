@@ -75,7 +75,7 @@ class Network(ABC):
         return op.kind in WEIGHTED | {"BATCH_MATMUL"} and op.activation == "NONE"
 
     def takes_raw_pixels(self) -> bool:
-        """Whether it brings 0..255 near zero, or centres it, by itself. One that expects 0..1 does neither."""
+        """Whether it brings 0..255 near zero, or centres it, by itself. One for 0..1 does neither."""
         if not (opening := self.opening()):
             return False
         black, white = Runner(opening)([np.full(opening.input.shape, level) for level in (0, 255)])[0]

@@ -63,7 +63,7 @@ def screen_layers(path: Path, config: Any, known: Collection[str], trust_code: b
 
 
 def screen_ops(path: Path, program: SavedModel, trust_code: bool) -> None:
-    """A SavedModel is a program. It may write files only in the function that saves it, which nothing calls."""
+    """A SavedModel is a program. Only the function that saves it, which nothing calls, may write files."""
     suspects = []
     for graph in (meta.graph_def for meta in program.meta_graphs):
         functions = graph.library.function

@@ -26,7 +26,7 @@ class TfliteNetwork(Network):
             require_one(name, role, [subgraph.tensors[index].name.decode() for index in indices])
         if any(tensor.type in _EIGHT_BITS for tensor in subgraph.tensors):
             raise EdgeproofError(
-                f"{name} is quantized already. Build from the float model, or measure it with `edgeproof bench`."
+                f"{name} is quantized already. Build the float model, or `edgeproof bench` this one."
             )
         for operator in subgraph.operators:
             kind_of(operator, self._model)  # refuses a custom op
@@ -45,7 +45,7 @@ class TfliteNetwork(Network):
 
     @cached_property
     def graph(self) -> Graph:
-        """One run shows every shape, and the value of all that the pixels do not reach, like 16-bit weights."""
+        """One run shows every shape, and the value of all that no pixel reaches, like 16-bit weights."""
         plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         probe = self._load(experimental_preserve_all_tensors=True, experimental_op_resolver_type=plain)
         model = self._model

@@ -41,7 +41,7 @@ class Recipe:
             )
         if self.sparsity is not None and not MIN_SPARSITY <= self.sparsity <= 0.99:
             raise EdgeproofError(
-                f"--sparsity {self.sparsity:g} is out of range. XNNPACK's sparse kernels need {MIN_SPARSITY} to 0.99."
+                f"--sparsity {self.sparsity:g} is out of range: sparse kernels need {MIN_SPARSITY} to 0.99."
             )
         if self.clusters and (self.sparsity or self.qat):
             raise EdgeproofError(
@@ -65,11 +65,16 @@ class Job:
 
     @property
     def epochs(self) -> int:
-        return (8 if self.fine_tunes else 20) if self.recipe.epochs is None else self.recipe.epochs
+        """Few photos get more, since an optimizer needs some steps to settle."""
+        if self.recipe.epochs is not None:
+            return self.recipe.epochs
+        usual, steps = (8, 200) if self.fine_tunes else (20, 1000)
+        return min(max(usual, steps * self.batch // len(self.photos)), 5 * usual)
 
     @property
     def batch(self) -> int:
-        return self.recipe.batch or (32 if self.fine_tunes or len(self.photos) < 5000 else 64)
+        count = len(self.photos)
+        return self.recipe.batch or (8 if count < 250 else 32 if self.fine_tunes or count < 5000 else 64)
 
     @property
     def learning_rate(self) -> float:

@@ -71,9 +71,8 @@ def fit(
             if (step + 1) % per_epoch == 0 or time.monotonic() > saved + _CHECKPOINT_SECONDS:
                 _save(state, checkpoint)
                 saved = time.monotonic()
-        note(
-            f"{title}: loss {np.mean(losses):.3f}, {learner.right(held_out).mean():.1%} of held-out photos right"
-        )
+        score = learner.right(held_out).mean()
+        note(f"{title}: loss {np.mean(losses):.3f}, {score:.1%} of held-out photos right")
     learner.finish()
 
 

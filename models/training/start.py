@@ -26,7 +26,7 @@ def _from_file(source: Source) -> keras.Model:
     is_keras_3 = isinstance(network, KerasNetwork) and isinstance(network.model, keras.Model)
     if not (isinstance(network, KerasNetwork) and is_keras_3 and network.shape == source.preprocess.shape):
         raise EdgeproofError(
-            f"{network.name} is not a Keras 3 model of (height, width, channels), so it cannot be trained here. "
+            f"{network.name} is not a Keras 3 model of (height, width, channels), so it cannot be trained. "
             "Build it as it is, or train a net of the zoo."
         )
     return network.model if source.training else around(network.model, source, network.gives_logits)

@@ -1,7 +1,7 @@
 """Quantization-aware training: the int8 network itself learns to answer as the float model does.
 
-It starts from the post-training result, and keeps that one's ranges, so the ties and ratios of scales that the
-runtimes need still hold.
+It starts from the post-training result, and keeps that one's ranges, so the ties and ratios of scales that
+the runtimes need still hold.
 """
 
 from dataclasses import replace

@@ -58,7 +58,7 @@ def _response_norm(op: Op, x: Any) -> Any:
     )
 
 
-_OPS: dict[str, Callable[..., Any]] = {
+_OPS: dict[str, Any] = {
     "ADD": lambda op, a, b: a + b,
     "AVERAGE_POOL_2D": _pool(tf.nn.avg_pool2d),
     "CONCATENATION": _concat,
@@ -80,5 +80,5 @@ _OPS: dict[str, Callable[..., Any]] = {
     "SUB": lambda op, a, b: a - b,
     "TANH": lambda op, x: tf.tanh(x),
     "TRANSPOSE": lambda op, x, order: tf.transpose(x, order),
-    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE", "RELU", "RELU6"), lambda op, x: x),
 }
+_OPS |= dict.fromkeys(("QUANTIZE", "DEQUANTIZE", "RELU", "RELU6"), lambda op, x: x)

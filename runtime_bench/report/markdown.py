@@ -27,16 +27,16 @@ def markdown_of(comparison: Comparison, max_bytes: int = COMMENT_BYTES) -> str:
 def _page(comparison: Comparison, changes: Sequence[tuple[str, Change]]) -> str:
     blocks = [f"### {comparison.headline}"]
     if changes:
-        rows = [{"file": _code(name).replace("|", r"\|")} | cells_of(change) for name, change in changes]
+        rows = [{"file": code(name).replace("|", r"\|")} | cells_of(change) for name, change in changes]
         headers = [header for header in rows[0] if any(row[header] for row in rows)]
         rule = ("---" if header in _LEFT_ALIGNED else "--:" for header in headers)
         blocks.append("\n".join(map(_row, [headers, rule, *(map(row.__getitem__, headers) for row in rows)])))
     if hidden := len(comparison.changes) - len(changes):
         blocks.append(f"{hidden} more files do not fit here. The job's log has them all.")
     for name, change in changes:
-        if details := list(details_of(change, quote=_code)):
-            blocks += [f"**{_code(name)}**", "\n".join(f"- {line}" for line in details)]
-    blocks += map(_escaped, footnotes_of(comparison))
+        if details := list(details_of(change, quote=code)):
+            blocks += [f"**{code(name)}**", "\n".join(f"- {line}" for line in details)]
+    blocks += map(escaped, footnotes_of(comparison))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -44,12 +44,12 @@ def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     """Only in a code span does GitHub make nothing of tags, links, @names and #numbers."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if "`" in text else ""
     return f"{fence}{padding}{printable(text)}{padding}{fence}"
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&#~$@!]", r"\\\g<0>", printable(text))

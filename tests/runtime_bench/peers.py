@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import subprocess
 import time
 from pathlib import Path
 
@@ -56,3 +57,21 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def chromium(folder, *arguments):
+    """What it prints, run with no network at all."""
+    program = NATIVE / "usr/lib/chromium/chromium"
+    flags = "--headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking"
+    (folder / "fonts.conf").write_text(
+        f"<fontconfig><dir>{NATIVE}/usr/share/fonts</dir><dir>/usr/share/fonts</dir></fontconfig>"
+    )
+    libraries = f"{LIBRARIES}:{NATIVE}/usr/lib/x86_64-linux-gnu/pulseaudio"
+    return subprocess.run(
+        ["unshare", "--net", program, *flags.split(), f"--user-data-dir={folder}/profile", *arguments],
+        env=os.environ | {"LD_LIBRARY_PATH": libraries, "FONTCONFIG_FILE": str(folder / "fonts.conf")},
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=True,
+    ).stdout

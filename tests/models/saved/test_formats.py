@@ -106,7 +106,7 @@ def test_caffe_pixels_are_centred_and_reversed(tmp_path):
 def test_a_saved_model_of_any_size(tmp_path, k):
     model, path = small(k, shape=(None, None, 1), before=k.layers.Rescaling(1 / 255)), tmp_path / "served"
     model.export(path) if k is keras else model.save(str(path))
-    with pytest.raises(EdgeproofError, match="any size. Pass the --size"):
+    with pytest.raises(EdgeproofError, match="Pass the --size"):
         resolve(ModelRequest(str(path)))
     assert_exports(path, model, size=9)
 

@@ -1,0 +1,80 @@
+"""edgeproof claims"""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from edgeproof.cli import bench_options as options
+from edgeproof.cli.console import stdout
+from edgeproof.core.errors import EdgeproofError
+
+
+def command(
+    target: Annotated[
+        list[str] | None, Option(help=f"{options.TARGET_HELP} May be repeated.", show_default="cpu")
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="Only the headline claims.")] = False,
+    out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = Path("claims"),
+    own: Annotated[
+        Path | None, Option("--claims", metavar="FILE", help="Your own claims, in place of the papers'.")
+    ] = None,
+    threads: Annotated[int, Option(min=1, max=256)] = 1,
+    data: Annotated[
+        Path | None, Option(metavar="DIR", help="ImageNet photos, to score trained nets on.")
+    ] = None,
+    train: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Photos in train/ and test/, for the claims that need training."),
+    ] = None,
+    train_photos: Annotated[int, Option(metavar="N", min=8, help="The most of them to train on.")] = 20_000,
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
+    timeout: options.Timeout = 120,
+    python: options.Python = "python3",
+    accelerator: options.Accelerator = "cpu",
+    benchmark_binary: options.BenchmarkBinary = None,
+    onnx_binary: options.OnnxBinary = None,
+    libraries: options.Libraries = None,
+) -> None:
+    """Test the MobileNet and ShuffleNet papers' claims on your device."""
+    from edgeproof.runtime_bench.tables import plain, table_of
+    from edgeproof.runtime_bench.targets import TargetOptions, open_target
+    from edgeproof.study.claims.claim import Catalog
+    from edgeproof.study.claims.study import Study
+    from edgeproof.study.claims.training import Experiments
+    from edgeproof.study.findings import Findings
+    from edgeproof.study.report.files import Report
+    from edgeproof.study.report.views import verdict_rows
+
+    names = dict.fromkeys(target or ["cpu"])
+    options.check_accelerator(accelerator, names)
+    study = Study(Catalog.read(own), quick, threads, data, jobs, ray)
+    experiments = Experiments.on(train, train_photos) if train else None
+    out.mkdir(parents=True, exist_ok=True)
+    report, stored = Report(out / "report.html"), out / "findings.json"
+    if stored.exists():
+        Findings.read(stored)  # so that a file of the user's own is not overwritten
+
+    def keep(findings: Findings) -> None:
+        stored.write_text(findings.to_json(), encoding="utf-8")
+        report.write(findings)
+
+    access = TargetOptions(timeout, python, accelerator, benchmark_binary, onnx_binary, libraries)
+    with ExitStack() as stack:
+        findings = study.run([stack.enter_context(open_target(name, access)) for name in names])
+    keep(findings)
+    if experiments:
+        keep(findings := findings.model_copy(update={"experiments": experiments.run()}))
+    for device in findings.devices:
+        stdout.print(
+            plain(f"{device.target}: {device.machine}"), "", table_of(verdict_rows(device)), "", sep="\n"
+        )
+    for one in findings.experiments:
+        stdout.print(plain(f"{one.says}: {one.verdict}"))
+    stdout.print(plain(f"Wrote {report.page}"))
+    if findings.failures:
+        raise EdgeproofError(
+            f"{len(findings.failures)} nets did not build, so their claims were not measured."
+        )

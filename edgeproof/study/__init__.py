@@ -1,0 +1,1 @@
+"""Many builds, the papers' claims, and the report."""

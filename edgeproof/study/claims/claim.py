@@ -1,0 +1,99 @@
+"""A claim, and the one rule by which it is judged."""
+
+import math
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
+
+from pydantic import Field, PositiveFloat, ValidationError, model_validator
+
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.record import Record
+from edgeproof.core.text import read_text
+from edgeproof.runtime_bench.samples import Interval
+
+Verdict: TypeAlias = Literal[
+    "holds", "holds in MACs but not in time", "does not hold here", "inconclusive", "not measurable here"
+]
+Quantity: TypeAlias = Literal[
+    "time", "size", "int8 speed", "int8 size", "1x1 share", "other ops' share",
+    "macs", "parameters", "weights", "activations", "receptive field", "output side",
+    "accuracy",
+]  # fmt: skip
+
+COUNTED = ("macs", "parameters", "weights", "activations", "receptive field", "output side")
+SHARES = ("1x1 share", "other ops' share")
+SLACK = 0.8
+RULE = (
+    "A claim holds if the whole 95% interval reaches 80% of the paper's figure and, for a ratio over 1, "
+    "its square root too, which is half of the gain. For 'about', it must lie between 80% and 125% of it, "
+    "and for 'exactly' within 1%. If the whole interval misses, the claim does not hold here, or holds only "
+    "in MACs if the counted ratio passes. Otherwise it is inconclusive. The verdict that leads is that of "
+    "the net as written, on LiteRT, in float32 unless the claim is about int8."
+)
+
+
+class Claim(Record):
+    """The `quantity` of the net `of`, divided by that of the net `over` if there is one, is `paper`."""
+
+    says: str
+    source: str
+    hardware: str = "none: counted"
+    paper: PositiveFloat
+    bound: Literal["at least", "about", "exactly"] = "at least"
+    quantity: Quantity = "time"
+    of: str
+    over: str | None = None
+    topic: str = "Your claims"  # the nets of one topic are timed together
+    quick: bool = False
+
+    @model_validator(mode="after")
+    def _has_its_nets(self) -> Self:
+        if self.quantity in ("time", "size") and not self.over:
+            raise ValueError(f"a claim on {self.quantity} needs a second net, `over`")
+        if self.quantity in ("int8 speed", "int8 size", *SHARES) and self.over:
+            raise ValueError(f"a claim on {self.quantity} is about one net, so it has no `over`")
+        return self
+
+    @property
+    def nets(self) -> tuple[str, ...]:
+        return () if self.quantity == "accuracy" else (self.of, *filter(None, [self.over]))
+
+    @property
+    def needs_files(self) -> bool:
+        return self.quantity not in (*COUNTED, "accuracy")
+
+    def verdict(self, measured: Interval, counted: float | None = None) -> Verdict:
+        low, high = self._band()
+        if low <= measured.low and measured.high <= high:
+            return "holds"
+        if measured.high >= low and measured.low <= high:
+            return "inconclusive"
+        in_macs = self.quantity == "time" and counted is not None and low <= counted <= high
+        return "holds in MACs but not in time" if in_macs else "does not hold here"
+
+    def _band(self) -> tuple[float, float]:
+        if self.bound == "exactly":
+            return 0.99 * self.paper, 1.01 * self.paper
+        if self.bound == "about":
+            return SLACK * self.paper, self.paper / SLACK
+        return max(SLACK * self.paper, math.sqrt(self.paper) if self.paper > 1 else 0), math.inf
+
+
+class Catalog(Record):
+    claims: tuple[Claim, ...] = Field(alias="claim", min_length=1)
+    published_top1: dict[str, float] = Field(default_factory=dict)  # by net
+
+    @classmethod
+    def read(cls, path: Path | None = None) -> Self:
+        """By default, the papers' own."""
+        text = read_text(path) if path else files(__package__).joinpath("papers.toml").read_text("utf-8")
+        try:
+            return cls.model_validate(tomllib.loads(text))
+        except tomllib.TOMLDecodeError as error:
+            raise EdgeproofError(f"{path} is not TOML: {error}. Mend that line.") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = " ".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
+            raise EdgeproofError(f"{path}, {place}: {first['msg']}. Mend that [[claim]].") from None

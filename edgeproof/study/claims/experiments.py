@@ -1,0 +1,164 @@
+"""The claims that need training. Within each comparison, every net gets the same photos, steps and seed."""
+
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from edgeproof.core.arrays import Array
+from edgeproof.core.dataset import Dataset
+from edgeproof.core.divergence import lead
+from edgeproof.core.preprocess import Preprocess
+from edgeproof.models.loading import assemble
+from edgeproof.models.training.examples import Examples
+from edgeproof.models.training.learner import Learner
+from edgeproof.models.training.loop import Schedule, fit
+from edgeproof.study.claims.claim import SLACK, Verdict
+from edgeproof.study.claims.nets import source_of
+from edgeproof.study.findings import Experiment
+
+_SHUFFLENET, _MOBILENET = "shufflenet_v1 width=0.5 size=64", "mobilenet_v1 width=0.25 size=64"
+_UNSHUFFLED = f"{_SHUFFLENET} shuffle=false"
+_DEEP = {"post-activation": "resnet1202_cifar", "pre-activation": "preresnet110_cifar"}
+_MOBILE_EPOCHS, _DEPTH_EPOCHS = 16, 2
+_CLEAR = 2.0  # standard errors
+_PROBE_PHOTOS = 8
+
+
+class Laboratory:
+    def __init__(self, train: Dataset, test: Dataset, folder: Path, depth: int) -> None:
+        """`folder` is for checkpoints. `depth` is that of the nets whose gradient is taken."""
+        self._train, self._test, self._folder, self._depth = train, test, folder, depth
+        self._labels = train.class_names()
+        self._examples: dict[Preprocess, tuple[Examples, Examples]] = {}
+
+    def run(self) -> tuple[Experiment, ...]:
+        return (*self._mobile(), *self._plain_and_residual(), self._gradient())
+
+    def _mobile(self) -> list[Experiment]:
+        right = {}
+        for net in (_SHUFFLENET, _MOBILENET, _UNSHUFFLED):
+            learner, (_, test) = self._trained(net, _MOBILE_EPOCHS)
+            right[net] = learner.right(test)
+
+        def against(rival: str, says: str, source: str, published: str) -> Experiment:
+            return Experiment(
+                says=says,
+                source=source,
+                published=published,
+                method=self._method(_MOBILE_EPOCHS) + f" Error on {len(self._test):,} test photos.",
+                figures={f"{net}, error %": _error(right[net]) for net in (_SHUFFLENET, rival)},
+                verdict=_beats(right[_SHUFFLENET], right[rival]),
+            )
+
+        return [
+            against(
+                _MOBILENET,
+                "ShuffleNet errs less than MobileNet at equal MACs",
+                "ShuffleNet, Tables 2 and 5",
+                "43.2% against 49.4% error on ImageNet",
+            ),
+            against(
+                _UNSHUFFLED,
+                "The channel shuffle lowers the error",
+                "ShuffleNet, Table 3",
+                "43.2% against 45.7% error on ImageNet",
+            ),
+        ]
+
+    def _plain_and_residual(self) -> list[Experiment]:
+        right, responses = {}, {}
+        for net in ("plain20", "plain56", "resnet20", "resnet56"):
+            learner, (train, _) = self._trained(f"{net}_cifar", _DEPTH_EPOCHS)
+            seen = Examples(train.pixels[: len(self._test)], train.classes[: len(self._test)])
+            right[net], responses[net] = learner.right(seen), _responses(learner.model, next(seen.in_order()))
+        plain, residual = (
+            _beats(right["plain20"], right["plain56"]),
+            _beats(right["resnet20"], right["resnet56"]),
+        )
+        mean = {net: fmean(values) for net, values in responses.items()}
+        weaker = mean["resnet56"] < mean["resnet20"] < mean["plain20"] and mean["resnet56"] < mean["plain56"]
+        return [
+            Experiment(
+                says="Plain nets get worse with depth, in training error too. Residual ones do not",
+                source="Deep Residual Learning, section 4.2",
+                published="CIFAR-10, at 20 and 56 layers",
+                method=self._method(_DEPTH_EPOCHS) + f" Error on {len(seen):,} training photos.",
+                figures={f"{net}, error %": _error(values) for net, values in right.items()},
+                verdict="does not hold here" if residual == "holds" else plain,
+            ),
+            Experiment(
+                says="Residual branches respond more weakly than plain layers, and more so in deeper nets",
+                source="Deep Residual Learning, Figure 7",
+                published="the standard deviation after each BN",
+                method="The same four nets. The mean over their layers.",
+                figures=mean,
+                series=responses,
+                verdict="holds" if weaker else "does not hold here",
+            ),
+        ]
+
+    def _gradient(self) -> Experiment:
+        figures = {}
+        for title, name in _DEEP.items():
+            model, (train, _) = self._fresh(f"{name} depth={self._depth}")
+            figures[title] = _gradient_ratio(model, train)
+        return Experiment(
+            says="With pre-activation the gradient reaches the first layer undiminished, even at 1001 layers",
+            source="Identity Mappings in Deep Residual Networks, section 2",
+            published="derived, not measured",
+            method=f"Untrained nets of {self._depth} layers, on {_PROBE_PHOTOS} photos. The norm of the "
+            "loss's gradient at the first convolution's output, over that at the last block's.",
+            figures=figures,
+            verdict="holds" if figures["pre-activation"] >= SLACK else "does not hold here",
+        )
+
+    def _fresh(self, net: str) -> tuple[keras.Model, tuple[Examples, Examples]]:
+        source = replace(source_of(net), labels=self._labels)
+        whole = source.preprocess.model_copy(update={"fraction": 1.0})
+        if whole not in self._examples:
+            train, test = (Examples.of(photos, whole, self._labels) for photos in (self._train, self._test))
+            self._examples[whole] = train, test
+        keras.utils.set_random_seed(0)
+        return assemble(source), self._examples[whole]
+
+    def _trained(self, net: str, epochs: int) -> tuple[Learner, tuple[Examples, Examples]]:
+        model, (train, test) = self._fresh(net)
+        learner = Learner(model)
+        learner.title = net
+        glimpse = Examples(test.pixels[:200], test.classes[:200])  # for the progress lines alone
+        schedule = Schedule(epochs, batch=64, learning_rate=3e-3, weight_decay=0.05, mirror=True, seed=0)
+        fit(learner, train, glimpse, schedule, self._folder / f"{source_of(net).name}.npz")
+        return learner, (train, test)
+
+    def _method(self, epochs: int) -> str:
+        return f"{epochs} epochs on {len(self._train):,} photos, with one seed."
+
+
+def _error(right: Array) -> float:
+    return 100 * float(1 - right.mean())
+
+
+def _beats(right: Array, other_right: Array) -> Verdict:
+    z = lead(right, other_right)
+    return "holds" if z > _CLEAR else "does not hold here" if z < -_CLEAR else "inconclusive"
+
+
+def _responses(model: keras.Model, images: Array) -> tuple[float, ...]:
+    norms = [layer.output for layer in model.layers if isinstance(layer, keras.layers.BatchNormalization)]
+    return tuple(float(np.std(values)) for values in keras.Model(model.input, norms)(images))
+
+
+def _gradient_ratio(model: keras.Model, examples: Examples) -> float:
+    first = model.get_layer("stem.conv1").output
+    last = next(layer for layer in reversed(model.layers) if isinstance(layer, keras.layers.Add)).output
+    with tf.GradientTape() as tape:
+        *ends, answers = keras.Model(model.input, [first, last, model.output])(
+            examples.take(np.arange(_PROBE_PHOTOS)), training=True
+        )
+        loss = keras.losses.sparse_categorical_crossentropy(examples.classes[:_PROBE_PHOTOS], answers)
+    at_first, at_last = (np.linalg.norm(np.float64(gradient)) for gradient in tape.gradient(loss, ends))
+    return float(at_first / at_last)

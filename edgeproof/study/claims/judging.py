@@ -1,0 +1,148 @@
+"""Measure the claims' files on one target, and judge each claim."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from edgeproof.core.artifact import FORMATS
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.manifest import Format, Precision
+from edgeproof.core.progress import note, track
+from edgeproof.export.compiler import file_name_of
+from edgeproof.export.pipeline import Build
+from edgeproof.models.description import Description
+from edgeproof.runtime_bench.bench import Plan, bench
+from edgeproof.runtime_bench.op_profile import Profile
+from edgeproof.runtime_bench.profiling import profile_of
+from edgeproof.runtime_bench.results import Measurement
+from edgeproof.runtime_bench.samples import Interval, ratio_of, student
+from edgeproof.runtime_bench.targets import Target
+from edgeproof.study.claims.claim import COUNTED, SHARES, Claim
+from edgeproof.study.claims.counting import counted
+from edgeproof.study.findings import Cell, Device, FileRow, Finding
+
+_PRECISIONS: tuple[Precision, ...] = ("float32", "int8")
+_PROFILES = 3
+
+
+class Kind(NamedTuple):
+    as_written: bool
+    format: Format
+    precision: Precision
+
+
+_KINDS = [Kind(*kind) for kind in product((True, False), FORMATS, _PRECISIONS)]
+
+
+class Trial:
+    def __init__(
+        self, target: Target, plan: Plan, builds: Mapping[str, Build], nets: dict[str, Description]
+    ) -> None:
+        self._target, self._plan, self._builds, self._nets = target, plan, builds, nets
+        self._machine = target.machine()
+        self._timed: dict[str, dict[tuple[str, Kind], Measurement]] = {}  # by topic
+        self._profiles: dict[tuple[str, Kind], list[Profile]] = {}
+        self._failures: list[str] = []
+
+    def run(self, claims: Sequence[Claim], published: Mapping[str, float], scored: Sequence[Build]) -> Device:
+        """`scored` are trained nets, which stand in the report beside the claims' own."""
+        timed = [claim for claim in claims if claim.quantity in ("time", "int8 speed", *SHARES)]
+        for topic in dict.fromkeys(claim.topic for claim in timed):
+            note(f"{topic}, on {self._target.name} ...")
+            nets = dict.fromkeys(net for claim in timed if claim.topic == topic for net in claim.nets)
+            paths = {
+                (net, kind): self._path(net, kind) for net in nets if net in self._builds for kind in _KINDS
+            }
+            found = self._time(list(paths.values()))
+            self._timed[topic] = {key: found[path.name] for key, path in paths.items() if path.name in found}
+        findings = tuple(map(self._judge, claims))
+        measured = {key: one for topic in self._timed.values() for key, one in topic.items()}
+        rows = [
+            FileRow.of(
+                one.model_copy(update={"profile": self._profiles.get((net, kind), [None])[0]})
+            ).model_copy(
+                update={"published_top1": published.get(net) if kind.precision == "float32" else None}
+            )
+            for (net, kind), one in measured.items()
+        ]
+        checks = {file.name: file.verification for build in scored for file in build.manifest.files}
+        for name, one in self._time([path for build in scored for path in build.paths]).items():
+            images = checks[name].images
+            photos = f"{images.count:,} photos of {images.source}, on a build machine's CPU"
+            rows.append(FileRow.of(one).model_copy(update={"top1": checks[name].top1, "photos": photos}))
+        return Device(
+            target=self._target.name,
+            machine=self._machine,
+            files=tuple(rows),
+            findings=findings,
+            failures=tuple(dict.fromkeys(self._failures)),
+        )
+
+    def _path(self, net: str, kind: Kind) -> Path:
+        build = self._builds[net]
+        return build.folder / file_name_of(build.manifest.name, kind.format, kind.precision, kind.as_written)
+
+    def _time(self, paths: Sequence[Path]) -> dict[str, Measurement]:
+        """Only files whose times are the device's own. Each format has its own processes."""
+        found: dict[str, Measurement] = {}
+        for format_ in () if self._machine.stand_in else FORMATS:
+            try:
+                [run] = bench([self._target], [p for p in paths if p.suffix[1:] == format_], self._plan).runs
+            except EdgeproofError as error:
+                self._failures.append(str(error))
+            else:
+                self._failures += run.failures
+                found |= {one.file.name: one for one in run.measurements if one.device_latency}
+        return found
+
+    def _judge(self, claim: Claim) -> Finding:
+        count = counted(claim, self._nets)
+        if claim.quantity in COUNTED and count:
+            return Finding(claim=claim, counted=count, verdict=claim.verdict(Interval.exactly(count)))
+        cells = tuple(
+            Cell(**kind._asdict(), measured=value, verdict=claim.verdict(value, count))
+            for kind, value in self._measure(claim)
+        )
+        verdict = cells[0].verdict if cells else "not measurable here"
+        return Finding(claim=claim, counted=count, cells=cells, verdict=verdict)
+
+    def _measure(self, claim: Claim) -> Iterator[tuple[Kind, Interval]]:
+        if not claim.needs_files or not set(claim.nets) <= self._builds.keys():
+            return
+        timed = self._timed.get(claim.topic, {})
+        for kind in track(_KINDS, f"Profiling {claim.of}") if claim.quantity in SHARES else _KINDS:
+            above, below = (claim.of, kind), (claim.over or claim.of, kind)
+            if claim.quantity.startswith("int8"):
+                if kind.precision != "int8":
+                    continue
+                above = claim.of, kind._replace(precision="float32")
+            if claim.quantity.endswith("size"):
+                yield (
+                    kind,
+                    Interval.exactly(self._path(*above).stat().st_size / self._path(*below).stat().st_size),
+                )
+            elif above not in timed or below not in timed:
+                continue
+            elif claim.quantity not in SHARES:
+                yield kind, ratio_of(timed[above].rounds, timed[below].rounds)
+            elif share := self._share(claim, kind):
+                yield kind, share
+
+    def _share(self, claim: Claim, kind: Kind) -> Interval | None:
+        if (claim.of, kind) not in self._profiles:
+            try:
+                path, threads = self._path(claim.of, kind), self._plan.threads[0]
+                profiles = [profile_of(self._target, path, threads, peaks=False) for _ in range(_PROFILES)]
+            except EdgeproofError as error:
+                self._failures.append(str(error))
+                return None
+            self._profiles[claim.of, kind] = profiles
+        profiles = self._profiles[claim.of, kind]
+        if not any(op.taps for op in profiles[0].ops):  # a phone's profiler does not tell kernels apart
+            return None
+        wanted = 1 if claim.quantity == "1x1 share" else 0
+        shares = [sum(op.ms for op in one.ops if op.taps == wanted) / one.ops_ms for one in profiles]
+        mean, margin = fmean(shares), student(0.95, len(shares) - 1) * stdev(shares) / len(shares) ** 0.5
+        return Interval(value=mean, low=max(0, mean - margin), high=min(1, mean + margin))

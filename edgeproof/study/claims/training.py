@@ -1,0 +1,47 @@
+"""`claims --train`, which runs its experiments in a child process."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgeproof.core.child import in_child
+from edgeproof.core.dataset import Dataset
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.logs import cache_folder
+from edgeproof.export.inputs import code_sha256
+from edgeproof.study.findings import Experiment
+
+MOST_PHOTOS = 20_000
+_TEST_PHOTOS = 5000
+_FEWEST_PHOTOS = 8
+
+
+@dataclass(frozen=True)
+class Experiments:
+    train: Dataset
+    test: Dataset
+    depth: int = 1004  # the nearest to 1001 that two-layer blocks reach
+
+    @classmethod
+    def on(cls, root: Path, photos: int = MOST_PHOTOS) -> "Experiments":
+        if not all((root / part).is_dir() for part in ("train", "test")):
+            raise EdgeproofError(f"{root} has no train/ and test/. Name a folder with both, each in classes.")
+        train = Dataset.open(root / "train").sample(photos, seed=0)
+        test = Dataset.open(root / "test").sample(min(photos, _TEST_PHOTOS), seed=0)
+        for part in (train, test):
+            part.classes(train.class_names())
+        if len(train) < _FEWEST_PHOTOS:
+            raise EdgeproofError(f"{train.root} has too few photos to train on. Give it thousands.")
+        return cls(train, test)
+
+    def run(self) -> tuple[Experiment, ...]:
+        key = hashlib.sha256(f"{code_sha256()} {self.train.sha256()}".encode()).hexdigest()[:16]
+        folder = cache_folder() / "claims" / "checkpoints" / key
+        folder.mkdir(parents=True, exist_ok=True)
+        return in_child("Training", _run, self, folder)
+
+
+def _run(experiments: Experiments, folder: Path) -> tuple[Experiment, ...]:
+    from edgeproof.study.claims.experiments import Laboratory
+
+    return Laboratory(experiments.train, experiments.test, folder, experiments.depth).run()

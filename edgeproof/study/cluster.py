@@ -1,0 +1,134 @@
+"""Builds on a Ray cluster. Inputs and files travel through its object store, so no disk is shared."""
+
+import csv
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from edgeproof.core.dataset import Dataset
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.logs import quiet
+from edgeproof.export.folder import open_folder
+from edgeproof.export.inputs import inputs_sha256
+from edgeproof.export.pipeline import Build
+from edgeproof.models.source import SavedNet, ZooNet
+from edgeproof.study.jobs import Job, build_here
+
+_RETRIES = 3  # of a build whose worker dies
+_PARCEL_BYTES = 50_000_000
+
+Parcel = dict[str, bytes]  # by path, under one input's own folder
+
+
+@contextmanager
+def cluster(address: str) -> Iterator[Callable[[Job], Build]]:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+    except ImportError:
+        raise EdgeproofError('--ray needs Ray. Run `pip install ".[ray]"` here and on each node.') from None
+    try:
+        with quiet():
+            ray.init(address, log_to_driver=False, logging_level="error")
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise EdgeproofError(f"No Ray cluster answers at {address} ({cause}). Check `ray status`.") from None
+    task = ray.remote(max_retries=_RETRIES)(_work)
+
+    @cache
+    def send(path: Path, is_photos: bool) -> list[Any]:
+        return [ray.put(parcel) for parcel in _parcels(_photos(path) if is_photos else _files(path))]
+
+    def run(job: Job) -> Build:
+        parcels: dict[Path, list[Any]] = {}
+
+        def pack(path: Path) -> Path:
+            parcels[path] = send(path, path in (job.options.data, job.options.calibration))
+            return path
+
+        try:
+            _moved(job, pack)
+            built, files = ray.get(task.remote(job, inputs_sha256(job.source, job.options), parcels))
+        except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", error), EdgeproofError):
+                raise cause from None
+            raise EdgeproofError(
+                f"Building {job.source.name} failed on the cluster: {type(cause).__name__}. "
+                "Check that each node has edgeproof and enough memory."
+            ) from None
+        with open_folder(job.folder, job.source.name, job.source.labels.to_text()) as folder:
+            for file in built.manifest.files:
+                (folder.staging / file.name).write_bytes(files[file.name])
+            folder.publish(built.manifest)
+        return Build(job.folder, built.manifest)
+
+    try:
+        yield run
+    finally:
+        ray.shutdown()
+
+
+def _work(job: Job, inputs: str, parcels: dict[Path, list[Any]]) -> tuple[Build, Parcel]:
+    import ray
+
+    with tempfile.TemporaryDirectory(prefix="edgeproof-") as scratch:
+        homes = {path: Path(scratch, str(index)) for index, path in enumerate(parcels)}
+        for path, references in parcels.items():
+            for name, content in (item for reference in references for item in ray.get(reference).items()):
+                (homes[path] / name).parent.mkdir(parents=True, exist_ok=True)
+                (homes[path] / name).write_bytes(content)
+        job = _moved(job, lambda path: homes[path] / _name(path))
+        job = replace(job, options=replace(job.options, out=Path(scratch, "out")))
+        if inputs_sha256(job.source, job.options) != inputs:
+            raise EdgeproofError(
+                "A node has other versions of edgeproof or its tools. Install the same on each."
+            )
+        built = build_here(job)
+        return built, {path.name: path.read_bytes() for path in built.paths}
+
+
+def _moved(job: Job, move: Callable[[Path], Path]) -> Job:
+    """With each path that the build reads put through `move`."""
+    net, options = job.source.net, job.options
+    if isinstance(net, SavedNet):
+        net = replace(net, path=move(net.path), layers=net.layers and move(net.layers))
+    elif isinstance(net, ZooNet) and net.file:
+        net = replace(net, file=replace(net.file, path=move(net.file.path)))
+    data, calibration = (path and move(path) for path in (options.data, options.calibration))
+    return Job(replace(job.source, net=net), replace(options, data=data, calibration=calibration))
+
+
+def _name(path: Path) -> str:
+    return path.resolve().name if path.is_dir() else path.name
+
+
+def _files(path: Path) -> Iterator[tuple[str, bytes]]:
+    for file in filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]:
+        yield str(_name(path) / file.relative_to(path)), file.read_bytes()
+
+
+def _photos(path: Path) -> Iterator[tuple[str, bytes]]:
+    photos = Dataset.open(path).photos
+    if path.is_dir():
+        yield from ((str(_name(path) / one.path.relative_to(path)), one.path.read_bytes()) for one in photos)
+        return
+    rows, table = [(f"photos/{index}", photo.label) for index, photo in enumerate(photos)], io.StringIO()
+    csv.writer(table).writerows(rows)
+    yield _name(path), table.getvalue().encode()
+    yield from ((name, photo.path.read_bytes()) for (name, _), photo in zip(rows, photos, strict=True))
+
+
+def _parcels(files: Iterator[tuple[str, bytes]]) -> Iterator[Parcel]:
+    parcel, size = {}, 0
+    for name, content in files:
+        parcel[name], size = content, size + len(content)
+        if size > _PARCEL_BYTES:
+            yield parcel
+            parcel, size = {}, 0
+    yield parcel

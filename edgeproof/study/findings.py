@@ -1,0 +1,127 @@
+"""findings.json: all that a report shows."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from edgeproof.core.manifest import Format, Precision
+from edgeproof.core.record import Document, Record
+from edgeproof.runtime_bench.machine import Machine
+from edgeproof.runtime_bench.results import Measurement, Results, holds_results
+from edgeproof.runtime_bench.samples import Interval
+from edgeproof.study.claims.claim import Claim, Verdict
+
+
+class FileRow(Record):
+    name: str
+    runtime: str
+    precision: Precision | None
+    untrained: bool
+    threads: int
+    size: int
+    macs: int | None
+    ms: float | None  # None where the time is not the device's own
+    interval: tuple[float, float] | None
+    top1: float | None = None
+    photos: str | None = None  # that `top1` was measured on
+    published_top1: float | None = None  # of the architecture, by its authors
+    ms_by_kind: dict[str, float] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, one: Measurement) -> Self:
+        latency, accuracy, by_kind = one.device_latency, one.accuracy, dict[str, float]()
+        for op in one.profile.by_kind() if one.profile else ():
+            by_kind[op.kind] = by_kind.get(op.kind, 0) + op.ms
+        return cls(
+            name=one.file.name,
+            runtime=one.runtime,
+            precision=one.file.precision,
+            untrained=one.file.trained is False,
+            threads=one.threads,
+            size=one.file.size,
+            macs=one.file.macs,
+            ms=latency.typical if latency else None,
+            interval=latency.interval if latency else None,
+            top1=accuracy.top1.value if accuracy else None,
+            photos=f"{len(accuracy.ranks):,} photos of {accuracy.source}" if accuracy else None,
+            ms_by_kind=by_kind,
+        )
+
+
+class Cell(Record):
+    as_written: bool
+    format: Format
+    precision: Precision
+    measured: Interval
+    verdict: Verdict
+
+
+class Finding(Record):
+    claim: Claim
+    counted: float | None
+    cells: tuple[Cell, ...] = ()
+    verdict: Verdict
+
+
+class Experiment(Record):
+    says: str
+    source: str
+    published: str
+    method: str
+    figures: dict[str, float]
+    series: dict[str, tuple[float, ...]] = Field(default_factory=dict)  # by layer
+    verdict: Verdict
+
+
+class Device(Record):
+    target: str
+    machine: Machine
+    files: tuple[FileRow, ...]
+    findings: tuple[Finding, ...] = ()
+    failures: tuple[str, ...] = ()
+
+
+class Findings(Document):
+    format: int = 1
+    devices: tuple[Device, ...]
+    experiments: tuple[Experiment, ...] = ()
+    failures: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        devices = (
+            Device(
+                target=run.target,
+                machine=run.machine,
+                files=tuple(map(FileRow.of, run.measurements)),
+                failures=run.failures,
+            )
+            for run in results.runs
+        )
+        return cls(devices=tuple(devices))
+
+    @classmethod
+    def merged(cls, paths: Sequence[Path]) -> Self:
+        """From findings.json and results.json files. Runs on one target of one machine become one device."""
+        parts = [cls.of(Results.read(path)) if holds_results(path) else cls.read(path) for path in paths]
+        devices: dict[tuple[str, Machine], Device] = Field(default_factory=dict)
+        for new in (device for part in parts for device in part.devices):
+            old = devices.get((new.target, new.machine), new)
+            devices[new.target, new.machine] = new.model_copy(
+                update={
+                    "files": tuple({(row.name, row.threads): row for row in old.files + new.files}.values()),
+                    "findings": tuple({one.claim: one for one in old.findings + new.findings}.values()),
+                    "failures": _once(old.failures + new.failures),
+                }
+            )
+        experiments = {one.says: one for part in parts for one in part.experiments}
+        failures = _once(failure for part in parts for failure in part.failures)
+        return cls(
+            devices=tuple(devices.values()), experiments=tuple(experiments.values()), failures=failures
+        )
+
+
+def _once(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(texts))

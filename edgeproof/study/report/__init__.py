@@ -1,0 +1,1 @@
+"""One page of findings, with Markdown and CSV beside it."""

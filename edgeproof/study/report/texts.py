@@ -1,0 +1,134 @@
+"""The Markdown and the CSV files."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from edgeproof.runtime_bench.report.markdown import code, escaped
+from edgeproof.runtime_bench.tables import number
+from edgeproof.study.claims.claim import RULE
+from edgeproof.study.findings import Finding, Findings
+from edgeproof.study.report import views
+
+MARKDOWN_TITLE = "# edgeproof report"
+_COLUMNS = (("tflite", "float32"), ("tflite", "int8"), ("onnx", "float32"), ("onnx", "int8"))
+
+
+def markdown_of(findings: Findings) -> str:
+    return "\n\n".join([MARKDOWN_TITLE, *_verdicts(findings), *_files(findings)]) + "\n"
+
+
+def _verdicts(findings: Findings) -> Iterator[str]:
+    judged = [device for device in findings.devices if device.findings]
+    for device in judged:
+        yield f"## Verdicts on {escaped(device.target)}"
+        counts = "; ".join(f"{verdict}: {count}" for verdict, count in views.tally(device).items())
+        yield f"{escaped(str(device.machine))}. {counts.capitalize().replace('macs', 'MACs')}."
+        runtimes = (f"{views.RUNTIMES[format_]} {precision}" for format_, precision in _COLUMNS)
+        yield _table(
+            ("Claim", "Source", "Paper", "Counted", *runtimes, "Verdict"), map(_row, device.findings)
+        )
+    if judged:
+        yield f"Each cell is the net as written, then rewritten, with random weights. {RULE}"
+    if findings.experiments:
+        yield from ("## Verdicts from training", views.SMALL_RUNS)
+    for one in findings.experiments:
+        figures = "; ".join(f"{name}: {value:.3g}" for name, value in one.figures.items())
+        sources = f"{one.source}. Published: {one.published}."
+        yield "- " + escaped(f"{one.says}: {one.verdict}. {sources} Here: {one.method} {figures}.")
+
+
+def _row(finding: Finding) -> list[str]:
+    claim = finding.claim
+    cells = (
+        " / ".join(
+            views.figure(claim, one.measured.value)
+            for one in finding.cells
+            if (one.format, one.precision) == column
+        )
+        for column in _COLUMNS
+    )
+    figures = (views.figure(claim, value) for value in (claim.paper, finding.counted))
+    return [escaped(claim.says), escaped(claim.source), *figures, *cells, finding.verdict]
+
+
+def _files(findings: Findings) -> Iterator[str]:
+    for device in findings.devices:
+        yield from (f"## Files on {escaped(device.target)}", escaped(str(device.machine)))
+        for basis, points in views.points_by_basis(device).items():
+            yield f"The most accurate file within each time. Top-1 is {escaped(basis)}."
+            front = views.pareto_front(points)
+            yield _table(
+                ("ms", "Top-1", "File"),
+                ((number(p.ms), f"{p.top1:.1f}", _name(views.name_of(p.file))) for p in front),
+            )
+        rows = (
+            (_name(views.name_of(f)), number(f.ms), number(f.top1), number(f.size / 1e6))
+            for f in device.files
+        )
+        yield _table(("File", "ms", "Top-1", "MB"), rows)
+        yield from map(escaped, device.failures)
+    yield from map(escaped, findings.failures)
+
+
+def _name(text: str) -> str:
+    return code(text).replace("|", r"\|")
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headers, ["---"] * len(headers), *rows))
+
+
+def files_csv(findings: Findings) -> str:
+    fields = (
+        "name",
+        "runtime",
+        "precision",
+        "untrained",
+        "threads",
+        "size",
+        "macs",
+        "ms",
+        "top1",
+        "published_top1",
+    )
+    rows = (
+        (
+            device.target,
+            str(device.machine),
+            *(getattr(file, field) for field in fields),
+            *(file.interval or ("", "")),
+        )
+        for device in findings.devices
+        for file in device.files
+    )
+    return _csv(("target", "machine", *fields, "ms_low", "ms_high"), rows)
+
+
+def claims_csv(findings: Findings) -> str:
+    fields = ("says", "source", "hardware", "quantity", "of", "over", "bound", "paper")
+    rows: list[Sequence[object]] = []
+    for device in findings.devices:
+        for one in device.findings:
+            start = (
+                device.target,
+                str(device.machine),
+                *(getattr(one.claim, field) for field in fields),
+                one.counted,
+            )
+            cells: list[Sequence[object]] = [
+                (views.title_of(c), c.measured.value, c.measured.low, c.measured.high, c.verdict)
+                for c in one.cells
+            ]
+            rows += [(*start, *cell) for cell in cells or [("", "", "", "", one.verdict)]]
+    return _csv(("target", "machine", *fields, "counted", "file", "measured", "low", "high", "verdict"), rows)
+
+
+def _csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def inert(cell: object) -> object:
+        """A spreadsheet would run text that starts like a formula."""
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows([headers, *(map(inert, row) for row in rows)])
+    return text.getvalue()

@@ -1,0 +1,93 @@
+"""What the page, the Markdown and the CSV files share."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from edgeproof.runtime_bench.samples import Interval
+from edgeproof.runtime_bench.tables import number
+from edgeproof.study.claims.claim import SHARES, Claim, Verdict
+from edgeproof.study.findings import Cell, Device, FileRow
+
+RUNTIMES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}
+PUBLISHED = "published for the architecture, on ImageNet; these files are untrained"
+SMALL_RUNS = (
+    "These runs are short, on small photos, with one seed. They show which net learns sooner, and not where "
+    "each would end. A verdict allows for the noise of the test photos, but not for that of the seed."
+)
+
+
+@dataclass(frozen=True)
+class Point:
+    file: FileRow
+    ms: float
+    top1: float
+
+
+def points_by_basis(device: Device) -> dict[str, list[Point]]:
+    """Accuracies from different photos, or from a paper, never stand on one axis."""
+    points = defaultdict(list)
+    for file in device.files:
+        if file.ms and file.top1 is not None:
+            points[f"measured on {file.photos}"].append(Point(file, file.ms, file.top1))
+        elif file.ms and file.published_top1:
+            points[PUBLISHED].append(Point(file, file.ms, file.published_top1))
+    return dict(sorted(points.items()))
+
+
+def pareto_front(points: Sequence[Point]) -> list[Point]:
+    """By rising time: each is the most accurate file that takes no longer than it does."""
+    front: list[Point] = []
+    for point in sorted(points, key=lambda point: (point.ms, -point.top1)):
+        if not front or point.top1 > front[-1].top1:
+            front.append(point)
+    return front
+
+
+def tally(device: Device) -> dict[str, int]:
+    counts = Counter(finding.verdict for finding in device.findings)
+    return {verdict: counts[verdict] for verdict in get_args(Verdict) if counts[verdict]}
+
+
+def verdict_rows(device: Device) -> list[dict[str, str]]:
+    return [
+        {
+            "claim": one.claim.says,
+            "paper": figure(one.claim, one.claim.paper),
+            "counted": figure(one.claim, one.counted),
+            "here": figure(one.claim, one.cells[0].measured.value if one.cells else None),
+            "verdict": one.verdict,
+        }
+        for one in device.findings
+    ]
+
+
+def figure(claim: Claim, value: float | None) -> str:
+    if value is None:
+        return ""
+    if claim.quantity in SHARES:
+        return f"{value:.0%}"
+    if claim.quantity == "accuracy":
+        return f"{value:g} points (published)"
+    return f"{number(value)}x" if claim.over or claim.quantity.startswith("int8") else f"{value:g}"
+
+
+def spread(claim: Claim, measured: Interval) -> str:
+    return (
+        ""
+        if measured.low == measured.high
+        else f"{figure(claim, measured.low)} to {figure(claim, measured.high)}"
+    )
+
+
+def title_of(cell: Cell) -> str:
+    return f"{RUNTIMES[cell.format]} {cell.precision}, {'as written' if cell.as_written else 'rewritten'}"
+
+
+def name_of(file: FileRow) -> str:
+    return (
+        file.name
+        + (f", {file.threads} threads" if file.threads > 1 else "")
+        + " (untrained)" * file.untrained
+    )

@@ -1,0 +1,40 @@
+"""One hash of all that decides a build's bytes. No path is in it, so it is the same on every machine."""
+
+import hashlib
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+from edgeproof import __version__
+from edgeproof.core.artifact import sha256_of
+from edgeproof.core.dataset import Dataset
+from edgeproof.export.options import Options
+from edgeproof.models.source import SavedNet, Source, ZooNet
+
+_TOOLS = ("tensorflow", "keras", "numpy", "ai-edge-litert", "onnx", "onnxruntime", "pillow")
+_PACKAGES = ("core", "models", "quantize", "export")
+
+
+def tool_versions() -> dict[str, str]:
+    return {"edgeproof": __version__} | {tool: version(tool) for tool in _TOOLS}
+
+
+@cache
+def code_sha256() -> str:
+    """The version does not move with each edit of a checkout."""
+    folders = (Path(str(files(f"edgeproof.{package}"))) for package in _PACKAGES)
+    sources = (sha256_of(path) for folder in folders for path in sorted(folder.rglob("*.py")))
+    return hashlib.sha256(repr((tool_versions(), *sources)).encode()).hexdigest()
+
+
+def inputs_sha256(source: Source, options: Options) -> str:
+    net: object = None
+    if isinstance(source.net, ZooNet):
+        net = source.net.variant.name, source.net.arguments
+    elif isinstance(source.net, SavedNet) and source.net.layers:
+        net = sha256_of(source.net.layers)
+    photos = [path and Dataset.open(path).sha256() for path in (options.data, options.calibration)]
+    plain = replace(source, net=None), replace(options, out=None, data=None, calibration=None)
+    return hashlib.sha256(repr((code_sha256(), plain, net, photos)).encode(errors="replace")).hexdigest()

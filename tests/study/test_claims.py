@@ -1,0 +1,151 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, strategies
+
+from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.flatbuffer import read_graph
+from edgeproof.runtime_bench.samples import Interval
+from edgeproof.study.claims import counting, experiments, training
+from edgeproof.study.claims.claim import Catalog, Claim
+from edgeproof.study.claims.nets import source_of
+from edgeproof.study.findings import Findings
+from tests.colours import write_photos
+
+OWN = """
+[[claim]]
+says = "Four times the MACs take longer"
+source = "Mine"
+paper = 2.0
+of = "shuffled channels=96 inner=96 groups=2 size=48 repeats=2"
+over = "shuffled channels=96 inner=96 groups=2 size=24 repeats=2"
+
+[[claim]]
+says = "1x1 layers take a share"
+source = "Mine"
+paper = 0.01
+quantity = "1x1 share"
+of = "shuffled channels=96 inner=96 groups=2 size=24 repeats=2"
+
+[[claim]]
+says = "int8 is 40 times smaller"
+source = "Mine"
+paper = 40
+quantity = "int8 size"
+of = "shuffled channels=96 inner=96 groups=2 size=24 repeats=2"
+
+[[claim]]
+says = "It is accurate"
+source = "Mine"
+paper = 3
+quantity = "accuracy"
+of = "vgg16"
+"""
+
+
+def claim(paper, **fields):
+    return Claim(says="", source="", paper=paper, **{"of": "a", "over": "b"} | fields)
+
+
+@pytest.mark.parametrize(
+    ("paper", "bound", "low", "high", "counted", "verdict"),
+    [
+        (10, "at least", 8.1, 30, 10, "holds"),
+        (10, "at least", 7.9, 8.1, 10, "inconclusive"),
+        (10, "at least", 5, 7.9, 10, "holds in MACs but not in time"),
+        (10, "at least", 5, 7.9, 7, "does not hold here"),
+        (1.2, "at least", 1.0, 1.05, 1, "does not hold here"),  # within 80%, but under half of the gain
+        (1.2, "at least", 1.1, 1.15, 1, "holds"),
+        (2.6, "about", 3.3, 3.6, 3.7, "does not hold here"),
+        (1, "about", 0.9, 1.3, 1, "inconclusive"),
+        (4, "exactly", 3.9, 3.9, None, "does not hold here"),
+    ],
+)
+def test_the_rule(paper, bound, low, high, counted, verdict):
+    assert claim(paper, bound=bound).verdict(Interval(value=low, low=low, high=high), counted) == verdict
+
+
+@given(*[strategies.floats(0.5, 20)] * 3, strategies.sampled_from(["at least", "about", "exactly"]))
+def test_a_wider_interval_never_turns_a_verdict_round(paper, value, width, bound):
+    narrow = claim(paper, bound=bound).verdict(Interval.exactly(value))
+    wide = claim(paper, bound=bound).verdict(Interval(value=value, low=value - width, high=value + width))
+    assert wide in (narrow, "inconclusive") and narrow != "inconclusive"
+
+
+def test_every_net_of_the_papers_exists_under_a_name_of_its_own():
+    catalog = Catalog.read()
+    nets = {net for one in catalog.claims for net in one.nets}
+    assert len({source_of(net).name for net in nets}) == len(nets)
+    assert catalog.published_top1.keys() <= nets
+
+
+def test_the_ablations_and_building_blocks_count_as_their_papers_do(tmp_path, monkeypatch):
+    monkeypatch.setattr(counting, "in_child", lambda _, function, *args: function(*args))
+    blocks = [one for one in Catalog.read().claims if one.topic == "Building blocks"]
+    ablations = {"mobilenet_v1 separable=false": 4866e6, "mobilenet_v1 shallow=true": 307e6}
+    nets = counting.describe_all([*ablations, *(net for one in blocks for net in one.nets)], tmp_path)
+    assert {net: nets[net].macs for net in ablations} == pytest.approx(ablations, rel=0.005)
+    assert [counting.counted(one, nets) for one in blocks] == pytest.approx(
+        [one.paper for one in blocks], rel=0.001
+    )
+
+
+def test_ones_own_claims_are_built_measured_judged_and_reported(tmp_path, command, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("edgeproof.study.claims.study.ROUNDS", 2)
+    (tmp_path / "mine.toml").write_bytes(("\ufeff" + OWN.replace("\n", "\r\n")).encode())
+    status, printed, _ = command(f"claims --claims {tmp_path}/mine.toml --out {tmp_path}/out")
+    assert status == 0 and "Four times the MACs" in printed
+    [device] = Findings.read(tmp_path / "out/findings.json").devices
+    time, share, size, accuracy = device.findings
+    assert (time.counted, len(time.cells), time.cells[0].as_written, len(device.files)) == (4, 8, True, 16)
+    assert len(share.cells) == 8 and all(0 < cell.measured.value < 1 for cell in share.cells)
+    assert (size.verdict, accuracy.verdict) == ("does not hold here", "not measurable here")
+    assert len(list(csv.reader((tmp_path / "out/report.claims.csv").open()))) == 1 + 8 + 8 + 4 + 1
+
+    def highest_rank(pattern):
+        graph = read_graph(next(tmp_path.glob(f"edgeproof/claims/*/{pattern}")).read_bytes())
+        return max(len(op.output.shape) for op in graph.ops)
+
+    assert (highest_rank("*.as_written.int8.tflite"), highest_rank("*2.int8.tflite")) == (5, 4)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("paper = 2.0", "paper = 2,0", "is not TOML.*line 5"),
+        ("paper = 40", "", "claim 3 paper: Field required"),
+        ("over = ", "# ", "claim 1.*needs a second net"),
+        ('"1x1 share"', '"speed"', "claim 2 quantity"),
+    ],
+)
+def test_a_faulty_claim_is_named(tmp_path, old, new, message):
+    (tmp_path / "mine.toml").write_text(OWN.replace(old, new))
+    with pytest.raises(EdgeproofError, match=message):
+        Catalog.read(tmp_path / "mine.toml")
+
+
+def test_the_experiments_run_and_tell_the_two_kinds_of_shortcut_apart(tmp_path, monkeypatch):
+    for part in ("train", "test"):
+        write_photos(tmp_path / part, count=3)
+    plan = training.Experiments.on(tmp_path)
+    small = "full channels=4 repeats=1 size=8"
+    nets = {"plain20": 8, "plain56": 14, "resnet20": 8, "resnet56": 14}
+
+    def shrunk(net):
+        depth = nets.get(net.removesuffix("_cifar"))
+        return source_of(f"{net} depth={depth} size=8" if depth else net if "depth" in net else small)
+
+    monkeypatch.setattr(experiments, "source_of", shrunk)
+    monkeypatch.setattr(experiments, "_MOBILE_EPOCHS", 1)
+    *trained, responses, gradient = experiments.Laboratory(plan.train, plan.test, tmp_path, depth=20).run()
+    assert [one.verdict for one in trained[:2]] == ["inconclusive"] * 2  # each pair is one net here
+    assert [len(values) for values in responses.series.values()] == [7, 13, 7, 13]
+    assert gradient.verdict == "holds" and len(set(gradient.figures.values())) == 2
+
+
+def test_stored_findings_of_format_1_open_whole():
+    stored = Path(__file__).with_name("findings_format_1.json")
+    assert Findings.read(stored).model_dump(mode="json", exclude_unset=True) == json.loads(stored.read_text())
