@@ -106,7 +106,7 @@ class Findings(Document):
     def merged(cls, paths: Sequence[Path]) -> Self:
         """From findings.json and results.json files. Runs on one target of one machine become one device."""
         parts = [cls.of(Results.read(path)) if holds_results(path) else cls.read(path) for path in paths]
-        devices: dict[tuple[str, Machine], Device] = Field(default_factory=dict)
+        devices: dict[tuple[str, Machine], Device] = {}
         for new in (device for part in parts for device in part.devices):
             old = devices.get((new.target, new.machine), new)
             devices[new.target, new.machine] = new.model_copy(

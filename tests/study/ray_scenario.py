@@ -1,6 +1,7 @@
 """Start two Ray nodes, build on them, and kill a worker in mid-build. Run it in namespaces of its own."""
 
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,8 @@ from pathlib import Path
 
 import psutil
 
-ADDRESS = "127.0.0.1:6379"
+HEAD, OTHER = "127.0.0.2", "127.0.0.3"  # for 127.0.0.1, Ray would go and look for a public address
+ADDRESS = f"{HEAD}:6379"
 # Only the driver sees the inputs.
 HIDE = 'mkdir "$0/hidden" && mount --bind "$0/inputs" "$0/hidden" && exec "$@"'
 
@@ -26,6 +28,7 @@ def busy_worker():
 def main(folder, *arguments):
     assert os.getpid() == 1 and list(psutil.net_if_addrs()) == ["lo"]
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     start = [
         Path(sys.executable).with_name("ray"),
@@ -34,13 +37,20 @@ def main(folder, *arguments):
         "--num-gpus=0",
         "--disable-usage-stats",
     ]
-    start += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]
+    start += ["--object-store-memory=100000000"]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         subprocess.run(
-            [*start, "--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={scratch}"],
+            [
+                *start,
+                "--head",
+                f"--node-ip-address={HEAD}",
+                "--port=6379",
+                "--include-dashboard=false",
+                f"--temp-dir={scratch}",
+            ],
             check=True,
         )
-        subprocess.run([*start, f"--address={ADDRESS}"], check=True)
+        subprocess.run([*start, f"--address={ADDRESS}", f"--node-ip-address={OTHER}"], check=True)
         command = [sys.executable, "-m", "edgeproof", *arguments, "--ray", ADDRESS]
         with subprocess.Popen(["unshare", "--mount", "sh", "-c", HIDE, folder, *command]) as driver:
             while driver.poll() is None and not (worker := busy_worker()):

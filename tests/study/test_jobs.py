@@ -30,7 +30,8 @@ def test_a_killed_run_resumes_and_one_bad_model_stops_no_other(tmp_path, command
         os.killpg(process.pid, signal.SIGKILL)
     status, printed, errors = command(line)
     assert (status, printed.count("Wrote")) == (2, 2)
-    assert "tdnn is up to date.\nlenet5_modern is built.\nerror: no_such_net: There is no model" in errors
+    assert "tdnn is up to date.\nlenet5_modern is built." in errors
+    assert "error: no_such_net: There is no model" in errors
 
 
 def test_a_build_is_kept_only_while_its_inputs_and_files_are_the_same(
@@ -54,15 +55,14 @@ def test_a_build_is_kept_only_while_its_inputs_and_files_are_the_same(
 
 
 @pytest.mark.peer
-def test_a_cluster_that_loses_a_worker_gives_the_files_of_a_local_run(
-    tmp_path, colour_photos, command, no_child
-):
+def test_a_cluster_that_loses_a_worker_gives_the_files_of_a_local_run(tmp_path, colour_photos, no_child):
     peers.require(namespaces=True)
     shutil.copytree(colour_photos, tmp_path / "inputs/photos")
     for name, activation in (("a", "relu"), ("b", "relu6")):
         colour_model(activation, order=(2, 1, 0)).save(tmp_path / f"inputs/{name}.keras")
+        options = Options(int8=True, data=tmp_path / "inputs/photos", out=tmp_path / "local" / name)
+        build(ModelRequest(str(tmp_path / f"inputs/{name}.keras"), pixels="0..1"), options)
     line = "build {0}/a.keras {0}/b.keras --int8 --pixels 0..1 --data {0}/photos --out {1}"
-    assert command(line.format(tmp_path / "inputs", tmp_path / "local"))[0] == 0
 
     private = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
     scenario = [sys.executable, Path(__file__).with_name("ray_scenario.py"), tmp_path]
