@@ -92,7 +92,7 @@ def _any_width(variant: Variant) -> Variant:
 # fmt: off
 _ZOO = (
     _net("tdnn", "lenet.tdnn", PLAIN, PHONEMES, family="tdnn", smallest=7),
-    _net("lenet5", "lenet.lenet5", PLAIN, DIGITS),
+    replace(_net("lenet5", "lenet.lenet5", PLAIN, DIGITS), shipped="MNIST"),
     _net("lenet5_modern", "lenet.lenet5_modern", PLAIN, DIGITS, smallest=16),
     replace(_net("alexnet", "alexnet.alexnet", BRANCHED, _imagenet(227), smallest=67), groups=(2, 1)),
     _net("alexnet_torchvision", "alexnet.alexnet_torchvision", PLAIN, smallest=63),

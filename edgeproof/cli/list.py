@@ -16,7 +16,7 @@ def command(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")]
     if as_json:
         stdout.out(json.dumps([_entry(variant) for variant in VARIANTS.values()], indent=2))
         return
-    table = Table("Model", "Family", "Input", "Classes", "ImageNet weights", box=None, pad_edge=False)
+    table = Table("Model", "Family", "Input", "Classes", "Weights", box=None, pad_edge=False)
     table.columns[0].no_wrap = True
     for variant in VARIANTS.values():
         table.add_row(
@@ -40,6 +40,7 @@ def _entry(variant: Variant) -> dict[str, object]:
         "input_shape": variant.task.preprocess.shape,
         "classes": variant.task.classes,
         "paper": variant.paper,
+        "ships_trained_on": variant.shipped or None,
         "weights": [
             {"source": each.source, "licence": each.licence, "width": each.width, "size": each.size}
             for each in variant.checkpoints
@@ -48,6 +49,8 @@ def _entry(variant: Variant) -> dict[str, object]:
 
 
 def _weights(variant: Variant) -> str:
+    if variant.shipped:
+        return f"ours, on {variant.shipped}"
     publishers = ", ".join(dict.fromkeys(each.publisher for each in variant.checkpoints)) or "none"
     widths = sorted({each.width for each in variant.checkpoints})
     return (
