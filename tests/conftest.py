@@ -12,6 +12,7 @@ from edgeproof.export.pipeline import build
 from edgeproof.export.writers import onnx_fallback
 from edgeproof.models import description
 from edgeproof.models.saved import resolving
+from edgeproof.study.claims import counting
 from tests import colours
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -44,7 +45,7 @@ def mobilenet_build(tmp_path_factory):
 @pytest.fixture
 def no_child(monkeypatch):
     """Use this process's Keras, which saves importing it again."""
-    for module in (description, resolving, pipeline, training, onnx_fallback):
+    for module in (description, resolving, pipeline, training, onnx_fallback, counting):
         monkeypatch.setattr(module, "in_child", lambda _, function, *args: function(*args))
 
 

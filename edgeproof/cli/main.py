@@ -1,5 +1,6 @@
 """The `edgeproof` command."""
 
+import io
 import signal
 import sys
 from importlib import import_module
@@ -49,6 +50,8 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if "--verbose" in arguments:
         show_log()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may be in any script
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` tidies up as Ctrl-C does
     try:
         app([argument for argument in arguments if argument != "--verbose"], prog_name="edgeproof")

@@ -18,7 +18,7 @@ from edgeproof.core.lazy import Lazy
 from edgeproof.core.listing import Photo, class_folders, photos_in_table, photos_under
 from edgeproof.core.preprocess import Preprocess
 from edgeproof.core.progress import note, track
-from edgeproof.core.text import printable, some_of
+from edgeproof.core.text import plain_name, printable, some_of
 
 _TABLES = (".csv", ".tsv", ".txt")
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
@@ -71,7 +71,16 @@ class Dataset:
             )
         if len(self.names) < 2:
             raise EdgeproofError(f"{self.root} has fewer than two classes. Give each class a folder in it.")
-        return Labels(names=tuple(map(printable, self.names)))
+        spellings: dict[str, str] = {}
+        for name in self.names:
+            if (other := spellings.setdefault(plain_name(name), name)) != name and len(
+                name
+            ) > 1:  # A is not a
+                raise EdgeproofError(
+                    f"{self.root} has both {some_of([other, name])}. "
+                    "Spell one class one way or, if they are two, list all with --labels FILE."
+                )
+        return Labels(names=tuple(" ".join(name.split()) for name in self.names))
 
     def classes(self, labels: Labels) -> list[int]:
         """Each photo's place in `labels`."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from edgeproof.core.errors import EdgeproofError
 
 MAX_BYTES = 200_000_000  # a CSV of two million photos
+_SPACING = "\u200c\u200d\u3000"  # unprintable to Python, and part of ordinary Persian, emoji and Japanese
 
 
 def read_text(path: Path) -> str:
@@ -19,7 +20,7 @@ def read_text(path: Path) -> str:
         text = "\0"
     if "\0" in text:
         raise EdgeproofError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def plain_name(name: str) -> str:
@@ -29,7 +30,7 @@ def plain_name(name: str) -> str:
 
 def printable(text: str) -> str:
     """A name from a user or a file sends the terminal no codes."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
+    return "".join(letter if letter.isprintable() or letter in _SPACING else "?" for letter in text)
 
 
 def some_of(names: list[str], most: int = 12) -> str:

@@ -117,6 +117,16 @@ def test_a_missing_photo_in_a_tables_first_row_is_no_header(tmp_path, capsys):
     assert "gone.png: No such file" in capsys.readouterr().err
 
 
+def test_one_class_in_two_spellings_is_not_taken_for_two(tmp_path):
+    folder_of(tmp_path, "a.png")
+    (tmp_path / "pets.csv").write_text("a.png,Cat\na.png,cat\n")
+    with pytest.raises(EdgeproofError, match="has both Cat, cat"):
+        Dataset.open(tmp_path / "pets.csv").class_names()
+    (tmp_path / "letters.csv").write_text("a.png,A\na.png,a\na.png,x\u200cy\n", encoding="utf-8")
+    letters = Dataset.open(tmp_path / "letters.csv")
+    assert letters.classes(letters.class_names()) == [0, 1, 2]
+
+
 def test_splits_are_not_taken_for_classes(tmp_path):
     with pytest.raises(EdgeproofError, match="test, train, which are not classes"):
         folder_of(tmp_path, "train/cat/a.png", "test/cat/a.png").class_names()

@@ -7,7 +7,9 @@ from hypothesis import given, strategies
 
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.flatbuffer import read_graph
+from edgeproof.export.pipeline import build
 from edgeproof.runtime_bench.samples import Interval
+from edgeproof.runtime_bench.targets import Pace
 from edgeproof.study.claims import counting, experiments, training
 from edgeproof.study.claims.claim import Catalog, Claim
 from edgeproof.study.claims.nets import source_of
@@ -81,8 +83,7 @@ def test_every_net_of_the_papers_exists_under_a_name_of_its_own():
     assert catalog.published_top1.keys() <= nets
 
 
-def test_the_ablations_and_building_blocks_count_as_their_papers_do(tmp_path, monkeypatch):
-    monkeypatch.setattr(counting, "in_child", lambda _, function, *args: function(*args))
+def test_the_ablations_and_building_blocks_count_as_their_papers_do(tmp_path, no_child):
     blocks = [one for one in Catalog.read().claims if one.topic == "Building blocks"]
     ablations = {"mobilenet_v1 separable=false": 4866e6, "mobilenet_v1 shallow=true": 307e6}
     nets = counting.describe_all([*ablations, *(net for one in blocks for net in one.nets)], tmp_path)
@@ -92,11 +93,14 @@ def test_the_ablations_and_building_blocks_count_as_their_papers_do(tmp_path, mo
     )
 
 
-def test_ones_own_claims_are_built_measured_judged_and_reported(tmp_path, command, monkeypatch):
+def test_ones_own_claims_are_built_measured_judged_and_reported(tmp_path, command, no_child, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr("edgeproof.study.claims.study.ROUNDS", 2)
+    monkeypatch.setattr("edgeproof.study.claims.judging._PROFILES", 2)
+    monkeypatch.setattr("edgeproof.runtime_bench.profiling._PACE", Pace(seconds=0))
+    monkeypatch.setattr("edgeproof.study.jobs.build_here", lambda job: build(job.source, job.options))
     (tmp_path / "mine.toml").write_bytes(("\ufeff" + OWN.replace("\n", "\r\n")).encode())
-    status, printed, _ = command(f"claims --claims {tmp_path}/mine.toml --out {tmp_path}/out")
+    status, printed, _ = command(f"claims --claims {tmp_path}/mine.toml --out {tmp_path}/out --jobs 1")
     assert status == 0 and "Four times the MACs" in printed
     [device] = Findings.read(tmp_path / "out/findings.json").devices
     time, share, size, accuracy = device.findings
