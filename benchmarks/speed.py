@@ -10,7 +10,7 @@ import argparse
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks.chart import draw_speedups
 from benchmarks.stock import FILES, stock_files
@@ -22,7 +22,7 @@ from edgeproof.quantize.stand_ins import CALIBRATION_PHOTOS, stand_ins
 from edgeproof.runtime_bench.probes import peak_probes
 from edgeproof.runtime_bench.samples import Interval
 from edgeproof.runtime_bench.targets import Target, open_target
-from edgeproof.runtime_bench.timing import time_files, time_until_precise
+from edgeproof.runtime_bench.timing import Timing, time_files, time_until_precise
 
 MOBILE = (
     "mobilenet_v1",
@@ -68,18 +68,20 @@ def measure(name: str, cpu: Target, peak_gmacs: float, seconds: float) -> Row:
         ours = dict(zip(FILES, build(source, Options(int8=True, out=Path(folder))).paths, strict=True))
         timings = {file: time_until_precise(cpu, [ours[file], stock[file]], 0.02, seconds) for file in FILES}
     macs = sum(op.macs for op in read_graph(stock["float32.tflite"].read_bytes()).ops)
-    ms = timings["int8.tflite"][0].latency.typical
+    ms = cpu_ms(timings["int8.tflite"][0])
     speedups = {file: theirs.over(mine) for file, (mine, theirs) in timings.items()}
     return Row(name, speedups, ms, macs / ms / 1e6 / peak_gmacs)
+
+
+def cpu_ms(timing: Timing) -> float:
+    return median(turn for one in timing.rounds for turn in one.turns(cpu_clock=True))
 
 
 def int8_peak(cpu: Target) -> float:
     probes = peak_probes("tflite", "int8")
     with tempfile.TemporaryDirectory() as folder:
         timings = time_files(cpu, [probe.write(Path(folder), "tflite") for probe in probes], seconds=2)
-    return max(
-        probe.macs / timing.latency.typical / 1e6 for probe, timing in zip(probes, timings, strict=True)
-    )
+    return max(probe.macs / cpu_ms(timing) / 1e6 for probe, timing in zip(probes, timings, strict=True))
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Train, build, and score the files on test photos that training never saw.
 
-    python -m benchmarks.training MNIST CIFAR [lenet5 fine-tune qat prune cluster] [--keep DIR]
+    python -m benchmarks.training MNIST CIFAR [RUN...] [--keep DIR]
 
 MNIST and CIFAR each hold train/ and test/, with a folder for each class. The CIFAR models train on the first
 100 photos of each class. Every run is the two commands that a user would type.
@@ -30,9 +30,10 @@ PHOTOS_A_CLASS = 100
 RUNS = {
     "lenet5": ("mnist", "lenet5", ("--epochs", "14")),
     "fine-tune": ("cifar", "mobilenet_v2", ()),
-    "prune": ("cifar", "fine-tune", ("--prune", "--epochs", "16")),
-    "cluster": ("cifar", "fine-tune", ("--cluster", "--epochs", "0")),
-    "post-training": ("cifar", "mobilenet_v3_small", ("--all-int8",)),
+    "dense": ("cifar", "mobilenet_v2", ("--size", "64")),
+    "prune": ("cifar", "dense", ("--prune", "--epochs", "16")),
+    "cluster": ("cifar", "dense", ("--cluster", "--epochs", "0")),
+    "post-training": ("cifar", "mobilenet_v3_small", ("--size", "96", "--all-int8")),
     "qat": ("cifar", "post-training", ("--all-int8", "--qat", "--epochs", "0")),
 }
 HEADER = """\

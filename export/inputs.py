@@ -1,6 +1,7 @@
 """One hash of all that decides a build's bytes. No path is in it, so it is the same on every machine."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
@@ -9,8 +10,8 @@ from pathlib import Path
 
 from edgeproof import __version__
 from edgeproof.core.artifact import sha256_of
-from edgeproof.core.dataset import Dataset
 from edgeproof.export.options import Options
+from edgeproof.export.photos import Photos, choose_photos
 from edgeproof.models.source import SavedNet, Source, ZooNet
 
 _TOOLS = ("tensorflow", "keras", "numpy", "ai-edge-litert", "onnx", "onnxruntime", "pillow")
@@ -29,12 +30,13 @@ def code_sha256() -> str:
     return hashlib.sha256(repr((tool_versions(), *sources)).encode()).hexdigest()
 
 
-def inputs_sha256(source: Source, options: Options) -> str:
+def inputs_sha256(source: Source, options: Options, photos: Sequence[Photos | None] = ()) -> str:
+    """Only the photos that the build uses count. A caller that has chosen them passes them in."""
     net: object = None
     if isinstance(source.net, ZooNet):
         net = source.net.variant.name, source.net.arguments
     elif isinstance(source.net, SavedNet) and source.net.layers:
         net = sha256_of(source.net.layers)
-    photos = [path and Dataset.open(path).sha256() for path in (options.data, options.calibration)]
+    used = [one.files.sha256() for one in photos or choose_photos(source, options) if one and one.files]
     plain = replace(source, net=None), replace(options, out=None, data=None, calibration=None)
-    return hashlib.sha256(repr((code_sha256(), plain, net, photos)).encode(errors="replace")).hexdigest()
+    return hashlib.sha256(repr((code_sha256(), plain, net, used)).encode(errors="replace")).hexdigest()

@@ -48,7 +48,13 @@ class Phases:
         )
         self._model = starting_model(source, len(job.labels), self._examples)
         self._schedule = Schedule(
-            job.epochs, job.batch, job.learning_rate, _WEIGHT_DECAY, job.recipe.mirror, source.seed
+            job.epochs,
+            job.batch,
+            job.learning_rate,
+            _WEIGHT_DECAY,
+            job.recipe.mirror,
+            source.seed,
+            job.fine_tunes,
         )
         kept = source.training if not job.epochs else None
         self._sparsity = job.recipe.sparsity or (kept.sparsity if kept else None)

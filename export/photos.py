@@ -23,12 +23,13 @@ class Photos:
     pixels: Sequence[Pixels]
     origin: Images
     classes: Sequence[int] | None = None
+    files: Dataset | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, source: Source, labelled: bool = False) -> "Photos":
         origin = Images(source=dataset.root.resolve().name, count=len(dataset), stand_in=False)
         classes = dataset.classes(source.labels) if labelled and source.weights.trained else None
-        return cls(dataset.pixels(source.preprocess), origin, classes)
+        return cls(dataset.pixels(source.preprocess), origin, classes, dataset)
 
 
 def choose_photos(source: Source, options: Options) -> tuple[Photos | None, Photos]:

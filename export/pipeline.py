@@ -97,7 +97,10 @@ def _build(
         target = stack.enter_context(open_target(options.tune)) if options.tune else None
         if target:
             require_real_times(target)
-        path, inputs = options.folder_for(source.name), inputs_sha256(source, options)
+        path, inputs = (
+            options.folder_for(source.name),
+            inputs_sha256(source, options, (calibration, checking)),
+        )
         folder = stack.enter_context(open_folder(path, source.name, source.labels.to_text()))
         reference = run_original(checking.pixels, folder.staging)
         checker = Checker(source, checking, reference.answers, options.max_drop)

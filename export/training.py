@@ -40,6 +40,10 @@ def train(
         raise EdgeproofError(
             f"Another run is training {path}. Wait for it, or choose another --out."
         ) from None
+    except EdgeproofError:
+        if not any(work.glob("*.npz")):
+            shutil.rmtree(work)
+        raise
     shutil.rmtree(work)
     return Trained(path, training)
 

@@ -13,6 +13,7 @@ from edgeproof.core.arrays import Shape
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.flatbuffer import read_graph
 from edgeproof.core.graph import Graph
+from edgeproof.core.logs import quiet
 from edgeproof.core.text import some_of
 
 
@@ -71,7 +72,8 @@ def _convert(function: Any, value_of: Callable[[int, Any], Any], output: Any = N
             node.ClearField("attr")
             node.attr["T"].type = dtype
     try:
-        content = convert_graphdef(definition, function.inputs[:1], outputs, enable_mlir_converter=True)
+        with quiet():
+            content = convert_graphdef(definition, function.inputs[:1], outputs, enable_mlir_converter=True)
     except ConverterError as error:
         if not (kinds := re.findall(r"'tf\.(\w+)' op is neither a custom op nor a flex op", str(error))):
             raise

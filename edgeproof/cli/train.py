@@ -21,7 +21,7 @@ def command(
     ] = None,
     batch: Annotated[int | None, Option(min=2, max=4096, show_default="8 to 64")] = None,
     learning_rate: Annotated[
-        float | None, Option(show_default="0.0001, or 0.003 from random weights")
+        float | None, Option(show_default="0.0004, or 0.003 from random weights")
     ] = None,
     mirror: Annotated[
         bool | None, Option(help="Train on mirror images too.", show_default="where they keep their class")

@@ -73,9 +73,8 @@ class Dataset:
             raise EdgeproofError(f"{self.root} has fewer than two classes. Give each class a folder in it.")
         spellings: dict[str, str] = {}
         for name in self.names:
-            if (other := spellings.setdefault(plain_name(name), name)) != name and len(
-                name
-            ) > 1:  # A is not a
+            other = spellings.setdefault(plain_name(name), name)
+            if other != name and len(name) > 1:  # the letters A and a may well be two classes
                 raise EdgeproofError(
                     f"{self.root} has both {some_of([other, name])}. "
                     "Spell one class one way or, if they are two, list all with --labels FILE."

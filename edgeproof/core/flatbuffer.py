@@ -1,7 +1,7 @@
 """Graph to and from the bytes of a .tflite."""
 
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, cast, get_args
 
 import flatbuffers
@@ -198,6 +198,25 @@ class _Buffer:
         return schema.BufferEnd(builder)
 
 
+@dataclass
+class _Scales:
+    """Zero points take 8 bytes a channel and are nearly all alike, so tensors share their vectors."""
+
+    quantization: Quantization
+    shared: dict[tuple[int, int], int]
+
+    def Pack(self, builder: Any) -> Any:
+        key = len(self.quantization.scale), self.quantization.zero_point
+        if key not in self.shared:
+            self.shared[key] = builder.CreateNumpyVector(np.full(*key, np.int64))
+        scales = builder.CreateNumpyVector(self.quantization.scale.astype(np.float32))
+        schema.QuantizationParametersStart(builder)
+        schema.QuantizationParametersAddScale(builder, scales)
+        schema.QuantizationParametersAddZeroPoint(builder, self.shared[key])
+        schema.QuantizationParametersAddQuantizedDimension(builder, self.quantization.axis)
+        return schema.QuantizationParametersEnd(builder)
+
+
 class _Writer:
     def __init__(self) -> None:
         self.tensors: list[Any] = []
@@ -205,6 +224,7 @@ class _Writer:
         self.codes: dict[tuple[int, int], int] = {}
         self._indices = {ABSENT: -1}
         self._names: set[str] = set()
+        self._zero_points: dict[tuple[int, int], int] = {}
 
     def buffer(self, data: bytes) -> int:
         self.buffers.append(_Buffer(data))
@@ -222,11 +242,7 @@ class _Writer:
                 values, stored.sparsity = compress(tensor.value) if sparse else (tensor.value, None)
                 stored.buffer = self.buffer(values.tobytes())
             if quantization := tensor.quantization:
-                stored.quantization = schema.QuantizationParametersT(
-                    scale=quantization.scale.astype(np.float32),
-                    zeroPoint=np.full(len(quantization.scale), quantization.zero_point, np.int64),
-                    quantizedDimension=quantization.axis,
-                )
+                stored.quantization = _Scales(quantization, self._zero_points)
             self.tensors.append(stored)
         return self._indices[tensor]
 

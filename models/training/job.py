@@ -18,7 +18,7 @@ from edgeproof.models.variant import Variant
 
 MIN_SPARSITY = 0.67  # XNNPACK's sparse kernels need over two zeros in three
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5000
-_SMALLEST_DEFAULT_SIZE = 96
+_SMALLEST_DEFAULT_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Job:
     def learning_rate(self) -> float:
         """A pruned model has much to learn again."""
         return self.recipe.learning_rate or (
-            (1e-3 if self.recipe.sparsity else 1e-4) if self.fine_tunes else 3e-3
+            (1e-3 if self.recipe.sparsity else 4e-4) if self.fine_tunes else 3e-3
         )
 
 
@@ -123,7 +123,8 @@ def _from_zoo(request: ModelRequest, labels: Labels, photos: Dataset) -> Source:
 
 def _size_for(variant: Variant, request: ModelRequest, photos: Dataset) -> int | None:
     """Small photos gain nothing from being blown up to ImageNet's size."""
-    if request.weights != "random" and any(checkpoint.size for checkpoint in variant.checkpoints):
+    sizes = {one.size for one in variant.checkpoints if one.width == (request.width or 1)}
+    if request.weights != "random" and sizes and None not in sizes:  # the weights suit only their own
         return None
     side = median(min(read_image(path).size) for path in photos.sample(15, seed=0).paths)
     size = max(_SMALLEST_DEFAULT_SIZE, variant.smallest, 32 * math.ceil(side / 32))

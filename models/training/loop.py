@@ -18,6 +18,7 @@ from edgeproof.models.training.learner import Learner
 
 _WARM_UP = 0.1  # of the steps
 _CHECKPOINT_SECONDS = 60
+_USUAL_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Schedule:
     weight_decay: float
     mirror: bool | None  # None lets the held-out photos decide
     seed: int
+    by_filter: bool = False  # steps in proportion to the size of each trained filter
 
     def steps(self, examples: int) -> int:
         return self.epochs * max(1, examples // self.batch)
@@ -76,12 +78,31 @@ def fit(
     learner.finish()
 
 
+class _AdamW(keras.optimizers.AdamW):  # type: ignore[misc]
+    factors: dict[int, Any]  # of the learning rate, by the variable's id
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        super().update_step(gradient, variable, learning_rate * self.factors.get(id(variable), 1.0))
+
+
+def _filter_sizes(model: keras.Model) -> dict[int, Any]:
+    """Frozen BN magnifies a nearly dead filter hundreds of times, so a step of the usual size wrecks it."""
+    sizes = {}
+    for layer in model._flatten_layers():
+        for weight in (own for own in layer._trainable_variables if own.name.endswith("kernel")):
+            depthwise = isinstance(layer, keras.layers.DepthwiseConv2D) or "depthwise" in weight.name
+            axes = (0, 1) if depthwise else tuple(range(weight.ndim - 1))
+            sizes[id(weight)] = np.sqrt(np.square(weight.numpy()).mean(axes, keepdims=True)) / _USUAL_WEIGHT
+    return sizes
+
+
 def _optimizer(learner: Learner, schedule: Schedule, steps: int) -> keras.Optimizer:
     warm_up = math.ceil(_WARM_UP * steps)
     rate = keras.optimizers.schedules.CosineDecay(
         0.0, max(1, steps - warm_up), warmup_target=schedule.learning_rate, warmup_steps=warm_up
     )
-    optimizer = keras.optimizers.AdamW(rate, weight_decay=schedule.weight_decay, global_clipnorm=5.0)
+    optimizer = _AdamW(rate, weight_decay=schedule.weight_decay, global_clipnorm=5.0)
+    optimizer.factors = _filter_sizes(learner.model) if schedule.by_filter else {}
     optimizer.exclude_from_weight_decay([weight for weight in learner.trainable if len(weight.shape) < 2])
     optimizer.build(learner.trainable)
     return optimizer

@@ -22,7 +22,7 @@ from edgeproof.models.request import ModelRequest
 from edgeproof.models.trained import stored_int8, training_of
 from edgeproof.models.training import loop
 from edgeproof.models.training.examples import Examples
-from edgeproof.models.training.job import Recipe
+from edgeproof.models.training.job import Recipe, plan_job
 from edgeproof.models.training.learner import Learner
 from tests.runtime_bench.peers import eventually
 
@@ -88,6 +88,11 @@ def test_fine_tune_then_build_with_no_flags_and_no_photos(
             "model.weights.h5",
         )
     ]
+
+
+@pytest.mark.parametrize(("model", "size"), [("mobilenet_v2", 128), ("resnet20_cifar", 32)])
+def test_small_photos_are_not_blown_up_to_imagenets_size(colour_photos, model, size):
+    assert plan_job(ModelRequest(model), colour_photos, Recipe()).source.preprocess.shape == (size, size, 3)
 
 
 def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(

@@ -18,7 +18,11 @@ STORED = Path(__file__).with_name("findings_format_1.json")
 # Runs inside a frame as wide as a phone, and leaves what it saw in the outer page.
 PROBE = """<script>
 const input = document.querySelector("input"), answers = [];
-for (const ms of [1, 7, 25]) { input.value = ms; input.oninput(); answers.push(input.closest("p").lastElementChild.textContent); }
+for (const ms of [1, 7, 25]) {
+  input.value = ms;
+  input.oninput();
+  answers.push(document.querySelector("output").value);
+}
 document.querySelectorAll("details").forEach(one => one.open = true);
 const page = document.documentElement, style = getComputedStyle(document.body);
 parent.document.title = JSON.stringify([answers, page.scrollWidth <= page.clientWidth, style.backgroundColor,
