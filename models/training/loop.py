@@ -78,7 +78,7 @@ def fit(
     learner.finish()
 
 
-class _AdamW(keras.optimizers.AdamW):  # type: ignore[misc]
+class FilterwiseAdamW(keras.optimizers.AdamW):  # type: ignore[misc]
     factors: dict[int, Any]  # of the learning rate, by the variable's id
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
@@ -101,7 +101,7 @@ def _optimizer(learner: Learner, schedule: Schedule, steps: int) -> keras.Optimi
     rate = keras.optimizers.schedules.CosineDecay(
         0.0, max(1, steps - warm_up), warmup_target=schedule.learning_rate, warmup_steps=warm_up
     )
-    optimizer = _AdamW(rate, weight_decay=schedule.weight_decay, global_clipnorm=5.0)
+    optimizer = FilterwiseAdamW(rate, weight_decay=schedule.weight_decay, global_clipnorm=5.0)
     optimizer.factors = _filter_sizes(learner.model) if schedule.by_filter else {}
     optimizer.exclude_from_weight_decay([weight for weight in learner.trainable if len(weight.shape) < 2])
     optimizer.build(learner.trainable)
