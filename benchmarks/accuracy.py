@@ -46,7 +46,7 @@ MODELS = {
     "densenet121": {},
     "inception_v3": {},
 }
-ABLATED = ("mobilenet_v2", "mobilenet_v3_small")
+ABLATED = ("mobilenet_v3_small",)
 HEADER = """\
 | Model | Float | Stock TFLite | ORT's best | ai-edge-quantizer | Ours, TFLite | Ours, ONNX | Time | Size |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|"""

@@ -72,13 +72,13 @@ def test_int8_without_images_keeps_its_accuracy_on_real_photos(mobilenet_build, 
         assert mean_kl(exact, answer) < 0.008
 
 
-def test_the_gate_stops_mobilenet_v3_under_a_plain_recipe(tmp_path):
+def test_the_gate_stops_mobilenet_v3_under_a_plain_recipe(tmp_path, no_child):
     with pytest.raises(CheckFailedError, match=r"(?s)has a KL of.*Nothing was written.*falls most at:.*dB"):
         build("mobilenet_v3_small", Options(int8=True, out=tmp_path / "out", settings=PLAIN))
     assert not (tmp_path / "out").exists()
 
 
-def test_mobilenet_v3_passes_with_the_default_recipe(tmp_path, shared_data):
+def test_mobilenet_v3_passes_with_the_default_recipe(tmp_path, shared_data, no_child):
     options = Options(int8=True, out=tmp_path, calibration=shared_data / "imagenet/calibration")
     for file in build("mobilenet_v3_small", options).manifest.files[2:]:
         assert (file.recipe.calibration.count, file.verification.images.count) == (150, 50)

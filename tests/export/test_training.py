@@ -10,6 +10,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import psutil
 import pytest
 
 from edgeproof.core.errors import CheckFailedError, EdgeproofError
@@ -24,9 +25,8 @@ from edgeproof.models.training import loop
 from edgeproof.models.training.examples import Examples
 from edgeproof.models.training.job import Recipe, plan_job
 from edgeproof.models.training.learner import Learner
-from tests.runtime_bench.peers import eventually
+from tests.runtime_bench.peers import eventually, is_gone
 
-TDNN = ModelRequest("tdnn")
 TFLITE = ("tflite",)
 
 
@@ -116,10 +116,6 @@ def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(
 
 
 def test_killing_the_command_ends_its_child_and_keeps_the_checkpoint(tmp_path, colour_photos):
-    import psutil
-
-    from tests.runtime_bench.peers import is_gone
-
     command = [
         sys.executable,
         "-m",

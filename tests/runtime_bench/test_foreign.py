@@ -57,7 +57,7 @@ def test_1000_names_fit_1001_classes_and_other_counts_do_not(tiny_files, tmp_pat
     artifact, path = Artifact.open(tiny_files["int8.tflite"]), tmp_path / "labels.txt"
     path.write_text(Labels.imagenet().to_text(), encoding="utf-8")
     assert labels_of(artifact, 1001, path).ids[:2] == ("background", "n01440764")
-    with pytest.raises(EdgeproofError, match="has 1000 names"):
+    with pytest.raises(EdgeproofError, match="are 1000 labels"):
         labels_of(artifact, 10, path)
 
 
