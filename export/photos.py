@@ -9,7 +9,7 @@ from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.manifest import Images
 from edgeproof.core.progress import note
 from edgeproof.export.options import Options
-from edgeproof.models.source import Source
+from edgeproof.models.source import Source, ZooNet
 from edgeproof.quantize.stand_ins import CALIBRATION_PHOTOS, HELD_OUT_PHOTOS, stand_ins
 
 _STAND_IN_SOURCE = "crops of the sample photos in scikit-image and scikit-learn"
@@ -44,7 +44,9 @@ def choose_photos(source: Source, options: Options) -> tuple[Photos | None, Phot
         return Photos(stand_ins(photos, count, source.preprocess, source.seed), origin)
 
     calibrates = "int8" in options.precisions and not uses_stored_int8(source, options)
-    if not calibrates or (not own and (source.imagenet or not trained)):
+    # The zoo's weights are known to do well on stand-ins. A user's do better on real photos.
+    suit_stand_ins = not trained or (source.imagenet and (isinstance(source.net, ZooNet) or not data))
+    if not calibrates or (suit_stand_ins and not own):
         checking = Photos.of(data, source, labelled=True) if data else crops(HELD_OUT_PHOTOS, checking_crops)
         return crops(CALIBRATION_PHOTOS, calibrating_crops) if calibrates else None, checking
     most = options.calibration_images

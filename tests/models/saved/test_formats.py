@@ -16,6 +16,7 @@ from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.flatbuffer import read_graph
 from edgeproof.core.preprocess import PIXEL_RANGES
 from edgeproof.export.options import Options
+from edgeproof.export.photos import choose_photos
 from edgeproof.export.pipeline import build, build_model
 from edgeproof.export.rewrites.plan import Files, Plan
 from edgeproof.models.loading import deploy
@@ -195,6 +196,8 @@ def test_real_imagenet_files_are_recognized_and_need_no_photos(tmp_path, shared_
     source = resolve(ModelRequest(str(shared_data / "models" / file), pixels=pixels))
     assert source.imagenet and source.labels.names[-999] == "goldfish"
     assert len(build(source, Options(out=tmp_path)).paths) == 2
+    for data in (None, shared_data / "imagenet/val"):
+        assert choose_photos(source, Options(int8=True, data=data))[0].origin.stand_in == (data is None)
 
 
 @pytest.mark.parametrize("file", ["mnist_resnet.h5", "resnet8_cifar10.h5"])
