@@ -32,7 +32,7 @@ _STYLE: dict[Any, Any] = {
 
 def accuracy_chart(points: Sequence[Point]) -> str:
     with _chart("ms", "top-1, %") as (axes, svg):
-        _scatter(axes, [(point.file, point.ms, point.top1) for point in points], "lower right")
+        _scatter(axes, [(point.file, point.ms, point.top1) for point in points])
         front = pareto_front(points)
         axes.step(
             [one.ms for one in front], [one.top1 for one in front], where="post", color=_INK, linewidth=0.7
@@ -42,9 +42,7 @@ def accuracy_chart(points: Sequence[Point]) -> str:
 
 def macs_chart(files: Sequence[FileRow]) -> str:
     with _chart("million MACs", "ms") as (axes, svg):
-        _scatter(
-            axes, [(file, file.macs / 1e6, file.ms) for file in files if file.macs and file.ms], "upper left"
-        )
+        _scatter(axes, [(file, file.macs / 1e6, file.ms) for file in files if file.macs and file.ms])
         axes.set_yscale("log")
         _plain_ticks(axes.yaxis)
     return svg.getvalue()
@@ -73,7 +71,7 @@ def _chart(x: str, y: str) -> Iterator[tuple[Axes, io.StringIO]]:
     svg.write(whole.getvalue()[whole.getvalue().index("<svg") :].replace(_INK, "currentColor"))
 
 
-def _scatter(axes: Axes, points: Sequence[tuple[FileRow, float, float]], legend: Any) -> None:
+def _scatter(axes: Axes, points: Sequence[tuple[FileRow, float, float]]) -> None:
     def series_of(file: FileRow) -> str:
         return printable(f"{file.runtime} {file.precision or ''}")
 
@@ -85,7 +83,7 @@ def _scatter(axes: Axes, points: Sequence[tuple[FileRow, float, float]], legend:
         )
     axes.set_xscale("log")
     _plain_ticks(axes.xaxis)
-    axes.legend(loc=legend)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
 
 
 def _plain_ticks(axis: Any) -> None:
