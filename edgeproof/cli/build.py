@@ -8,7 +8,7 @@ from rich.text import Text
 from typer import Argument, Option
 
 from edgeproof.cli import model_options
-from edgeproof.cli.bench_options import TARGET_HELP, Jobs, Ray
+from edgeproof.cli.bench_options import TARGET_HELP, Data, Jobs, Ray
 from edgeproof.cli.console import stdout
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.progress import note
@@ -32,9 +32,7 @@ def command(
         Path | None, Option(metavar="DIR", help="Photos to calibrate int8 on.", show_default="stand-ins")
     ] = None,
     calibration_images: Annotated[int, Option(metavar="N", help="The most of them to use.")] = 200,
-    data: Annotated[
-        Path | None, Option(metavar="DIR|CSV", help="Photos to score, one folder per class.")
-    ] = None,
+    data: Data = None,
     max_drop: Annotated[float, Option(metavar="POINTS", help="Of top-1 that a file may lose.")] = 1.0,
     tune: Annotated[
         bool, Option("--tune", help="Time the forms that a file can take; keep the fastest.")

@@ -1,7 +1,6 @@
 """A model of Keras 2 or 3, as it runs at inference."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -40,7 +39,7 @@ class KerasNetwork(TracedNetwork):
                 call.get_concrete_function(tf.TensorSpec((1, *shape)))
             )
         super().__init__(name, function)
-        means = [layer.moving_mean for layer in _layers(model) if hasattr(layer, "moving_mean")]
+        means = [layer.moving_mean for layer in model._flatten_layers() if hasattr(layer, "moving_mean")]
         self.trained = not means or any(np.any(mean.numpy()) for mean in means)
 
     def count_params(self) -> tuple[int, int]:
@@ -49,7 +48,7 @@ class KerasNetwork(TracedNetwork):
 
 def _for_inference(model: Any) -> Any:
     """The model itself, or a copy that computes in float32 and forces no layer into training mode."""
-    narrow = any(layer.compute_dtype in _NARROW_TYPES for layer in _layers(model))
+    narrow = any(layer.compute_dtype in _NARROW_TYPES for layer in model._flatten_layers())
     narrow = narrow or "float32" not in str(model.inputs[0].dtype)
     try:
         config = model.get_config()
@@ -72,11 +71,9 @@ def _for_inference(model: Any) -> Any:
             record["dtype"] = "float32"
         if record.get("training") is True:
             record["training"] = False
-    own = {type(layer).__name__: type(layer) for layer in _layers(model) if not hasattr(layer, "layers")}
+    own = {
+        type(layer).__name__: type(layer) for layer in model._flatten_layers() if not hasattr(layer, "layers")
+    }
     copy = type(model).from_config(config, custom_objects=own)
     copy.set_weights(model.get_weights())
     return copy
-
-
-def _layers(model: Any) -> Iterator[Any]:
-    yield from model._flatten_layers()

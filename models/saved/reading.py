@@ -1,7 +1,6 @@
 """Tell a saved model's format by its content, and read it."""
 
 import traceback
-from pathlib import Path
 
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.models.saved.network import Network
@@ -12,7 +11,7 @@ _SIGNATURES = (b"PK\x03\x04", b"\x89HDF")  # of .keras and .h5
 
 def read_network(net: SavedNet, size: int | None) -> Network:
     try:
-        return _read(net, net.path, size)
+        return _read(net, size)
     except EdgeproofError:
         raise
     except Exception as error:  # the libraries pass on whatever a layer, an archive or HDF5 raises
@@ -23,8 +22,9 @@ def read_network(net: SavedNet, size: int | None) -> Network:
         ) from None
 
 
-def _read(net: SavedNet, path: Path, size: int | None) -> Network:
+def _read(net: SavedNet, size: int | None) -> Network:
     """Each reader imports what only it needs."""
+    path = net.path
     if path.is_dir():
         from edgeproof.models.saved.saved_model import read_saved_model
 
