@@ -6,6 +6,7 @@ from pathlib import Path
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.preprocess import Fit, Preprocess, Resample
 
+PROGRAM = "saved_model.pb"  # what makes a folder a SavedModel
 PIXELS_FIX = "Pass --pixels 0..255, 0..1, -1..1, imagenet or caffe"
 
 
@@ -37,7 +38,7 @@ class ModelRequest:
     @property
     def names_a_file(self) -> bool:
         path = Path(self.model)
-        return path.name != self.model or path.suffix[1:2].isalpha() or (path / "saved_model.pb").is_file()
+        return path.name != self.model or path.suffix[1:2].isalpha() or (path / PROGRAM).is_file()
 
     def resized(self, default: Preprocess) -> Preprocess:
         """With the resize and crop that the user states."""

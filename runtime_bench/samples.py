@@ -103,7 +103,7 @@ def latency_of(rounds: Sequence[Round]) -> Latency:
         latency = Latency(runs=runs, mean=fmean(pooled), p50=p50, p90=p90, p95=p95, p99=p99, interval=None)
     if len(rounds) < 2:
         return latency
-    spread = math.exp(_margin([math.log(one.median) for one in rounds], 0.95))
+    spread = math.exp(margin_of([math.log(one.median) for one in rounds], 0.95))
     return latency.model_copy(update={"interval": (latency.typical / spread, latency.typical * spread)})
 
 
@@ -127,7 +127,7 @@ def log_ratios(numerator: Sequence[Round], denominator: Sequence[Round]) -> list
 def ratio_of(numerator: Sequence[Round], denominator: Sequence[Round], confidence: float = 0.95) -> Interval:
     """The paired ratio of two files' times, from two rounds or more."""
     estimates = log_ratios(numerator, denominator)
-    return Interval.from_logs(fmean(estimates), _margin(estimates, confidence))
+    return Interval.from_logs(fmean(estimates), margin_of(estimates, confidence))
 
 
 def stolen_share(rounds: Sequence[Round]) -> float:
@@ -143,5 +143,5 @@ def student(confidence: float, degrees: float) -> float:
     return float(stdtrit(degrees, (1 + confidence) / 2))
 
 
-def _margin(values: Sequence[float], confidence: float) -> float:
+def margin_of(values: Sequence[float], confidence: float) -> float:
     return student(confidence, len(values) - 1) * stdev(values) / math.sqrt(len(values))

@@ -12,11 +12,9 @@ from edgeproof.core.manifest import Weights
 from edgeproof.core.preprocess import PIXEL_RANGES
 from edgeproof.core.progress import note, step
 from edgeproof.models.limits import require_size
-from edgeproof.models.options import ModelRequest
+from edgeproof.models.options import PROGRAM, ModelRequest
 from edgeproof.models.source import RANDOM, SavedNet, Source, file_name
 from edgeproof.models.trained import Training, training_of
-
-_PROGRAM = "saved_model.pb"
 
 
 def resolve_saved(request: ModelRequest, data: Path | None = None) -> Source:
@@ -38,10 +36,10 @@ def saved_net(request: ModelRequest) -> SavedNet:
     if request.weights not in (None, "random"):
         raise EdgeproofError(f"{request.model} holds its own weights. Leave --weights out, or pass random.")
     path = Path(request.model).expanduser()
-    path = path.parent if path.name == _PROGRAM and path.exists() else path
+    path = path.parent if path.name == PROGRAM and path.exists() else path
     if not path.exists():
         raise EdgeproofError(f"{path} does not exist. Check the path.")
-    if not (path / _PROGRAM if path.is_dir() else path).is_file():
+    if not (path / PROGRAM if path.is_dir() else path).is_file():
         raise EdgeproofError(f"{path} is neither a file nor a SavedModel. Name the model's file.")
     require_size(path, sum(file.stat().st_size for file in _files(path)))
     return SavedNet(path.resolve() if path.is_dir() else path, request.trust_code, request.layers)
@@ -90,7 +88,7 @@ def _labels_beside(model: Path, classes: int) -> Labels | None:
 
 
 def _files(path: Path) -> list[Path]:
-    return [path / _PROGRAM, *sorted(path.glob("variables/*"))] if path.is_dir() else [path]
+    return [path / PROGRAM, *sorted(path.glob("variables/*"))] if path.is_dir() else [path]
 
 
 def _digest(path: Path) -> str:

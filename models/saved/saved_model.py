@@ -7,11 +7,11 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.models.options import PROGRAM
 from edgeproof.models.saved.network import Network, require_one, settled_shape
 from edgeproof.models.saved.screening import screen_ops
 from edgeproof.models.saved.traced import TracedNetwork
 
-PROGRAM = "saved_model.pb"
 _USUAL_SIGNATURE = "serving_default"
 
 

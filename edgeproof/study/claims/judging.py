@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import NamedTuple
 
 from edgeproof.core.artifact import FORMATS
@@ -17,7 +17,7 @@ from edgeproof.runtime_bench.bench import Plan, bench
 from edgeproof.runtime_bench.op_profile import Profile
 from edgeproof.runtime_bench.profiling import profile_of
 from edgeproof.runtime_bench.results import Measurement
-from edgeproof.runtime_bench.samples import Interval, ratio_of, student
+from edgeproof.runtime_bench.samples import Interval, margin_of, ratio_of
 from edgeproof.runtime_bench.targets import Target
 from edgeproof.study.claims.claim import COUNTED, SHARES, Claim
 from edgeproof.study.claims.counting import counted
@@ -144,5 +144,5 @@ class Trial:
             return None
         wanted = 1 if claim.quantity == "1x1 share" else 0
         shares = [sum(op.ms for op in one.ops if op.taps == wanted) / one.ops_ms for one in profiles]
-        mean, margin = fmean(shares), student(0.95, len(shares) - 1) * stdev(shares) / len(shares) ** 0.5
+        mean, margin = fmean(shares), margin_of(shares, 0.95)
         return Interval(value=mean, low=max(0, mean - margin), high=min(1, mean + margin))
