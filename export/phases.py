@@ -58,6 +58,7 @@ class Phases:
         )
         kept = source.training if not job.epochs else None
         self._sparsity = job.recipe.sparsity or (kept.sparsity if kept else None)
+        self._clusters = job.recipe.clusters or (kept.clusters if kept else None)
         # A checkpoint is named after all that led to it, so that no other run's is ever taken up.
         files = [(path, label, path.stat().st_mtime_ns) for path, label in job.photos.photos]
         self._history = hashlib.sha256(
@@ -78,7 +79,7 @@ class Phases:
             photos=Photos.of(job.photos, job.source).origin,
             epochs=job.epochs,
             sparsity=self._sparsity,
-            clusters=job.recipe.clusters,
+            clusters=self._clusters,
             recipe=recipe,
             held_out=held_out,
         )
@@ -118,7 +119,7 @@ class Phases:
             weights=job.source.weights.model_copy(update={"trained": True}),
             training=None,
         )
-        settings = Settings().for_compressed_weights() if self._sparsity or recipe.clusters else Settings()
+        settings = Settings().for_compressed_weights() if self._sparsity or self._clusters else Settings()
         options = Options(int8=True, all_int8=recipe.all_int8, settings=settings)
         calibration = Photos.of(job.photos.sample(options.calibration_images, source.seed), source)
         compiler = Compiler(with_plain_names(network.deployable(_RAW)), source, calibration, options)

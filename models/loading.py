@@ -88,7 +88,7 @@ def _randomized(network: Network, source: Source, photos: Sequence[Pixels]) -> N
     if not (isinstance(network, KerasNetwork) and isinstance(network.model, keras.Model)):
         raise EdgeproofError("Only a Keras 3 model can be given random weights. Leave --weights out.")
     model = keras.models.clone_model(network.model)
-    images = source.normalization.apply(_batch(photos)).reshape(-1, *network.shape)
+    images = network.batch_of(_batch(photos), source.normalization)
     randomize(getattr(model, "_functional", model), images, source.seed)
     return KerasNetwork(network.name, model, None if all(model.inputs[0].shape[1:]) else network.shape[1])
 

@@ -6,6 +6,7 @@ import zlib
 from pathlib import Path
 
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.files import replacing
 from edgeproof.core.labels import Labels
 from edgeproof.core.manifest import Images, Recipe, Verification, Weights
 from edgeproof.core.preprocess import Preprocess
@@ -52,15 +53,17 @@ def stored_int8(path: Path) -> bytes:
 
 
 def write_trained(path: Path, plain: Path, training: Training, int8: bytes) -> None:
-    """`plain` is the model as Keras saved it. An earlier file stays whole until the new one is."""
-    partial = plain.with_name("whole.keras")
-    with zipfile.ZipFile(plain) as saved, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+    """`plain` is the model as Keras saved it."""
+    with (
+        replacing(path) as partial,
+        zipfile.ZipFile(plain) as saved,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
         for name in saved.namelist():
             archive.writestr(name, saved.read(name))
         training = training.model_copy(update={"sha256": _digest(saved.read(_WEIGHTS), int8)})
         archive.writestr(_RECORD, training.to_json())
         archive.writestr(_INT8, int8)
-    partial.replace(path)
 
 
 def _digest(weights: bytes, int8: bytes) -> str:

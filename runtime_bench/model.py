@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from edgeproof.core.arrays import Array, Pixels, Shape
+from edgeproof.core.arrays import Array, Pixels, Shape, is_channels_first
 from edgeproof.core.artifact import Artifact
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.labels import Labels
@@ -77,7 +77,7 @@ class Model:
             raise EdgeproofError(
                 f"{self.name} takes {list(shape)}, which is no image. Name an image classifier."
             )
-        height, width, channels = (*shape[2:], shape[1]) if _channels_first(shape) else shape[1:]
+        height, width, channels = (*shape[2:], shape[1]) if is_channels_first(shape[1:]) else shape[1:]
         fraction = IMAGENET_CROP if self.labels.ids else 1.0
         return Preprocess(height=height, width=width, channels=3 if channels == 3 else 1, fraction=fraction)
 
@@ -97,7 +97,7 @@ class Model:
             if len(self.normalization.mean) > pixels.shape[-1]:
                 raise EdgeproofError(f"{self.name} takes grey images. Use --pixels 0..255, 0..1 or -1..1.")
             tensor = self.input.encode(self.normalization.apply(pixels))
-        if _channels_first(self.input.shape):
+        if is_channels_first(self.input.shape[1:]):
             tensor = tensor.transpose(2, 0, 1)
         return np.broadcast_to(tensor, self.input.shape)
 
@@ -114,10 +114,6 @@ class Model:
 
 
 Source: TypeAlias = Path | Artifact | Model
-
-
-def _channels_first(shape: Shape) -> bool:
-    return len(shape) == 4 and shape[1] in (1, 3) and shape[3] not in (1, 3)
 
 
 def _settled(shape: Shape, size: int) -> Shape:

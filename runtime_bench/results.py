@@ -114,16 +114,6 @@ class Results(Document):
     def to_json(self) -> str:
         return self.model_copy(update={"checksum": self._digest()}).model_dump_json(indent=1) + "\n"
 
-    def write(self, path: Path) -> None:
-        """An earlier file stays whole until the new one is."""
-        partial = path.with_name(f".{path.name}.partial")
-        try:
-            partial.write_text(self.to_json(), encoding="utf-8")
-            partial.replace(path)
-        except OSError as error:
-            partial.unlink(missing_ok=True)
-            raise EdgeproofError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
-
     def _digest(self) -> str:
         # Without defaults, so that it survives a new optional field.
         body = self.model_dump(mode="json", exclude={"checksum"}, exclude_defaults=True)

@@ -58,7 +58,7 @@ def command(
         Findings.read(stored)  # so that a file of the user's own is not overwritten
 
     def keep(findings: Findings) -> None:
-        stored.write_text(findings.to_json(), encoding="utf-8")
+        findings.write(stored)
         report.write(findings)
 
     access = TargetOptions(timeout, python, accelerator, benchmark_binary, onnx_binary, libraries)

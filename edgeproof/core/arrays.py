@@ -1,5 +1,6 @@
 """Names for the arrays that pass between stages."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,3 +9,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Pixels: TypeAlias = NDArray[np.uint8]  # one image: height, width, channels
 Shape: TypeAlias = tuple[int, ...]
+
+
+def is_channels_first(image: Sequence[int | None]) -> bool:
+    """`image` is an input's shape without its batch."""
+    return len(image) == 3 and image[0] in (1, 3) and image[2] not in (1, 3)

@@ -3,6 +3,7 @@
 Its notes and progress bars are shown. All else that it prints goes to the log.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -65,6 +66,7 @@ def stop_all() -> None:
 
 def serve() -> None:
     exchange = Path(sys.argv[1])
+    gc.set_threshold(100_000)  # at Python's 700, a quarter of TensorFlow's import goes to collecting nothing
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
     threading.Thread(target=_die_with_parent, daemon=True).start()
     progress.stderr.file = os.fdopen(os.dup(2), "w", errors="backslashreplace")

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.files import replacing
 
 
 class Record(BaseModel):
@@ -45,6 +46,13 @@ class Document(Record):
             return cls.parse(path.read_text(encoding="utf-8-sig", errors="replace"), path)
         except OSError as error:
             raise EdgeproofError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+    def write(self, path: Path) -> None:
+        try:
+            with replacing(path) as partial:
+                partial.write_text(self.to_json(), encoding="utf-8")
+        except OSError as error:
+            raise EdgeproofError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2) + "\n"

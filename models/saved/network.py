@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert.schema_py_generated import SoftmaxOptionsT
 from scipy.special import expit, softmax
 
-from edgeproof.core.arrays import Array, Pixels, Shape
+from edgeproof.core.arrays import Array, Pixels, Shape, is_channels_first
 from edgeproof.core.editor import Editor
 from edgeproof.core.errors import EdgeproofError
 from edgeproof.core.graph import WEIGHTED, Graph, Tensor, constant
@@ -49,7 +49,7 @@ class Network(ABC):
 
     @property
     def channels_first(self) -> bool:
-        return _channels_first(self.shape)
+        return is_channels_first(self.shape)
 
     @property
     def image_shape(self) -> Shape:
@@ -82,9 +82,13 @@ class Network(ABC):
         small = max(np.abs(black).max(), np.abs(white).max()) <= _LARGEST_NORMALIZED
         return bool(small or (black.min() < -64 and white.max() < 192))
 
+    def batch_of(self, images: Array, normalization: Normalization) -> Array:
+        """From NHWC pixels to its own layout and range."""
+        x = normalization.apply(images)
+        return (x.transpose(0, 3, 1, 2) if self.channels_first else x).reshape(-1, *self.shape)
+
     def scores(self, pixels: Pixels, normalization: Normalization) -> Array:
-        x = normalization.apply(pixels)
-        return self.run((x.transpose(2, 0, 1) if self.channels_first else x).reshape(1, *self.shape)).ravel()
+        return self.run(self.batch_of(pixels[None], normalization)).ravel()
 
     def probabilities(self, pixels: Pixels, normalization: Normalization) -> Array:
         scores = self.scores(pixels, normalization)
@@ -127,7 +131,7 @@ def require_one(name: str, role: str, found: Sequence[str]) -> None:
 
 def settled_shape(name: str, shape: Sequence[int | None], size: int | None) -> Shape:
     """The input's shape without its batch, and with `size` for a side that is left open."""
-    first = int(_channels_first(shape[1:]))
+    first = int(is_channels_first(shape[1:]))
     sides, channels = list(shape[1 + first : 3 + first]), (*shape, 1)[1 if first else 3 : 4][:1]
     if len(shape) not in (3, 4) or channels[0] not in (1, 3) or shape[0] not in (1, None):
         raise EdgeproofError(
@@ -142,7 +146,3 @@ def settled_shape(name: str, shape: Sequence[int | None], size: int | None) -> S
     if not all(0 < side <= MAX_SIZE for side in settled):
         raise EdgeproofError(f"{name} would take {list(settled)}. Use sides of 1 to {MAX_SIZE} pixels.")
     return settled
-
-
-def _channels_first(shape: Sequence[int | None]) -> bool:
-    return len(shape) == 3 and shape[0] in (1, 3) and shape[2] not in (1, 3)

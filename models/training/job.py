@@ -104,7 +104,16 @@ def plan_job(request: ModelRequest, data: Path, recipe: Recipe) -> Job:
     if not source.weights.trained and recipe.epochs == 0:
         raise EdgeproofError(f"{source.name} starts from random weights. Give it some --epochs.")
     if (earlier := source.training) and recipe.epochs == 0:
-        recipe = replace(recipe, clusters=recipe.clusters or earlier.clusters)
+        if earlier.clusters and recipe.qat:
+            raise EdgeproofError(
+                f"{source.name} is clustered, and --qat would move its weights out of their clusters. "
+                "Start from the model as it was before --cluster."
+            )
+        if earlier.sparsity and recipe.clusters:
+            raise EdgeproofError(
+                f"{source.name} is pruned, and --cluster would fill its zeros. "
+                "Start from the model as it was before --prune."
+            )
     start = f"the weights of {source.weights.source}" if source.weights.trained else "random weights"
     note(f"Training from {start} on {len(rest)} photos, with {len(held_out)} more held out.")
     return Job(source, labels, rest, held_out, recipe)

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from edgeproof.core.divergence import lead
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.files import replacing
 from edgeproof.core.progress import note, track
 from edgeproof.models.training.examples import Examples, varied
 from edgeproof.models.training.learner import Learner
@@ -122,9 +123,8 @@ def _mirror_keeps_classes(learner: Learner, held_out: Examples) -> bool:
 
 
 def _save(state: list[Any], path: Path) -> None:
-    partial = path.with_name(f"partial-{path.name}")
-    np.savez(partial, *(variable.numpy() for variable in state))
-    partial.replace(path)
+    with replacing(path) as partial:
+        np.savez(partial, *(variable.numpy() for variable in state))
 
 
 def _restore(state: list[Any], path: Path) -> None:

@@ -1,12 +1,12 @@
 """Published files, fetched once. A cached file is used without a word to the network."""
 
 import shutil
-import tempfile
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.files import replacing
 from edgeproof.core.logs import cache_folder
 from edgeproof.core.progress import step
 
@@ -43,13 +43,15 @@ def _from_url(url: str) -> Path:
         return path
     try:
         path.parent.mkdir(exist_ok=True)
-        with step(f"Downloading {path.name}"), tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            partial = Path(folder, path.name)
-            with urlopen(url, timeout=_TIMEOUT_SECONDS) as response, partial.open("wb") as file:
-                shutil.copyfileobj(response, file)
-                if response.length:
-                    raise HTTPException("the connection closed early")
-            partial.replace(path)
+        with (
+            step(f"Downloading {path.name}"),
+            replacing(path) as partial,
+            urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
+            partial.open("wb") as file,
+        ):
+            shutil.copyfileobj(response, file)
+            if response.length:
+                raise HTTPException("the connection closed early")
     except (OSError, HTTPException) as error:
         raise EdgeproofError(
             f"{url} is not in the cache and did not download ({error}). {_WAYS_OUT}"

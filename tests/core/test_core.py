@@ -10,6 +10,7 @@ from edgeproof.core.child import in_child
 from edgeproof.core.divergence import best_classes, kl_per_point, mean_kl
 from edgeproof.core.editor import apply_rule
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.files import replacing
 from edgeproof.core.graph import Tensor
 from edgeproof.core.labels import Labels
 from edgeproof.core.lazy import Lazy
@@ -70,3 +71,11 @@ def test_the_kl_of_one_point_is_what_noise_costs_a_calibrated_two_class_model():
 def test_kl_is_zero_only_for_the_same_answers(seed):
     first, second = np.random.default_rng(seed).dirichlet(np.ones(5), (2, 3))
     assert mean_kl(first, first) == 0 < mean_kl(first, second)
+
+
+def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
+    (path := tmp_path / "results.json").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt), replacing(path) as partial:
+        partial.write_text("half")
+        raise KeyboardInterrupt
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "earlier")

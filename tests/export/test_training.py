@@ -162,6 +162,8 @@ def test_pruned_weights_stay_zero_in_int8_and_are_stored_sparse_in_float(tmp_pat
         assert any(op.kind == "DENSIFY" for op in read_graph(path.read_bytes()).ops) == (
             "float32" in path.name
         )
+    with pytest.raises(EdgeproofError, match="is pruned, and --cluster"):
+        plan_job(ModelRequest(str(result.path)), colour_photos, Recipe(epochs=0, clusters=4))
 
 
 def test_clustered_weights_stay_few_in_int8(tmp_path, colour_photos, no_child):
@@ -170,6 +172,12 @@ def test_clustered_weights_stay_few_in_int8(tmp_path, colour_photos, no_child):
     assert len(np.unique(pointwise(floats))) == 4
     assert max(len(np.unique(row)) for row in pointwise(integers)) <= 5  # a bounded pair may move one
     assert len(gzip.compress(pointwise(integers))) < 0.5 * 96 * 32
+
+    again = train(ModelRequest(str(result.path)), colour_photos, tmp_path / "again.keras", Recipe(epochs=0))
+    assert again.training.clusters == 4
+    np.testing.assert_equal(weights_in(again.path), weights_in(result.path))
+    with pytest.raises(EdgeproofError, match="is clustered, and --qat"):
+        plan_job(ModelRequest(str(result.path)), colour_photos, Recipe(epochs=0, qat=True))
 
 
 @pytest.mark.parametrize(("kernel", "mirrors"), [([[1, 1], [-1, -1]], True), ([[1, -1], [1, -1]], False)])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from edgeproof.core.child import in_child
 from edgeproof.core.errors import EdgeproofError
+from edgeproof.core.files import replacing
 from edgeproof.core.progress import track
 from edgeproof.export.inputs import code_sha256
 from edgeproof.models.description import Description, describe_source
@@ -51,6 +52,5 @@ def _describe(paths: dict[str, Path]) -> None:
         except (TypeError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise EdgeproofError(f'"{net}" cannot be built: {cause}. Check its arguments.') from None
-        partial = path.with_suffix(".partial")
-        partial.write_text(description.model_dump_json())
-        partial.replace(path)
+        with replacing(path) as partial:
+            partial.write_text(description.model_dump_json())

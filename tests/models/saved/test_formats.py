@@ -129,6 +129,15 @@ def test_a_tflite_with_an_open_batch_channels_first_and_float16_weights(tmp_path
     )
 
 
+def test_random_weights_of_a_channels_first_model_are_scaled_on_its_own_layout(tmp_path, monkeypatch):
+    model = small(keras, shape=(3, 12, 10), before=keras.layers.Permute((2, 3, 1)))
+    source = resolve(ModelRequest(str(saved(model, tmp_path / "net.keras")), "random", pixels="0..255"))
+    photos, seen = np.random.default_rng(0).integers(0, 256, (2, 12, 10, 3), np.uint8), []
+    monkeypatch.setattr("edgeproof.models.loading.randomize", lambda _, images, __: seen.append(images))
+    deploy(source, photos)
+    np.testing.assert_array_equal(seen, [photos.transpose(0, 3, 1, 2)])
+
+
 @pytest.mark.parametrize("head", ["sigmoid", None])
 def test_one_output_is_the_probability_of_the_second_class(tmp_path, colour_photos, command, head):
     model = keras.Sequential(
