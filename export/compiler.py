@@ -53,7 +53,7 @@ class Compiler:
         self._quantized: dict[frozenset[str], Quantized] = {}  # formats whose rewrites agree share one
         settings = options.settings.without("mixed_precision") if options.all_int8 else options.settings
         if not source.weights.trained:
-            settings = settings.for_random_weights()
+            settings = settings.for_random_weights(graph)
         elif calibration and calibration.origin.stand_in:
             settings = settings.for_stand_ins()
         if source.training and (source.training.sparsity or source.training.clusters):

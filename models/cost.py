@@ -18,6 +18,7 @@ class Stage(Record):
         tuple[int, int] | None
     )  # in input pixels; None once the whole image is pooled or flattened
     macs: int
+    pointwise_macs: int  # the part of them in 1x1 convolutions
     weights: int  # of its kernels
 
 
@@ -61,6 +62,7 @@ def stages(graph: Graph) -> tuple[Stage, ...]:
             output_shape=ops[-1].output.shape[1:],
             receptive_field=(field.size[0], field.size[1]) if (field := fields.get(ops[-1].output)) else None,
             macs=sum(op.macs for op in ops),
+            pointwise_macs=sum(op.macs for op in ops if op.kind in CONVOLUTIONS and op.window.size == (1, 1)),
             weights=sum(op.inputs[1].size for op in ops if op.kind in WEIGHTED),
         )
         for name, ops in groups.items()

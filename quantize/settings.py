@@ -1,8 +1,12 @@
 """Which passes the quantizer runs, and how far it trusts its images."""
 
+import math
 from dataclasses import dataclass, replace
 
+from edgeproof.core.graph import Graph
+
 PASSES = ("equalize", "stretch_gates", "clip_ranges", "refit", "feedback", "correct_bias", "mixed_precision")
+_MANY_ADDITIONS = 150
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,14 @@ class Settings:
         """Zeros stay zeros, and equal weights stay equal."""
         return self.without("equalize", "stretch_gates", "refit", "feedback")
 
-    def for_random_weights(self) -> "Settings":
-        """Such a file is only timed: a few images and wide ranges do, and it has no use for float layers."""
-        return replace(self.without("refit", "feedback", "mixed_precision"), margin=3.0, logit_margin=3.0)
+    def for_random_weights(self, graph: Graph) -> "Settings":
+        """Such a file is only timed: a few images and wide ranges do, and it has no use for float layers.
+
+        Each addition rounds its shortcut anew, so a net with hundreds of them cannot spare as many levels.
+        """
+        additions = sum(op.kind == "ADD" and len(op.variables) == 2 for op in graph.ops)
+        margin = max(1.2, 3.0 / math.sqrt(max(1.0, additions / _MANY_ADDITIONS)))
+        return replace(self.without("refit", "feedback", "mixed_precision"), margin=margin, logit_margin=3.0)
 
 
 PLAIN = Settings().without(*PASSES)  # minimum-to-maximum ranges and nearest rounding, as the stock tools do

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -18,6 +19,7 @@ from tests import colours
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
+gc.set_threshold(100_000)  # as in the children whose work `no_child` brings here
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

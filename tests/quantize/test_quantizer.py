@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 
-from edgeproof.core.divergence import mean_kl
+from edgeproof.core.divergence import kl_per_point, mean_kl
 from edgeproof.core.flatbuffer import write_graph
 from edgeproof.core.layers import filters_of
 from edgeproof.core.lazy import Lazy
@@ -19,7 +19,7 @@ from edgeproof.quantize.statistics import measure_extents
 from edgeproof.runtime_bench.running import placements
 from edgeproof.runtime_bench.targets import open_target
 from tests import blocks
-from tests.graphs import card_for, classifier, images_for, run_onnx, run_tflite, seeds, stacks
+from tests.graphs import CLASSES, card_for, classifier, images_for, run_onnx, run_tflite, seeds, stacks
 
 ALL_INT8 = Settings().without("mixed_precision")
 
@@ -65,6 +65,18 @@ def test_rescaling_channels_changes_no_output(rescale, stack, seed):
         np.testing.assert_allclose(
             extents[tensor].size, extent.size, rtol=1e-3, atol=1e-3 * extent.size.max()
         )
+
+
+def test_rounding_does_not_build_up_over_hundreds_of_random_residual_blocks():
+    def block(net, x):
+        weights, bias = net.filters(x.channels, 1, x.channels)
+        return net.binary("ADD", x, net.conv(x, weights / 50, bias / 50))
+
+    graph = prepared([block] * 600, seed=0)
+    settings = Settings().for_random_weights(graph)
+    assert kl_on_new_images(graph, quantize(graph, images_for(graph, 16), settings).graph) < kl_per_point(
+        CLASSES
+    )
 
 
 @settings(max_examples=20)

@@ -69,6 +69,14 @@ def test_the_rule(paper, bound, low, high, counted, verdict):
     assert claim(paper, bound=bound).verdict(Interval(value=low, low=low, high=high), counted) == verdict
 
 
+@pytest.mark.parametrize(
+    ("share", "counted", "verdict"),
+    [(0.94, 0.95, "holds"), (0.8, 0.95, "holds in MACs but not in time"), (0.8, 0.9, "does not hold here")],
+)
+def test_a_share_is_judged_against_the_rest(share, counted, verdict):
+    assert claim(0.95, quantity="1x1 share", over=None).verdict(Interval.exactly(share), counted) == verdict
+
+
 @given(*[strategies.floats(0.5, 20)] * 3, strategies.sampled_from(["at least", "about", "exactly"]))
 def test_a_wider_interval_never_turns_a_verdict_round(paper, value, width, bound):
     narrow = claim(paper, bound=bound).verdict(Interval.exactly(value))
@@ -105,6 +113,7 @@ def test_ones_own_claims_are_built_measured_judged_and_reported(tmp_path, comman
     [device] = Findings.read(tmp_path / "out/findings.json").devices
     time, share, size, accuracy = device.findings
     assert (time.counted, len(time.cells), time.cells[0].as_written, len(device.files)) == (4, 8, True, 16)
+    assert share.counted == pytest.approx(96 / (96 + 9))  # two grouped 1x1 layers and a depthwise one
     assert len(share.cells) == 8 and all(0 < cell.measured.value < 1 for cell in share.cells)
     assert (size.verdict, accuracy.verdict) == ("does not hold here", "not measurable here")
     assert len(list(csv.reader((tmp_path / "out/report.claims.csv").open()))) == 1 + 8 + 8 + 4 + 1
@@ -121,6 +130,7 @@ def test_ones_own_claims_are_built_measured_judged_and_reported(tmp_path, comman
     [
         ("paper = 2.0", "paper = 2,0", "is not TOML.*line 5"),
         ("paper = 40", "", "claim 3 paper: Field required"),
+        ("paper = 0.01", "paper = 95", "claim 2.*write 0.95 for 95%"),
         ("over = ", "# ", "claim 1.*needs a second net"),
         ('"1x1 share"', '"speed"', "claim 2 quantity"),
     ],

@@ -28,9 +28,10 @@ SLACK = 0.8
 RULE = (
     "A claim holds if the whole 95% interval reaches 80% of the paper's figure and, for a ratio over 1, "
     "its square root too, which is half of the gain. For 'about', it must lie between 80% and 125% of it, "
-    "and for 'exactly' within 1%. If the whole interval misses, the claim does not hold here, or holds only "
-    "in MACs if the counted ratio passes. Otherwise it is inconclusive. The verdict that leads is that of "
-    "the net as written, on LiteRT, in float32 unless the claim is about int8."
+    "and for 'exactly' within 1%. A share is judged as its ratio to the rest. If the whole interval misses, "
+    "the claim does not hold here, or holds only in MACs if the counted ratio passes. Otherwise it is "
+    "inconclusive. The verdict that leads is that of the net as written, on LiteRT, in float32 unless the "
+    "claim is about int8."
 )
 
 
@@ -54,6 +55,8 @@ class Claim(Record):
             raise ValueError(f"a claim on {self.quantity} needs a second net, `over`")
         if self.quantity in ("int8 speed", "int8 size", *SHARES) and self.over:
             raise ValueError(f"a claim on {self.quantity} is about one net, so it has no `over`")
+        if self.quantity in SHARES and self.paper >= 1:
+            raise ValueError("a share lies under 1: write 0.95 for 95%")
         return self
 
     @property
@@ -70,15 +73,22 @@ class Claim(Record):
             return "holds"
         if measured.high >= low and measured.low <= high:
             return "inconclusive"
-        in_macs = self.quantity == "time" and counted is not None and low <= counted <= high
+        in_macs = self.quantity in ("time", *SHARES) and counted is not None and low <= counted <= high
         return "holds in MACs but not in time" if in_macs else "does not hold here"
 
     def _band(self) -> tuple[float, float]:
+        if self.quantity not in SHARES:
+            return self._band_around(self.paper)
+        # 80% is not near 95%: it leaves four times as much to the rest.
+        low, high = self._band_around(self.paper / (1 - self.paper))
+        return 1 / (1 + 1 / low), 1 / (1 + 1 / high)
+
+    def _band_around(self, ratio: float) -> tuple[float, float]:
         if self.bound == "exactly":
-            return 0.99 * self.paper, 1.01 * self.paper
+            return 0.99 * ratio, 1.01 * ratio
         if self.bound == "about":
-            return SLACK * self.paper, self.paper / SLACK
-        return max(SLACK * self.paper, math.sqrt(self.paper) if self.paper > 1 else 0), math.inf
+            return SLACK * ratio, ratio / SLACK
+        return max(SLACK * ratio, math.sqrt(ratio) if ratio > 1 else 0), math.inf
 
 
 class Catalog(Record):

@@ -31,14 +31,17 @@ def counted(claim: Claim, nets: dict[str, Description]) -> float | None:
     return values[0] / (values[-1] if claim.over else 1)
 
 
-def _count(net: Description, quantity: str) -> int | None:
+def _count(net: Description, quantity: str) -> float | None:
     """Of a stack, only the blocks count, and not the stem and head that make it a classifier."""
     block = next((stage for stage in net.stages if stage.name == "blocks"), None)
     last = block or next((stage for stage in reversed(net.stages) if stage.receptive_field), net.stages[0])
+    stages = [block] if block else net.stages
+    macs = sum(stage.macs for stage in stages)
     return {
-        "macs": block.macs if block else net.macs,
+        "macs": macs,
+        "1x1 share": sum(stage.pointwise_macs for stage in stages) / macs,
         "parameters": net.trainable_params,
-        "weights": block.weights if block else sum(stage.weights for stage in net.stages),
+        "weights": sum(stage.weights for stage in stages),
         "activations": net.peak_activation_bytes,
         "receptive field": min(last.receptive_field or [0]),
         "output side": last.output_shape[0],
