@@ -18,6 +18,7 @@ from unittest.mock import patch
 import keras
 import numpy as np
 from keras import layers
+from threadpoolctl import threadpool_limits
 
 from edgeproof.core.arrays import Array
 
@@ -36,6 +37,11 @@ _LINEAR = (layers.Conv2D, layers.DepthwiseConv2D, layers.SeparableConv2D, layers
 
 def randomize(model: keras.Model, images: Array, seed: int) -> None:
     """Replace the weights of a functional model's trainable layers. `images` is a batch of its inputs."""
+    with threadpool_limits(1):  # on busy cores, LAPACK's threads spend minutes waiting for each other
+        _randomize(model, images, seed)
+
+
+def _randomize(model: keras.Model, images: Array, seed: int) -> None:
     nodes = _running_order(model)
     linear = [index for index, node in enumerate(nodes) if _is_drawn(node.operation)]
     body, head = (nodes[: linear[-1]], nodes[linear[-1] :]) if linear else (nodes, [])

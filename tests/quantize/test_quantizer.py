@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 
-from edgeproof.core.divergence import kl_per_point, mean_kl
+from edgeproof.core.divergence import mean_kl
 from edgeproof.core.flatbuffer import write_graph
+from edgeproof.core.graph import Window
 from edgeproof.core.layers import filters_of
 from edgeproof.core.lazy import Lazy
 from edgeproof.export.rewrites.plan import Files, Plan
@@ -19,7 +20,7 @@ from edgeproof.quantize.statistics import measure_extents
 from edgeproof.runtime_bench.running import placements
 from edgeproof.runtime_bench.targets import open_target
 from tests import blocks
-from tests.graphs import CLASSES, card_for, classifier, images_for, run_onnx, run_tflite, seeds, stacks
+from tests.graphs import card_for, classifier, images_for, run_onnx, run_tflite, seeds, stacks
 
 ALL_INT8 = Settings().without("mixed_precision")
 
@@ -72,11 +73,12 @@ def test_rounding_does_not_build_up_over_hundreds_of_random_residual_blocks():
         weights, bias = net.filters(x.channels, 1, x.channels)
         return net.binary("ADD", x, net.conv(x, weights / 50, bias / 50))
 
-    graph = prepared([block] * 600, seed=0)
-    settings = Settings().for_random_weights(graph)
-    assert kl_on_new_images(graph, quantize(graph, images_for(graph, 16), settings).graph) < kl_per_point(
-        CLASSES
-    )
+    def pool(net, x):
+        return net.pool("AVERAGE_POOL_2D", x, Window(x.shape[1:3]))
+
+    graph = prepared([block] * 600 + [pool], seed=0)
+    quantized = quantize(graph, images_for(graph, 16), Settings().for_random_weights(graph))
+    assert kl_on_new_images(graph, quantized.graph) < 5e-4  # 1e-3 with the ranges of a shallow net
 
 
 @settings(max_examples=20)
