@@ -49,12 +49,15 @@ def _pieces(target: Target, model: Model, folder: Path) -> Iterator[tuple[OpTime
     graph = read_graph(model.artifact.path.read_bytes())
     (placement,) = target.placements([model])
     outside, in_float = (set(placement.outside), set(placement.in_float)) if placement else (set(), set())
-    live = set(graph.inputs)
+    live = {tensor: tensor for tensor in graph.inputs}  # and where a piece that reads each one starts
     for index, op in enumerate(graph.ops):
-        if not (variables := [tensor for tensor in op.inputs if tensor in live]):
+        if not (variables := [live[tensor] for tensor in op.inputs if tensor in live]):
             continue
-        live.update(op.outputs)
         name = OpName(kind=op.kind, name=op.output.name)
+        if _pads_a_convolution(op, graph) and name not in outside:
+            live[op.output] = variables[0]
+            continue
+        live |= {tensor: tensor for tensor in op.outputs}
         arithmetic: Arithmetic = "float" if op.output.dtype.kind == "f" else "int8"
         path = None
         if all(tensor.dtype.kind == "f" or tensor.quantization for tensor in variables):  # not sums on shapes
@@ -73,6 +76,12 @@ def _pieces(target: Target, model: Model, folder: Path) -> Iterator[tuple[OpTime
             ),
             path,
         )
+
+
+def _pads_a_convolution(op: Op, graph: Graph) -> bool:
+    """XNNPACK may fuse the two. Alone, the pad would be charged for a copy that is never made."""
+    readers = graph.consumers.get(op.output, ())
+    return op.kind == "PAD" and len(readers) == 1 and readers[0].kind in CONVOLUTIONS
 
 
 def _alone(op: Op, variables: list[Tensor], graph: Graph) -> Graph:

@@ -64,6 +64,15 @@ class Finding(Record):
     cells: tuple[Cell, ...] = ()
     verdict: Verdict
 
+    @property
+    def leading(self) -> list[Cell]:
+        """The cell that gives the verdict, and its rewritten twin."""
+        return [
+            cell
+            for cell in self.cells
+            if (cell.format, cell.precision) == (self.cells[0].format, self.cells[0].precision)
+        ]
+
 
 class Experiment(Record):
     says: str

@@ -3,11 +3,13 @@ import html
 import json
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given, strategies
 
 from edgeproof.study.findings import FileRow, Findings
+from edgeproof.study.report import charts, views
 from edgeproof.study.report.files import Report
 from edgeproof.study.report.views import Point, pareto_front
 from tests.runtime_bench import made_up, peers
@@ -60,6 +62,14 @@ def test_devices_merge_with_verdicts_first_and_nothing_from_outside(page):
     ]
     assert not re.search(r'(src|href)="[^#]|@import|url\([^#]', text)
     assert "published for the architecture" in text
+
+
+def test_the_chart_of_claims_shows_their_text_as_it_is():
+    [device] = Findings.read(STORED).devices
+    timed = views.headlines(device)[0]
+    hostile = timed.model_copy(update={"claim": timed.claim.model_copy(update={"says": HOSTILE})})
+    texts = {node.text for node in ElementTree.fromstring(charts.claims_chart([timed, hostile])).iter()}
+    assert texts >= {timed.claim.says, HOSTILE, "the paper", "as written"}
 
 
 def test_names_stay_text(page):

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
+from textwrap import shorten
 from typing import Any
 
 from matplotlib import rc_context
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from edgeproof.core.text import printable
-from edgeproof.study.findings import FileRow
+from edgeproof.study.findings import FileRow, Finding
 from edgeproof.study.report.views import Point, pareto_front
 
 COLOURS = ("#2f86d0", "#e08214", "#1aa079", "#c85ca8", "#8c7ae0", "#8a8a8a")  # for light and dark pages
@@ -48,6 +49,33 @@ def macs_chart(files: Sequence[FileRow]) -> str:
     return svg.getvalue()
 
 
+def claims_chart(findings: Sequence[Finding]) -> str:
+    """A row for each claim on speed, with the kind of file that leads its verdict."""
+    with _chart("ratio of times, with its 95% interval", "", height=0.9 + 0.36 * len(findings)) as (
+        axes,
+        svg,
+    ):
+        for row, finding in enumerate(findings):
+            claim = finding.claim
+            title = shorten(printable(claim.says), 75, placeholder=" ...")
+            axes.text(0, row - 0.25, title, transform=axes.get_yaxis_transform(), fontsize=7.5)
+            axes.axhline(row, color=COLOURS[-1], alpha=0.3, linewidth=0.5)
+            axes.plot(claim.paper, row, "|", color=_INK, markersize=8, markeredgewidth=1.5, label="the paper")
+            if finding.counted:
+                axes.plot(finding.counted, row, "x", color=COLOURS[-1], markersize=4, label="counted MACs")
+            for cell in finding.leading:
+                label, colour = ("as written", COLOURS[0]) if cell.as_written else ("rewritten", COLOURS[1])
+                axes.plot((cell.measured.low, cell.measured.high), (row, row), color=colour)
+                size = 6 if cell.as_written else 3.5  # so that both show where they agree
+                axes.plot(cell.measured.value, row, "o", color=colour, markersize=size, label=label)
+        axes.set(xscale="log", yticks=(), ylim=(len(findings) - 0.6, -0.7))
+        axes.spines["left"].set_visible(False)
+        _plain_ticks(axes.xaxis)
+        marks = {line.get_label(): line for line in axes.get_legend_handles_labels()[0]}
+        axes.legend(handles=marks.values(), loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0)
+    return svg.getvalue()
+
+
 def series_chart(series: Mapping[str, Sequence[float]]) -> str:
     with _chart("layer", "standard deviation") as (axes, svg):
         for (name, values), colour in zip(series.items(), cycle(COLOURS)):
@@ -57,10 +85,10 @@ def series_chart(series: Mapping[str, Sequence[float]]) -> str:
 
 
 @contextmanager
-def _chart(x: str, y: str) -> Iterator[tuple[Axes, io.StringIO]]:
+def _chart(x: str, y: str, height: float = 3.3) -> Iterator[tuple[Axes, io.StringIO]]:
     svg, whole = io.StringIO(), io.StringIO()
     with rc_context(_STYLE):
-        figure = Figure(figsize=(4.6, 3.3), layout="constrained")
+        figure = Figure(figsize=(4.6, height), layout="constrained")
         yield figure.add_subplot(xlabel=x, ylabel=y), svg
         figure.savefig(
             whole,

@@ -8,7 +8,7 @@ from typing import get_args
 from edgeproof.runtime_bench.samples import Interval
 from edgeproof.runtime_bench.tables import number
 from edgeproof.study.claims.claim import SHARES, Claim, Verdict
-from edgeproof.study.findings import Cell, Device, FileRow
+from edgeproof.study.findings import Cell, Device, FileRow, Finding
 
 RUNTIMES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}
 PUBLISHED = "published for the architecture, on ImageNet; these files are untrained"
@@ -16,6 +16,7 @@ SMALL_RUNS = (
     "These runs are short, on small photos, with one seed. They show which net learns sooner, and not where "
     "each would end. A verdict allows for the noise of the test photos, but not for that of the seed."
 )
+_MOST_HEADLINES = 12
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ def pareto_front(points: Sequence[Point]) -> list[Point]:
 def tally(device: Device) -> dict[str, int]:
     counts = Counter(finding.verdict for finding in device.findings)
     return {verdict: counts[verdict] for verdict in get_args(Verdict) if counts[verdict]}
+
+
+def headlines(device: Device) -> list[Finding]:
+    """The measured speed ratios that `--quick` takes or, if it takes none, the first few."""
+    timed = [one for one in device.findings if one.cells and one.claim.quantity in ("time", "int8 speed")]
+    return ([one for one in timed if one.claim.quick] or timed)[:_MOST_HEADLINES]
 
 
 def verdict_rows(device: Device) -> list[dict[str, str]]:
