@@ -13,6 +13,8 @@ from edgeproof.runtime_bench.results import Measurement, Results, holds_results
 from edgeproof.runtime_bench.samples import Interval
 from edgeproof.study.claims.claim import Claim, Verdict
 
+PRECISIONS: tuple[Precision, ...] = ("float32", "int8")  # in which a claim is measured
+
 
 class FileRow(Record):
     name: str

@@ -72,6 +72,12 @@ def test_the_chart_of_claims_shows_their_text_as_it_is():
     assert texts >= {timed.claim.says, HOSTILE, "the paper", "as written"}
 
 
+def test_a_verdict_from_another_kind_of_file_than_the_usual_one_says_so():
+    usual = views.headlines(Findings.read(STORED).devices[0])[0]
+    other = usual.model_copy(update={"cells": (usual.cells[0].model_copy(update={"as_written": False}),)})
+    assert views.here(other) == f"{views.here(usual)} (LiteRT float32, rewritten)"
+
+
 def test_names_stay_text(page):
     assert html.escape(HOSTILE) in page.read_text()
     assert not re.search("<script>alert|<b>ADD", page.read_text())

@@ -31,7 +31,7 @@ RULE = (
     "and for 'exactly' within 1%. A share is judged as its ratio to the rest. If the whole interval misses, "
     "the claim does not hold here, or holds only in MACs if the counted ratio passes. Otherwise it is "
     "inconclusive. The verdict that leads is that of the net as written, on LiteRT, in float32 unless the "
-    "claim is about int8."
+    "claim is about int8. If the target gives no true time for that file, the next that has one leads."
 )
 
 

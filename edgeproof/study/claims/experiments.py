@@ -23,7 +23,9 @@ from edgeproof.study.findings import Experiment
 _SHUFFLENET, _MOBILENET = "shufflenet_v1 width=0.5 size=64", "mobilenet_v1 width=0.25 size=64"
 _UNSHUFFLED = f"{_SHUFFLENET} shuffle=false"
 _DEEP = {"post-activation": "resnet1202_cifar", "pre-activation": "preresnet110_cifar"}
-_MOBILE_EPOCHS, _DEPTH_EPOCHS = 16, 2
+# On 20,000 photos, each comparison takes about a quarter of an hour on two cores.
+_MOBILE = Schedule(epochs=6, batch=64, learning_rate=3e-3, weight_decay=0.05, mirror=True, seed=0)
+_DEPTH = replace(_MOBILE, epochs=1, batch=32)
 _CLEAR = 2.0  # standard errors
 _PROBE_PHOTOS = 8
 
@@ -41,7 +43,7 @@ class Laboratory:
     def _mobile(self) -> list[Experiment]:
         right = {}
         for net in (_SHUFFLENET, _MOBILENET, _UNSHUFFLED):
-            learner, (_, test) = self._trained(net, _MOBILE_EPOCHS)
+            learner, (_, test) = self._trained(net, _MOBILE)
             right[net] = learner.right(test)
 
         def against(rival: str, says: str, source: str, published: str) -> Experiment:
@@ -49,7 +51,7 @@ class Laboratory:
                 says=says,
                 source=source,
                 published=published,
-                method=self._method(_MOBILE_EPOCHS) + f" Error on {len(self._test):,} test photos.",
+                method=self._method(_MOBILE) + f" Error on {len(self._test):,} test photos.",
                 figures={f"{net}, error %": _error(right[net]) for net in (_SHUFFLENET, rival)},
                 verdict=_beats(right[_SHUFFLENET], right[rival]),
             )
@@ -72,7 +74,7 @@ class Laboratory:
     def _plain_and_residual(self) -> list[Experiment]:
         right, responses = {}, {}
         for net in ("plain20", "plain56", "resnet20", "resnet56"):
-            learner, (train, _) = self._trained(f"{net}_cifar", _DEPTH_EPOCHS)
+            learner, (train, _) = self._trained(f"{net}_cifar", _DEPTH)
             seen = Examples(train.pixels[: len(self._test)], train.classes[: len(self._test)])
             right[net], responses[net] = learner.right(seen), _responses(learner.model, next(seen.in_order()))
         plain, residual = (
@@ -86,7 +88,7 @@ class Laboratory:
                 says="Plain nets get worse with depth, in training error too. Residual ones do not",
                 source="Deep Residual Learning, section 4.2",
                 published="CIFAR-10, at 20 and 56 layers",
-                method=self._method(_DEPTH_EPOCHS) + f" Error on {len(seen):,} training photos.",
+                method=self._method(_DEPTH) + f" Error on {len(seen):,} training photos.",
                 figures={f"{net}, error %": _error(values) for net, values in right.items()},
                 verdict="does not hold here" if residual == "holds" else plain,
             ),
@@ -125,17 +127,20 @@ class Laboratory:
         keras.utils.set_random_seed(0)
         return assemble(source), self._examples[whole]
 
-    def _trained(self, net: str, epochs: int) -> tuple[Learner, tuple[Examples, Examples]]:
+    def _trained(self, net: str, schedule: Schedule) -> tuple[Learner, tuple[Examples, Examples]]:
         model, (train, test) = self._fresh(net)
         learner = Learner(model)
         learner.title = net
         glimpse = Examples(test.pixels[:200], test.classes[:200])  # for the progress lines alone
-        schedule = Schedule(epochs, batch=64, learning_rate=3e-3, weight_decay=0.05, mirror=True, seed=0)
-        fit(learner, train, glimpse, schedule, self._folder / f"{source_of(net).name}.npz")
+        checkpoint = self._folder / f"{source_of(net).name}.{schedule.epochs}x{schedule.batch}.npz"
+        fit(learner, train, glimpse, schedule, checkpoint)
         return learner, (train, test)
 
-    def _method(self, epochs: int) -> str:
-        return f"{epochs} epochs on {len(self._train):,} photos, with one seed."
+    def _method(self, schedule: Schedule) -> str:
+        photos = len(self._train)
+        return (
+            f"{schedule.steps(photos):,} steps, each on {schedule.batch} of {photos:,} photos, with one seed."
+        )
 
 
 def _error(right: Array) -> float:

@@ -21,9 +21,8 @@ from edgeproof.runtime_bench.samples import Interval, margin_of, ratio_of
 from edgeproof.runtime_bench.targets import Target
 from edgeproof.study.claims.claim import COUNTED, SHARES, Claim
 from edgeproof.study.claims.counting import counted
-from edgeproof.study.findings import Cell, Device, FileRow, Finding
+from edgeproof.study.findings import PRECISIONS, Cell, Device, FileRow, Finding
 
-_PRECISIONS: tuple[Precision, ...] = ("float32", "int8")
 _PROFILES = 3
 
 
@@ -33,7 +32,7 @@ class Kind(NamedTuple):
     precision: Precision
 
 
-_KINDS = [Kind(*kind) for kind in product((True, False), FORMATS, _PRECISIONS)]
+_KINDS = [Kind(*kind) for kind in product((True, False), FORMATS, PRECISIONS)]
 
 
 class Trial:

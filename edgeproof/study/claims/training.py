@@ -1,6 +1,7 @@
 """`claims --train`, which runs its experiments in a child process."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +43,7 @@ class Experiments:
 
 
 def _run(experiments: Experiments, folder: Path) -> tuple[Experiment, ...]:
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # faster on AVX2 too, where TensorFlow leaves it off
     from edgeproof.study.claims.experiments import Laboratory
 
     return Laboratory(experiments.train, experiments.test, folder, experiments.depth).run()

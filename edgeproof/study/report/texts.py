@@ -3,15 +3,17 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
+from edgeproof.core.artifact import FORMATS
 from edgeproof.runtime_bench.report.markdown import code, escaped
 from edgeproof.runtime_bench.tables import number
 from edgeproof.study.claims.claim import RULE
-from edgeproof.study.findings import Finding, Findings
+from edgeproof.study.findings import PRECISIONS, Finding, Findings
 from edgeproof.study.report import views
 
 MARKDOWN_TITLE = "# edgeproof report"
-_COLUMNS = (("tflite", "float32"), ("tflite", "int8"), ("onnx", "float32"), ("onnx", "int8"))
+_COLUMNS = tuple(product(FORMATS, PRECISIONS))
 
 
 def markdown_of(findings: Findings) -> str:
@@ -40,14 +42,9 @@ def _verdicts(findings: Findings) -> Iterator[str]:
 
 def _row(finding: Finding) -> list[str]:
     claim = finding.claim
-    cells = (
-        " / ".join(
-            views.figure(claim, one.measured.value)
-            for one in finding.cells
-            if (one.format, one.precision) == column
-        )
-        for column in _COLUMNS
-    )
+    found = {(one.format, one.precision, one.as_written): one.measured.value for one in finding.cells}
+    pairs = ([found.get((*column, as_written)) for as_written in (True, False)] for column in _COLUMNS)
+    cells = (" / ".join(views.figure(claim, one) or "none" for one in pair) * any(pair) for pair in pairs)
     figures = (views.figure(claim, value) for value in (claim.paper, finding.counted))
     return [escaped(claim.says), escaped(claim.source), *figures, *cells, finding.verdict]
 

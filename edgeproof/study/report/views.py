@@ -63,11 +63,21 @@ def verdict_rows(device: Device) -> list[dict[str, str]]:
             "claim": one.claim.says,
             "paper": figure(one.claim, one.claim.paper),
             "counted": figure(one.claim, one.counted),
-            "here": figure(one.claim, one.cells[0].measured.value if one.cells else None),
+            "here": here(one),
             "verdict": one.verdict,
         }
         for one in device.findings
     ]
+
+
+def here(finding: Finding) -> str:
+    """The figure behind the verdict. Where the usual kind of file had no true time, it names its own."""
+    if not finding.cells:
+        return ""
+    claim, cell = finding.claim, finding.cells[0]
+    precision = "int8" if claim.quantity.startswith("int8") else "float32"
+    is_usual = (cell.as_written, cell.format, cell.precision) == (True, "tflite", precision)
+    return figure(claim, cell.measured.value) + ("" if is_usual else f" ({title_of(cell)})")
 
 
 def figure(claim: Claim, value: float | None) -> str:
