@@ -7,22 +7,31 @@ import argparse
 from itertools import groupby
 from pathlib import Path
 
-from edgeproof.study.findings import Finding, Findings
+from edgeproof.core.artifact import FORMATS
+from edgeproof.study.claims.claim import SHARES, Claim
+from edgeproof.study.findings import Cell, Finding, Findings
 from edgeproof.study.report import views
 from edgeproof.study.report.charts import claims_chart
 
 HEADER = """\
-| Claim | Paper | Counted | As written | Rewritten | Verdict |
+| Claim | Paper | Counted | LiteRT | ONNX Runtime | Verdict |
 |---|--:|--:|--:|--:|---|"""
 # A page's colours do not reach an image, so it brings its own.
 _STANDING_ALONE = '<svg style="color: #1c2024; background: #fff" '
 
 
 def row_of(finding: Finding) -> str:
+    """In each runtime: the net as written, with its interval, and then rewritten."""
     claim = finding.claim
-    values = [claim.paper, finding.counted, *(cell.measured.value for cell in finding.leading)]
-    figures = [views.figure(claim, value) for value in [*values, None, None][:4]]
-    return f"| {' | '.join([claim.says, *figures, finding.verdict])} |"
+    columns = [claim.says, views.figure(claim, claim.paper), views.figure(claim, finding.counted)]
+    columns += (" / ".join(_figure(claim, cell) for cell in finding.twins(format_)) for format_ in FORMATS)
+    return f"| {' | '.join([*columns, finding.verdict])} |"
+
+
+def _figure(claim: Claim, cell: Cell) -> str:
+    margin = cell.measured.high / cell.measured.value - 1
+    shows_margin = cell.as_written and margin and claim.quantity not in SHARES
+    return views.figure(claim, cell.measured.value) + (f" ±{margin:.0%}" if shows_margin else "")
 
 
 def main() -> None:
@@ -32,7 +41,8 @@ def main() -> None:
     arguments = parser.parse_args()
     device = Findings.read(arguments.findings).devices[0]
     print(device.machine, views.tally(device), HEADER, sep="\n\n")
-    for topic, findings in groupby(device.findings, lambda one: one.claim.topic):
+    told = [one for one in device.findings if (one.claim.bound, one.verdict) != ("exactly", "holds")]
+    for topic, findings in groupby(told, lambda one: one.claim.topic):
         print(f"| **{topic}** |", *map(row_of, findings), sep="\n")
     if arguments.chart:
         chart = claims_chart(views.headlines(device))

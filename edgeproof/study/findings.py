@@ -66,13 +66,10 @@ class Finding(Record):
     cells: tuple[Cell, ...] = ()
     verdict: Verdict
 
-    @property
-    def leading(self) -> list[Cell]:
-        """The cell that gives the verdict, and its rewritten twin."""
+    def twins(self, format_: Format) -> list[Cell]:
+        """As written and rewritten, in the precision that gives the verdict."""
         return [
-            cell
-            for cell in self.cells
-            if (cell.format, cell.precision) == (self.cells[0].format, self.cells[0].precision)
+            one for one in self.cells if (one.format, one.precision) == (format_, self.cells[0].precision)
         ]
 
 

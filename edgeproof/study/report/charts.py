@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from edgeproof.core.text import printable
 from edgeproof.study.findings import FileRow, Finding
-from edgeproof.study.report.views import Point, pareto_front
+from edgeproof.study.report.views import RUNTIMES, Point, pareto_front
 
 COLOURS = ("#2f86d0", "#e08214", "#1aa079", "#c85ca8", "#8c7ae0", "#8a8a8a")  # for light and dark pages
 _INK = "#010203"  # stands for the page's own colour
@@ -31,9 +31,9 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def accuracy_chart(points: Sequence[Point]) -> str:
+def accuracy_chart(points: Sequence[Point], files: Sequence[FileRow]) -> str:
     with _chart("ms", "top-1, %") as (axes, svg):
-        _scatter(axes, [(point.file, point.ms, point.top1) for point in points])
+        _scatter(axes, [(point.file, point.ms, point.top1) for point in points], files)
         front = pareto_front(points)
         axes.step(
             [one.ms for one in front], [one.top1 for one in front], where="post", color=_INK, linewidth=0.7
@@ -43,7 +43,7 @@ def accuracy_chart(points: Sequence[Point]) -> str:
 
 def macs_chart(files: Sequence[FileRow]) -> str:
     with _chart("million MACs", "ms") as (axes, svg):
-        _scatter(axes, [(file, file.macs / 1e6, file.ms) for file in files if file.macs and file.ms])
+        _scatter(axes, [(file, file.macs / 1e6, file.ms) for file in files if file.macs and file.ms], files)
         axes.set_yscale("log")
         _plain_ticks(axes.yaxis)
     return svg.getvalue()
@@ -51,19 +51,18 @@ def macs_chart(files: Sequence[FileRow]) -> str:
 
 def claims_chart(findings: Sequence[Finding]) -> str:
     """A row for each claim on speed, with the kind of file that leads its verdict."""
-    with _chart("ratio of times, with its 95% interval", "", height=0.9 + 0.36 * len(findings)) as (
-        axes,
-        svg,
-    ):
+    runtimes = " or ".join(sorted({RUNTIMES[finding.cells[0].format] for finding in findings}))
+    title = f"ratio of times on {runtimes}, with its 95% interval; the nets are untrained"
+    with _chart(title, "", height=0.9 + 0.36 * len(findings)) as (axes, svg):
         for row, finding in enumerate(findings):
             claim = finding.claim
-            title = shorten(printable(claim.says), 75, placeholder=" ...")
-            axes.text(0, row - 0.25, title, transform=axes.get_yaxis_transform(), fontsize=7.5)
+            says = shorten(printable(claim.says), 75, placeholder=" ...")
+            axes.text(0, row - 0.25, says, transform=axes.get_yaxis_transform(), fontsize=7.5)
             axes.axhline(row, color=COLOURS[-1], alpha=0.3, linewidth=0.5)
             axes.plot(claim.paper, row, "|", color=_INK, markersize=8, markeredgewidth=1.5, label="the paper")
             if finding.counted:
                 axes.plot(finding.counted, row, "x", color=COLOURS[-1], markersize=4, label="counted MACs")
-            for cell in finding.leading:
+            for cell in finding.twins(finding.cells[0].format):
                 label, colour = ("as written", COLOURS[0]) if cell.as_written else ("rewritten", COLOURS[1])
                 axes.plot((cell.measured.low, cell.measured.high), (row, row), color=colour)
                 size = 6 if cell.as_written else 3.5  # so that both show where they agree
@@ -99,12 +98,16 @@ def _chart(x: str, y: str, height: float = 3.3) -> Iterator[tuple[Axes, io.Strin
     svg.write(whole.getvalue()[whole.getvalue().index("<svg") :].replace(_INK, "currentColor"))
 
 
-def _scatter(axes: Axes, points: Sequence[tuple[FileRow, float, float]]) -> None:
+def _scatter(axes: Axes, points: Sequence[tuple[FileRow, float, float]], files: Sequence[FileRow]) -> None:
+    """Colours are dealt among all of a device's `files`, so that a series has the same in each chart."""
+
     def series_of(file: FileRow) -> str:
         return printable(f"{file.runtime} {file.precision or ''}")
 
-    for series, colour in zip(sorted({series_of(file) for file, _, _ in points}), cycle(COLOURS)):
+    for series, colour in zip(sorted(set(map(series_of, files))), cycle(COLOURS)):
         own = [(x, y, ".as_written." in file.name) for file, x, y in points if series_of(file) == series]
+        if not own:
+            continue
         xs, ys, hollow = zip(*sorted(own, key=lambda point: point[2]), strict=True)
         axes.scatter(
             xs, ys, 14, ["none" if one else colour for one in hollow], edgecolors=colour, label=series
