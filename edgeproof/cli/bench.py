@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 def command(
     artifacts: Annotated[list[Path], Argument(help=".tflite or .onnx files, or folders of them.")],
-    target: Annotated[
-        list[str] | None, Option(help=f"{options.TARGET_HELP} May be repeated.", show_default="cpu")
-    ] = None,
+    target: options.Targets = None,
     threads: Annotated[
-        list[int] | None, Option(min=1, max=256, help="May be repeated.", show_default="1")
+        list[int] | None,
+        Option(
+            metavar="N", min=1, max=256, help="That each file runs on. May be repeated.", show_default="1"
+        ),
     ] = None,
     data: options.Data = None,
     images: options.Images = None,

@@ -16,6 +16,12 @@ _DEVICES = "Boards and phones"
 
 TARGET_HELP = "cpu, gpu, ssh:HOST, adb or adb:SERIAL. `edgeproof devices` lists them."
 
+Target = Annotated[str, Option("--target", metavar="TARGET", help=TARGET_HELP)]
+Targets = Annotated[
+    list[str] | None,
+    Option("--target", metavar="TARGET", help=f"{TARGET_HELP} May be repeated.", show_default="cpu"),
+]
+Threads = Annotated[int, Option(metavar="N", min=1, max=256, help="That each file runs on.")]
 Data = Annotated[Path | None, Option(metavar="DIR|CSV", help="Photos to score, one folder per class.")]
 Images = Annotated[int | None, Option(min=1, help="Score only a seeded sample of this many.")]
 Jobs = Annotated[

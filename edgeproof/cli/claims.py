@@ -12,15 +12,13 @@ from edgeproof.core.errors import EdgeproofError
 
 
 def command(
-    target: Annotated[
-        list[str] | None, Option(help=f"{options.TARGET_HELP} May be repeated.", show_default="cpu")
-    ] = None,
+    target: options.Targets = None,
     quick: Annotated[bool, Option("--quick", help="Only the headline claims.")] = False,
     out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = Path("claims"),
     own: Annotated[
         Path | None, Option("--claims", metavar="FILE", help="Your own claims, in place of the papers'.")
     ] = None,
-    threads: Annotated[int, Option(min=1, max=256)] = 1,
+    threads: options.Threads = 1,
     data: Annotated[
         Path | None, Option(metavar="DIR", help="ImageNet photos, to score trained nets on.")
     ] = None,

@@ -21,8 +21,8 @@ def _limit(about: str, metavar: str, least: float = 0) -> Any:
 def command(
     old: Annotated[Path, Argument(help="A model file, a folder of them, or a results.json from `bench`.")],
     new: Annotated[Path, Argument(help="The same, after the change.")],
-    target: Annotated[str, Option(help=options.TARGET_HELP)] = "cpu",
-    threads: Annotated[int, Option(min=1, max=256)] = 1,
+    target: options.Target = "cpu",
+    threads: options.Threads = 1,
     seconds: Annotated[float, Option(min=0, max=86400, help="Time budget for each file's verdict.")] = 45,
     data: options.Data = None,
     images: options.Images = None,

@@ -16,7 +16,7 @@ def command(
     images: Annotated[list[Path], Argument(help="Photos, or folders of them.")],
     top: Annotated[int, Option(min=1, help="How many classes to show.")] = 5,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object for each photo.")] = False,
-    target: Annotated[str, Option(help=options.TARGET_HELP)] = "cpu",
+    target: options.Target = "cpu",
     pixels: options.Pixels = None,
     labels: options.LabelFile = None,
     size: options.Size = 224,

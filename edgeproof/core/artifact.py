@@ -39,6 +39,8 @@ class Artifact:
     @classmethod
     def open(cls, path: Path) -> "Artifact":
         """Refuses a file that differs from its manifest: a runtime would run it without complaint."""
+        if not path.exists():
+            raise EdgeproofError(f"{path} does not exist. Check the path, or make it with `edgeproof build`.")
         if not path.is_file():
             raise EdgeproofError(f"{path} is not a file. Name a .tflite or .onnx file.")
         format_ = cast(Format, path.suffix.lower().removeprefix("."))

@@ -105,7 +105,7 @@ def test_ctrl_c_keeps_the_finished_timing(cpu, tiny_files, tiny_photos, monkeypa
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["missing.tflite"], "is not a file"),
+        (["missing.tflite"], "does not exist"),
         (["empty"], "holds no .tflite"),
         (["junk.tflite"], "is damaged"),
         (["junk.onnx"], "is damaged"),
