@@ -157,7 +157,16 @@ def test_the_experiments_run_and_tell_the_two_kinds_of_shortcut_apart(tmp_path, 
     *trained, responses, gradient = experiments.Laboratory(plan.train, plan.test, tmp_path, depth=20).run()
     assert [one.verdict for one in trained[:2]] == ["inconclusive"] * 2  # each pair is one net here
     assert [len(values) for values in responses.series.values()] == [7, 13, 7, 13]
-    assert gradient.verdict == "holds" and len(set(gradient.figures.values())) == 2
+    assert gradient.verdict == "holds"
+    assert gradient.figures["pre-activation, by shortcuts"] == pytest.approx(1)
+    assert gradient.figures["post-activation, by shortcuts"] < 0.8  # each ReLU on the way stops a part
+
+
+def test_responses_differ_only_beyond_the_spread_among_layers():
+    verdicts = [
+        experiments._weaker((0.9, 1, 1.1), [x + step for x in (0.9, 1, 1.1)]) for step in (0.5, 0.05, -0.5)
+    ]
+    assert verdicts == ["holds", "inconclusive", "does not hold here"]
 
 
 def test_stored_findings_of_format_1_open_whole():

@@ -1,12 +1,13 @@
 """The claims that need training. Within each comparison, every net gets the same photos, steps and seed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 import keras
 import numpy as np
-import tensorflow as tf
+from scipy.stats import ttest_ind
 
 from edgeproof.core.arrays import Array
 from edgeproof.core.dataset import Dataset
@@ -18,6 +19,7 @@ from edgeproof.models.training.learner import Learner
 from edgeproof.models.training.loop import Schedule, fit
 from edgeproof.study.claims.claim import SLACK, Verdict
 from edgeproof.study.claims.nets import source_of
+from edgeproof.study.claims.probes import gradient_gain, responses_of, shortcut_gain
 from edgeproof.study.findings import Experiment
 
 _SHUFFLENET, _MOBILENET = "shufflenet_v1 width=0.5 size=64", "mobilenet_v1 width=0.25 size=64"
@@ -26,6 +28,7 @@ _DEEP = {"post-activation": "resnet1202_cifar", "pre-activation": "preresnet110_
 # On 20,000 photos, each comparison takes about a quarter of an hour on two cores.
 _MOBILE = Schedule(epochs=6, batch=64, learning_rate=3e-3, weight_decay=0.05, mirror=True, seed=0)
 _DEPTH = replace(_MOBILE, epochs=1, batch=32)
+_WEAKER = ("resnet20", "plain20"), ("resnet56", "plain56"), ("resnet56", "resnet20")
 _CLEAR = 2.0  # standard errors
 _PROBE_PHOTOS = 8
 
@@ -76,13 +79,16 @@ class Laboratory:
         for net in ("plain20", "plain56", "resnet20", "resnet56"):
             learner, (train, _) = self._trained(f"{net}_cifar", _DEPTH)
             seen = Examples(train.pixels[: len(self._test)], train.classes[: len(self._test)])
-            right[net], responses[net] = learner.right(seen), _responses(learner.model, next(seen.in_order()))
+            right[net], responses[net] = (
+                learner.right(seen),
+                responses_of(learner.model, next(seen.in_order())),
+            )
         plain, residual = (
             _beats(right["plain20"], right["plain56"]),
             _beats(right["resnet20"], right["resnet56"]),
         )
         mean = {net: fmean(values) for net, values in responses.items()}
-        weaker = mean["resnet56"] < mean["resnet20"] < mean["plain20"] and mean["resnet56"] < mean["plain56"]
+        weaker = {_weaker(responses[net], responses[other]) for net, other in _WEAKER}
         return [
             Experiment(
                 says="Plain nets get worse with depth, in training error too. Residual ones do not",
@@ -99,7 +105,7 @@ class Laboratory:
                 method="The same four nets. The mean over their layers.",
                 figures=mean,
                 series=responses,
-                verdict="holds" if weaker else "does not hold here",
+                verdict=next(one for one in ("does not hold here", "inconclusive", "holds") if one in weaker),
             ),
         ]
 
@@ -107,15 +113,19 @@ class Laboratory:
         figures = {}
         for title, name in _DEEP.items():
             model, (train, _) = self._fresh(f"{name} depth={self._depth}")
-            figures[title] = _gradient_ratio(model, train)
+            batch = train.take(np.arange(_PROBE_PHOTOS)), train.classes[:_PROBE_PHOTOS]
+            figures[f"{title}, by all paths"] = gradient_gain(model, *batch)
+            figures[f"{title}, by shortcuts"] = shortcut_gain(model, *batch)
+        least = min(gain for title, gain in figures.items() if title.startswith("pre-activation"))
         return Experiment(
             says="With pre-activation the gradient reaches the first layer undiminished, even at 1001 layers",
             source="Identity Mappings in Deep Residual Networks, section 2",
             published="derived, not measured",
             method=f"Untrained nets of {self._depth} layers, on {_PROBE_PHOTOS} photos. The norm of the "
-            "loss's gradient at the first convolution's output, over that at the last block's.",
+            "loss's gradient at the first convolution's output, over that at the last block's. "
+            "'By shortcuts' is the same across the first stage, for the part that passes through no branch.",
             figures=figures,
-            verdict="holds" if figures["pre-activation"] >= SLACK else "does not hold here",
+            verdict="holds" if least >= SLACK else "does not hold here",
         )
 
     def _fresh(self, net: str) -> tuple[keras.Model, tuple[Examples, Examples]]:
@@ -148,22 +158,13 @@ def _error(right: Array) -> float:
 
 
 def _beats(right: Array, other_right: Array) -> Verdict:
-    z = lead(right, other_right)
+    return _by_errors(lead(right, other_right))
+
+
+def _weaker(responses: Sequence[float], others: Sequence[float]) -> Verdict:
+    """Each layer counts as one sample."""
+    return _by_errors(ttest_ind(others, responses, equal_var=False).statistic)
+
+
+def _by_errors(z: float) -> Verdict:
     return "holds" if z > _CLEAR else "does not hold here" if z < -_CLEAR else "inconclusive"
-
-
-def _responses(model: keras.Model, images: Array) -> tuple[float, ...]:
-    norms = [layer.output for layer in model.layers if isinstance(layer, keras.layers.BatchNormalization)]
-    return tuple(float(np.std(values)) for values in keras.Model(model.input, norms)(images))
-
-
-def _gradient_ratio(model: keras.Model, examples: Examples) -> float:
-    first = model.get_layer("stem.conv1").output
-    last = next(layer for layer in reversed(model.layers) if isinstance(layer, keras.layers.Add)).output
-    with tf.GradientTape() as tape:
-        *ends, answers = keras.Model(model.input, [first, last, model.output])(
-            examples.take(np.arange(_PROBE_PHOTOS)), training=True
-        )
-        loss = keras.losses.sparse_categorical_crossentropy(examples.classes[:_PROBE_PHOTOS], answers)
-    at_first, at_last = (np.linalg.norm(np.float64(gradient)) for gradient in tape.gradient(loss, ends))
-    return float(at_first / at_last)
