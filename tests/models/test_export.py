@@ -50,8 +50,8 @@ def test_both_formats_pass_in_float32_and_int8_and_run_on_the_tuned_path(name, t
     assert set(files) == {".float32.tflite", ".float32.onnx", ".int8.tflite", ".int8.onnx"}
     with open_target("cpu") as cpu:
         tflite, onnx = placements(cpu, [files[".int8.tflite"], files[".int8.onnx"]])
+    assert tflite.partitions == 1, tflite.outside
     if name not in WITH_RESPONSE_NORM:
-        assert tflite.partitions == 1, tflite.outside
         assert not onnx.in_float
     for path in build.paths:
         path.unlink()  # pytest would keep them, and some are large
