@@ -14,7 +14,7 @@ from edgeproof.export.cache_key import inputs_sha256, tool_versions
 from edgeproof.export.checker import Checker
 from edgeproof.export.compiler import Compiler, Draft
 from edgeproof.export.folder import has_sha256, open_folder
-from edgeproof.export.profiles import ALL_INT8, CPU, Profile
+from edgeproof.export.profiles import PROFILES, Profile, profile_for
 from edgeproof.export.reference import Reference, reference_of
 from edgeproof.export.sampling import Sampling
 from edgeproof.export.tuning import require_real_times, tune
@@ -30,7 +30,7 @@ from edgeproof.quantize.settings import Settings
 from edgeproof.runtime_bench.targets import open_target
 from edgeproof.spec.artifact import FORMATS, LABELS_NAME, Card, is_manifest, sha256_of
 from edgeproof.spec.labels import Labels
-from edgeproof.spec.manifest import MANIFEST_NAME, File, Format, Manifest, Precision, Recipe
+from edgeproof.spec.manifest import MANIFEST_NAME, Device, File, Format, Manifest, Precision, Recipe
 from edgeproof.support.child import deep_recursion, in_child
 from edgeproof.support.errors import EdgeproofError
 
@@ -51,6 +51,7 @@ class Options:
     as_written: bool = False  # also write each file without our rewrites, to compare
     tune: str | None = None  # the target on which candidates are timed
     settings: Settings = Settings()  # noqa: RUF009 (it is frozen)
+    for_: Device = "cpu"  # "npu" and "mcu" imply int8
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.max_drop) and 0 <= self.max_drop <= 100):
@@ -59,6 +60,8 @@ class Options:
             raise EdgeproofError(f"--calibration-images {self.calibration_images} is too few. Use 1 or more.")
         if not self.formats or not set(self.formats) <= set(FORMATS):
             raise EdgeproofError(f"--format {', '.join(self.formats)} is unknown. Use tflite or onnx.")
+        if self.for_ not in PROFILES:
+            raise EdgeproofError(f"--for {self.for_} is unknown. Use one of {', '.join(PROFILES)}.")
         # Arrays also say what the inputs are, which a float file needs to know too.
         has_photos = self.calibration and self.calibration.suffix.lower() not in ARRAY_SUFFIXES
         if has_photos and "int8" not in self.precisions:
@@ -72,13 +75,13 @@ class Options:
         wanted: dict[Precision, bool] = {
             "float32": True,
             "float16": self.float16,
-            "int8": self.int8 or self.all_int8,
+            "int8": self.int8 or not self.profile.allows_float_ops,
         }
         return tuple(precision for precision, is_wanted in wanted.items() if is_wanted)
 
     @property
     def profile(self) -> Profile:
-        return ALL_INT8 if self.all_int8 else CPU
+        return profile_for(self.for_, self.all_int8)
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) 
             draft = compiler.write(folder.staging, format_, precision, as_written=as_written)
             if target and not as_written:
                 draft = tune(compiler, draft, target, checker.passes)
-            files.append(_entry(draft, checker, inputs))
+            files.append(_entry(draft, checker, inputs, options.profile))
         weights = reference.source.weights
         manifest = Manifest(
             name=source.name, weights=weights, seed=source.seed, files=tuple(files), spec=reference.spec
@@ -221,7 +224,7 @@ def _kinds(options: Options) -> list[tuple[bool, Precision, Format]]:
     return list(product(sorted({False, options.as_written}), options.precisions, options.formats))
 
 
-def _entry(draft: Draft, checker: Checker, inputs: str) -> File:
+def _entry(draft: Draft, checker: Checker, inputs: str, profile: Profile) -> File:
     return File(
         name=draft.path.name,
         format=draft.format,
@@ -229,6 +232,7 @@ def _entry(draft: Draft, checker: Checker, inputs: str) -> File:
         sha256=sha256_of(draft.path),
         size=draft.path.stat().st_size,
         oldest_runtime=draft.oldest_runtime,
+        profile=profile.name,
         tools=tool_versions(),
         inputs_sha256=inputs,
         recipe=draft.recipe,

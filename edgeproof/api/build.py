@@ -35,7 +35,7 @@ from edgeproof.models.resolving import resolve
 from edgeproof.models.source import HeldNet, SavedNet, Source, file_name
 from edgeproof.spec.artifact import FORMATS
 from edgeproof.spec.labels import Labels
-from edgeproof.spec.manifest import Format, Precision
+from edgeproof.spec.manifest import Device, Format, Precision
 from edgeproof.study.jobs import BuildJob, Outcome, build_all
 from edgeproof.support.display import Printable
 from edgeproof.support.errors import EdgeproofError
@@ -58,6 +58,7 @@ class BuildKeywords(Architecture, Pictures, OwnCode, total=False):
     int8: bool
     float16: bool
     all_int8: bool
+    for_: Device
     out: File | None
     format: Format | None
     calibration: Samples
@@ -84,9 +85,9 @@ def build(model: PathLike | object, **keywords: Unpack[BuildKeywords]) -> BuildR
 def build(model: Any, **keywords: Unpack[BuildKeywords]) -> BuildResult | list[BuildResult]:
     """Write checked TFLite and ONNX files of a Keras model, a saved model or a net of the zoo.
 
-    The keywords are the options of `edgeproof build`, and `name` for the files. A list of models gives a list
-    of results, and `on_result` gets each, even if another fails. If a file falls short of its check, this
-    raises CheckFailedError and writes none.
+    The keywords are the options of `edgeproof build`, with `for_` for `--for`, and `name` for the files. A
+    list of models gives a list of results, and `on_result` gets each, even if another fails. If a file falls
+    short of its check, this raises CheckFailedError and writes none.
     """
     with calling(BuildKeywords, keywords) as call:
         if "target" in call and not call.get("tune"):

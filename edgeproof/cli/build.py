@@ -19,8 +19,12 @@ def command(
     int8: Annotated[bool, Option("--int8", help="Write int8 files too.")] = False,
     float16: Annotated[bool, Option("--float16", help="Write float16 files too.")] = False,
     all_int8: Annotated[
-        bool, Option("--all-int8", help="int8 with no layer left in float, for NPUs and microcontrollers.")
+        bool, Option("--all-int8", help="int8 with no layer left in float, and float32 outputs.")
     ] = False,
+    for_: Annotated[
+        Literal["cpu", "gpu", "npu", "mcu"],
+        Option("--for", help="The kind of device. npu and mcu imply int8, from input to output."),
+    ] = "cpu",
     out: Annotated[Path | None, Option(metavar="DIR", show_default="artifacts/<name>")] = None,
     format: Annotated[Literal["tflite", "onnx"] | None, Option("--format", show_default="both")] = None,
     calibration: Annotated[

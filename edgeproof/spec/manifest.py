@@ -15,6 +15,7 @@ MANIFEST_NAME = "manifest.json"
 
 Format: TypeAlias = Literal["tflite", "onnx"]
 Precision: TypeAlias = Literal["float32", "float16", "int8"]
+Device: TypeAlias = Literal["cpu", "gpu", "npu", "mcu"]  # the kinds that `--for` takes
 
 
 class Weights(Record):
@@ -128,6 +129,7 @@ class File(Record):
     sha256: str
     size: int
     oldest_runtime: str
+    profile: str | None = None  # of its build: a Device, or "all-int8"
     tools: dict[str, str]
     inputs_sha256: str = ""  # of all that decided its bytes
     recipe: Recipe

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from keyword import iskeyword
 from pathlib import Path
 
 
@@ -22,15 +23,15 @@ _SWITCHES = "all-int8|cluster|float16|gate-latency|gate-timed|int8|mirror|mlperf
 _SWITCHES += "|trust-code|tune|verbose"
 _OPTIONS = (
     "accelerator|activation|batch|bencher|benchmark-binary|calibration|calibration-images|chart|classes"
-    "|clusters|commit|cooldown|crop|data|epochs|format|ghz|github-benchmark|groups|head|history|html|images"
-    "|jobs|json|junit|labels|layers|learning-rate|libraries|markdown|max-drop|max-growth|max-ms|onnx-binary"
-    "|out|pixels|python|ray|resample|resize|rounds|save|seconds|seed|size|sparsity|summary|target|threads"
-    "|threshold|timeout|top|weights|width"
+    "|clusters|commit|cooldown|crop|data|epochs|for|format|ghz|github-benchmark|groups|head|history|html"
+    "|images|jobs|json|junit|labels|layers|learning-rate|libraries|markdown|max-drop|max-growth|max-ms"
+    "|onnx-binary|out|pixels|python|ray|resample|resize|rounds|save|seconds|seed|size|sparsity|summary"
+    "|target|threads|threshold|timeout|top|weights|width"
 )
 # The word after a flag is its value if it is one of these, or is not plain English.
 _CHOICES = (
-    "adb|antialiased|bicubic|bilinear|caffe|cpu|crop|gpu|imagenet|keep|nearest|nnapi|npu|onnx|pad|random"
-    "|sigmoid|softmax|stretch|tflite"
+    "adb|antialiased|bicubic|bilinear|caffe|cpu|crop|gpu|imagenet|keep|mcu|nearest|nnapi|npu|onnx|pad"
+    "|random|sigmoid|softmax|stretch|tflite"
 )
 _VALUE = rf"(?:{_CHOICES})\b(?![:=])|\w+(?= is unknown)|(?!--|[a-z]+\b(?![:=./|]\S)|\()[^\s`]*[^\s`.,:;)]"
 _FLAG = re.compile(
@@ -54,7 +55,7 @@ def called_by(caller: Caller) -> Iterator[None]:
 def named(keyword: str) -> str:
     """An option, as the caller writes it."""
     caller = CALLER.get()
-    return f"{keyword}=" if caller and caller.arguments else f"--{keyword.replace('_', '-')}"
+    return f"{keyword}=" if caller and caller.arguments else f"--{keyword.rstrip('_').replace('_', '-')}"
 
 
 def for_caller(message: str) -> str:
@@ -71,6 +72,7 @@ def with_keywords(message: str) -> str:
 
 def _keyword(flag: re.Match[str]) -> str:
     keyword, value = (flag["switch"] or flag["option"]).replace("-", "_"), flag["value"]
+    keyword += "_" * iskeyword(keyword)
     if flag["switch"]:
         return f"{keyword}={not flag['off']}"
     return f"{keyword}={value or ''}" if not value or _BARE.fullmatch(value) else f'{keyword}="{value}"'

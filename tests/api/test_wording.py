@@ -23,6 +23,7 @@ FUNCTIONS = ("bench", "build", "compare", "describe", "predict", "train")
     [
         ("Add --int8, or leave --calibration out.", "Add int8=True, or leave calibration= out."),
         ("--no-shuffle is for one net (see --pixels)", "shuffle=False is for one net (see pixels=)"),
+        ("Build it with --for mcu.", 'Build it with for_="mcu".'),
         ("beyond --max-drop 0.5.", "beyond max_drop=0.5."),
         ("--calibration-images -1 is too few", "calibration_images=-1 is too few"),
         ("Pass --pixels -1..1, or --weights FILE.", 'Pass pixels="-1..1", or weights=FILE.'),
