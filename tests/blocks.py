@@ -276,6 +276,30 @@ def pixel_shuffle(net, x):
     return net.emit("SPACE_TO_DEPTH", [net.layer(y, 3)], x.shape, options=schema.SpaceToDepthOptionsT(2))
 
 
+def partly_connected(net, x):
+    """Each filter reads most of the channels, in an order of its own."""
+    picks = [net.random.permutation(x.channels)[1:] for _ in range(3)]
+    inputs = [
+        net.gather(x, picks[0]),
+        *(net.concat([net.slice(x, i, i + 1) for i in pick]) for pick in picks[1:]),
+    ]
+    return net.concat([net.layer(one, net.pick(1, 2), 3, activation="RELU") for one in inputs])
+
+
+def padded_channels(net, x):
+    """A shortcut that grows, as in BlazeFace."""
+    wider = net.pad(x, [(0, 0), (0, 0), (0, 0), (net.pick(0, 1), 3)])
+    return net.binary("ADD", wider, net.layer(x, wider.channels), "RELU")
+
+
+def differences(net, x):
+    """With a scalar, a vector and a map on either side, and a ReLU that shares a wider range."""
+    a, b = net.layer(x, 4), net.layer(x, 4)
+    a = net.binary("SUB", net.emit("TANH", [a]), constant(net.pick(0.3, [0.3, -0.2, 0.1, 0.5])))
+    b = net.binary("SUB", constant(0.5), net.emit("LOGISTIC", [b]))
+    return net.concat([net.binary("SUB", a, b, "RELU"), a, b])
+
+
 def unit_length(net, x):
     return net.emit("L2_NORMALIZATION", [net.layer(x)], options=schema.L2NormOptionsT())
 
@@ -317,6 +341,8 @@ OTHER_BLOCKS = (
     reduced,
     masked,
     arithmetic,
+    padded_channels,
+    differences,
 )
 INTEGER_BLOCKS = (
     padded_layer,

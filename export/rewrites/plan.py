@@ -20,6 +20,7 @@ from edgeproof.export.rewrites import (
     selections,
     sequences,
     shuffles,
+    siblings,
     slices,
     upsampling,
 )
@@ -77,6 +78,7 @@ SIMPLIFY = (
     Rewrite(activations.relu_before_concat),
     Rewrite(affine.fold_into_previous_layer),
     Rewrite(concats.fold_across_concat),
+    Rewrite(siblings.merge_sibling_convolutions, Files.ONNX),
     Rewrite(pixels.frame_pixels, Files.INT8),
     Rewrite(pixels.centre_pixels, Files.FLOAT),
     Rewrite(affine.fold_into_next_layer),
@@ -115,6 +117,8 @@ LOWER = (
     Rewrite(response_norm.open_response_norm),
     Rewrite(kernels.merge_groups_to_8, tunable=Files.ALL, suits="cpus"),
     Rewrite(kernels.merge_groups_to_16, tunable=Files.ALL, suits="cpus"),
+    # Again, for groups that have merged into one: OpenVINO folds that Gather itself, the wrong way round.
+    Rewrite(shuffles.fold_gather_into_next_layer, Files.ONNX_FLOAT),
     Rewrite(kernels.round_up_depthwise, Files.ONNX, tunable=Files.ALL, suits="cpus"),
     Rewrite(kernels.fold_two_columns, Files.TFLITE_INT8, tunable=Files.TFLITE_INT8, suits="cpus"),
     Rewrite(kernels.fold_four_columns, Files.ONNX_INT8, tunable=Files.ONNX_INT8, suits="cpus"),

@@ -30,12 +30,7 @@ def splice(values: Values, op: Op, part: onnx.GraphProto) -> None:
     values.nodes.extend(part.node)
     values.initializers.extend(part.initializer)
     for entry, tensor in zip(part.output, op.outputs, strict=True):
-        name = (
-            values.node("QuantizeLinear", entry.name, *values.scale_of(tensor))
-            if tensor.quantization
-            else entry.name
-        )
-        values.define(tensor, name, Form())
+        values.define(tensor, values.quantized(entry.name, tensor), Form())
 
 
 def _alone(op: Op) -> Graph:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from onnx import ValueInfoProto, helper
 
 from edgeproof import __version__
@@ -10,7 +9,7 @@ from edgeproof.export.writers.attachments import attachments_of
 from edgeproof.export.writers.half import FLOAT16, fits_float16
 from edgeproof.export.writers.onnx_fallback import splice, translate
 from edgeproof.export.writers.onnx_ops import Emitter, emitter_for
-from edgeproof.export.writers.onnx_values import OPSET, Form, Values, zero_of
+from edgeproof.export.writers.onnx_values import OPSET, Form, Values, range_of
 from edgeproof.graph.graph import BOUNDS, FLOAT32, Graph, Op, Tensor
 from edgeproof.spec.artifact import Card
 from edgeproof.spec.model import ModelSpec
@@ -20,11 +19,11 @@ _IR_VERSION = 7
 _TOO_WIDE_FOR_HALF = {"CAST", "EXP", "L2_NORMALIZATION", "LOG_SOFTMAX", "POW", "SOFTMAX", "SQUARE", "SUM"}
 
 
-def write_onnx(graph: Graph, card: Card) -> bytes:
+def write_onnx(graph: Graph, card: Card, symmetric: bool = False) -> bytes:
     inputs, outputs = _end_names(card.spec)
-    values = Values(reserved={*inputs, *outputs})
+    values = Values({*inputs, *outputs}, symmetric)
     for name, tensor in zip(inputs, graph.inputs, strict=True):
-        values.define(tensor, name, Form())
+        values.define_input(tensor, name)
     translated = translate([op for op in graph.ops if not emitter_for(op)])
     for op in graph.ops:
         values.scope = op.output.name
@@ -72,28 +71,20 @@ def _channels_first(values: Values, op: Op, emitter: Emitter) -> bool:
 
 def _emit(values: Values, op: Op, emitter: Emitter, form: Form) -> str:
     y = op.output
-    if op.kind == "QUANTIZE" and _same_numbers(op.input, y):
+    if op.kind == "QUANTIZE" and op.input.quantization and range_of(op.input) == range_of(y):
         return values.stored(op.input, form)
-    name = emitter.emit(values, op, form)
-    low, high = BOUNDS.get(op.kind, BOUNDS[op.activation])
-    if y.quantization is None:
-        if (low, high) == BOUNDS["NONE"]:
-            return name
-        if (low, high) == BOUNDS["RELU"]:
-            return values.node("Relu", name)
-        return values.node(
-            "Clip", name, values.constant(low, form.floats), values.constant(high, form.floats)
-        )
-    if not emitter.moves:
-        name = values.node("QuantizeLinear", name, *values.scale_of(y))
-    # Before QuantizeLinear, an activation can keep a convolution on a float kernel, so it comes after.
-    bounds = np.clip(np.rint(np.array([low, high]) / y.quantization.scale[0]) + zero_of(y), 0, 255)
-    if bounds.tolist() == [0, 255]:
+    name, (low, high) = emitter.emit(values, op, form), BOUNDS.get(op.kind, BOUNDS[op.activation])
+    if y.quantization and not values.symmetric:
+        least, greatest = range_of(y)
+        if low < least + y.step / 2 and high > greatest - y.step / 2:  # rounding is all the activation does
+            return values.quantized(name, y)
+        name = values.rounded(name, y)  # or the activation would keep a convolution on a float kernel
+    return values.quantized(_clipped(values, name, low, high, form), y)
+
+
+def _clipped(values: Values, name: str, low: float, high: float, form: Form) -> str:
+    if (low, high) == BOUNDS["NONE"]:
         return name
-    return values.node("Clip", name, *(values.constant(bound, np.uint8) for bound in bounds))
-
-
-def _same_numbers(x: Tensor, y: Tensor) -> bool:
-    if not (x.quantization and y.quantization):
-        return False
-    return bool(x.quantization.scale[0] == y.quantization.scale[0]) and zero_of(x) == zero_of(y)
+    if (low, high) == BOUNDS["RELU"]:
+        return values.node("Relu", name)
+    return values.node("Clip", name, values.constant(low, form.floats), values.constant(high, form.floats))

@@ -56,22 +56,14 @@ def average_pool(values: Values, op: Op, form: Form) -> str:
 
 
 def max_pool(values: Values, op: Op, form: Form) -> str:
-    return values.node("MaxPool", values.stored(op.input, form), **_window(op.window))
+    return values.node("MaxPool", values.real(op.input, form), **_window(op.window))
 
 
 def mean(values: Values, op: Op, form: Form) -> str:
     if not (form.channels_first and op.is_spatial_mean):
         return reduction("ReduceMean")(values, op, form)
     pooled = values.node("GlobalAveragePool", values.real(op.input, form))
-    return pooled if len(op.output.shape) == 4 else values.node("Flatten", _requantized(values, op, pooled))
-
-
-def _requantized(values: Values, op: Op, name: str) -> str:
-    """Closes an integer kernel's pattern when another node has to follow it."""
-    if not op.output.quantization:
-        return name
-    scale = values.scale_of(op.output)
-    return values.node("DequantizeLinear", values.node("QuantizeLinear", name, *scale), *scale)
+    return pooled if len(op.output.shape) == 4 else values.node("Flatten", values.rounded(pooled, op.output))
 
 
 def reduction(kind: str) -> Emit:

@@ -1,7 +1,7 @@
 """The ONNX nodes for each op that a CNN spends its time in.
 
-An emitter adds the nodes and returns its result's name. Arithmetic works on real values, which the caller
-quantizes again; an op that only moves values works on them as they are stored.
+An emitter adds the nodes and returns its result's name. It works on real values, which the caller quantizes
+again.
 """
 
 from dataclasses import dataclass
@@ -11,8 +11,9 @@ import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from edgeproof.export.writers import onnx_layers as layers
+from edgeproof.export.writers import onnx_portable as portable
 from edgeproof.export.writers.onnx_layers import Emit, axis_in, by_axis
-from edgeproof.export.writers.onnx_values import Form, Values, zero_of
+from edgeproof.export.writers.onnx_values import Form, Values
 from edgeproof.graph.graph import FLOAT32, Op
 
 _SEVERAL_INPUTS = {"ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"}
@@ -25,7 +26,6 @@ _LEAST_NORM = 1e-6  # that TFLite divides by
 class Emitter:
     emit: Emit
     layout: Literal["NCHW", "NHWC", "either"] = "either"
-    moves: bool = False
 
 
 def emitter_for(op: Op) -> Emitter | None:
@@ -41,7 +41,7 @@ def emitter_for(op: Op) -> Emitter | None:
 
 def _cast(values: Values, op: Op, form: Form) -> str:
     dtype = form.floats if op.output.dtype == FLOAT32 else op.output.dtype
-    return values.node("Cast", values.stored(op.input, form), to=np_dtype_to_tensor_dtype(dtype))
+    return values.node("Cast", values.real(op.input, form), to=np_dtype_to_tensor_dtype(dtype))
 
 
 def _l2_normalization(values: Values, op: Op, form: Form) -> str:
@@ -68,7 +68,7 @@ def _square(values: Values, op: Op, form: Form) -> str:
 
 def _tile(values: Values, op: Op, form: Form) -> str:
     return values.node(
-        "Tile", values.stored(op.input, form), values.constant(by_axis(op.inputs[1].value, form))
+        "Tile", values.real(op.input, form), values.constant(by_axis(op.inputs[1].value, form))
     )
 
 
@@ -123,37 +123,31 @@ def _softmax(values: Values, op: Op, form: Form) -> str:
 
 
 def _concat(values: Values, op: Op, form: Form) -> str:
-    return values.node("Concat", *(values.stored(x, form) for x in op.inputs), axis=axis_in(op.axis, form))
+    return values.node("Concat", *(values.real(x, form) for x in op.inputs), axis=axis_in(op.axis, form))
 
 
 def _gather(values: Values, op: Op, form: Form) -> str:
     x, indices = op.inputs
     return values.node(
-        "Gather", values.stored(x, form), values.stored(indices, Form()), axis=axis_in(op.axis, form)
+        "Gather", values.real(x, form), values.stored(indices, Form()), axis=axis_in(op.axis, form)
     )
-
-
-def _pad(values: Values, op: Op, form: Form) -> str:
-    pads = values.constant(by_axis(op.inputs[1].value, form).T.ravel())
-    zero = [values.constant(zero_of(op.input), np.uint8)] if op.input.quantization else []
-    return values.node("Pad", values.stored(op.input, form), pads, *zero)
 
 
 def _slice(values: Values, op: Op, form: Form) -> str:
     starts, sizes = by_axis(op.inputs[1].value, form), by_axis(op.output.shape, form)
     axes = np.flatnonzero(sizes != by_axis(op.input.shape, form))
     bounds = map(values.constant, (starts[axes], (starts + sizes)[axes], axes))
-    return values.node("Slice", values.stored(op.input, form), *bounds)
+    return values.node("Slice", values.real(op.input, form), *bounds)
 
 
 def _reshape(values: Values, op: Op, form: Form) -> str:
     if op.input.size == op.input.channels:  # a vector reads the same in either layout
         form = Form(values.first_form(op.input).channels_first, form.floats)
-    return values.node("Reshape", values.stored(op.input, form), values.constant(op.output.shape))
+    return values.node("Reshape", values.real(op.input, form), values.constant(op.output.shape))
 
 
 def _transpose(values: Values, op: Op, form: Form) -> str:
-    return values.node("Transpose", values.stored(op.input, form), perm=op.inputs[1].value.tolist())
+    return values.node("Transpose", values.real(op.input, form), perm=op.inputs[1].value.tolist())
 
 
 _EMITTERS = {
@@ -164,7 +158,7 @@ _EMITTERS = {
     "AVERAGE_POOL_2D": Emitter(layers.average_pool, "NCHW"),
     "BATCH_MATMUL": Emitter(_matrix_product, "NHWC"),
     "CAST": Emitter(_cast),
-    "CONCATENATION": Emitter(_concat, moves=True),
+    "CONCATENATION": Emitter(_concat),
     "CONV_2D": Emitter(layers.convolution, "NCHW"),
     "DEPTHWISE_CONV_2D": Emitter(layers.convolution, "NCHW"),
     "DEPTH_TO_SPACE": Emitter(layers.blocks("DepthToSpace"), "NCHW"),
@@ -173,7 +167,7 @@ _EMITTERS = {
     "ELU": Emitter(_plain("Elu")),
     "EXP": Emitter(_plain("Exp")),
     "FULLY_CONNECTED": Emitter(layers.dense, "NHWC"),
-    "GATHER": Emitter(_gather, moves=True),
+    "GATHER": Emitter(_gather),
     "GELU": Emitter(_gelu),
     "GREATER": Emitter(_plain("Greater")),
     "HARD_SWISH": Emitter(_hard_swish),
@@ -182,14 +176,14 @@ _EMITTERS = {
     "LESS": Emitter(_plain("Less")),
     "LOG": Emitter(_plain("Log")),
     "LOG_SOFTMAX": Emitter(_plain("LogSoftmax", axis=-1), "NHWC"),
-    "LOGISTIC": Emitter(_plain("Sigmoid")),
-    "MAX_POOL_2D": Emitter(layers.max_pool, "NCHW", moves=True),
+    "LOGISTIC": Emitter(portable.sigmoid),
+    "MAX_POOL_2D": Emitter(layers.max_pool, "NCHW"),
     "MAXIMUM": Emitter(_plain("Max")),
     "MEAN": Emitter(layers.mean),
     "MINIMUM": Emitter(_plain("Min")),
     "MUL": Emitter(_plain("Mul")),
     "NEG": Emitter(_plain("Neg")),
-    "PAD": Emitter(_pad, moves=True),
+    "PAD": Emitter(portable.pad),
     "POW": Emitter(_plain("Pow")),
     "PRELU": Emitter(_plain("PRelu")),
     "QUANTIZE": Emitter(_identity),
@@ -198,20 +192,20 @@ _EMITTERS = {
     "RELU": Emitter(_identity),  # the caller applies these three as it does a fused activation
     "RELU6": Emitter(_identity),
     "RELU_N1_TO_1": Emitter(_identity),
-    "RESHAPE": Emitter(_reshape, "NHWC", moves=True),
+    "RESHAPE": Emitter(_reshape, "NHWC"),
     "RESIZE_BILINEAR": Emitter(layers.resize, "NCHW"),
     "RESIZE_NEAREST_NEIGHBOR": Emitter(layers.resize, "NCHW"),
     "RSQRT": Emitter(_rsqrt),
-    "SLICE": Emitter(_slice, moves=True),
+    "SLICE": Emitter(_slice),
     "SOFTMAX": Emitter(_softmax, "NHWC"),
     "SPACE_TO_DEPTH": Emitter(layers.blocks("SpaceToDepth"), "NCHW"),
     "SQRT": Emitter(_plain("Sqrt")),
     "SQUARE": Emitter(_square),
     "SQUARED_DIFFERENCE": Emitter(_squared_difference),
-    "SUB": Emitter(_plain("Sub")),
+    "SUB": Emitter(portable.difference),
     "SUM": Emitter(layers.reduction("ReduceSum")),
     "TANH": Emitter(_plain("Tanh")),
-    "TILE": Emitter(_tile, moves=True),
-    "TRANSPOSE": Emitter(_transpose, "NHWC", moves=True),
+    "TILE": Emitter(_tile),
+    "TRANSPOSE": Emitter(_transpose, "NHWC"),
     "TRANSPOSE_CONV": Emitter(layers.transposed_convolution, "NCHW"),
 }

@@ -11,6 +11,7 @@ from tests import blocks
 from tests.graphs import classifier, images_for, quantize_classifier, run_onnx, run_tflite, seeds, stacks
 
 REWRITES = {rewrite.name: rewrite for rewrite in (*OPEN, *SIMPLIFY, *PREPARE, *LOWER)}
+EARLY = {rewrite.rule for rewrite in SIMPLIFY}
 # The block in which each rewrite finds its pattern, once the rewrites before it have run.
 PATTERNS = {
     "tiles_as_resize": blocks.tiled_pixels,
@@ -30,6 +31,7 @@ PATTERNS = {
     "relu_before_concat": blocks.wide_concat,
     "fold_into_previous_layer": blocks.normalized_layer,
     "fold_across_concat": blocks.norm_across_concat,
+    "merge_sibling_convolutions": blocks.partly_connected,
     "frame_pixels": blocks.residual,
     "centre_pixels": blocks.residual,
     "fold_into_next_layer": blocks.norm_then_layer,
@@ -91,7 +93,7 @@ def test_a_rewrite_matches_its_pattern_and_changes_no_output(name, seed):
         np.testing.assert_allclose(run_tflite(result, images), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [rewrite.name for rewrite in LOWER if rewrite not in SIMPLIFY])
+@pytest.mark.parametrize("name", [rewrite.name for rewrite in LOWER if rewrite.rule not in EARLY])
 @few
 @given(seed=seeds)
 def test_a_late_rewrite_changes_no_output_of_an_int8_graph(name, seed):

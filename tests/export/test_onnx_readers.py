@@ -1,0 +1,80 @@
+"""Other programs read our .onnx files as ONNX Runtime does."""
+
+from functools import cache
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from benchmarks.onnx_readers import Job, is_installed, read_with
+from edgeproof.export.profiles import CPU
+from edgeproof.export.rewrites.plan import Files, RewritePlan
+from edgeproof.export.writers.onnx_file import write_onnx
+from edgeproof.quantize.settings import PLAIN
+from tests import blocks
+from tests.graphs import card_for, classifier, images_for, quantize_classifier
+
+BLOCKS = (*blocks.INTEGER_BLOCKS, *blocks.OTHER_BLOCKS)
+RUNTIMES = ("opencv4", "opencv5", "openvino")
+# Of a probability, where rounding goes another way. Each fault that these tests know of moves one by 0.06.
+TOLERANCE = {"float32": 1e-4, "int8": 0.02}
+
+
+@cache
+def job_for(block, precision, profile=CPU):
+    plan = RewritePlan(Files.of("onnx", precision), profile=profile)
+    graph, _ = plan.before_quantizing(classifier([block], seed=1))
+    if precision == "int8":
+        graph = quantize_classifier(graph, images_for(graph, 8), PLAIN).graph
+    graph, _ = plan.after_quantizing(graph)
+    pixels = images_for(graph, 4, seed=1)[:, None].astype(graph.inputs[0].dtype)
+    return Job(write_onnx(graph, card_for(graph, precision)), {"pixels": pixels})
+
+
+def in_onnx_runtime(job):
+    session = onnxruntime.InferenceSession(job.model)
+    [(name, samples)] = job.inputs.items()
+    return np.array([session.run(None, {name: sample})[0] for sample in samples])
+
+
+def readings(reader, jobs):
+    if not is_installed(reader):
+        pytest.skip("needs the programs that .ci/onnx-readers installs")
+    return read_with(reader, jobs)
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_no_node_computes_on_bare_bytes(block):
+    graph = onnx.load_from_string(job_for(block, "int8").model).graph
+    makers = [node for node in graph.node if node.op_type == "QuantizeLinear"]
+    eight_bit = {"pixels", *(node.output[0] for node in makers)}
+    readers = {node.op_type for node in graph.node if eight_bit.intersection(node.input)}
+    assert readers - {"Identity"} == {"DequantizeLinear"}
+
+
+@pytest.mark.parametrize("block", [blocks.padded_channels, blocks.even_shuffle, blocks.swish])
+def test_onnx_runtime_stays_in_integers_up_to_the_softmax(block, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimized.onnx"), 3
+    onnxruntime.InferenceSession(job_for(block, "int8").model, options)
+    kinds = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    assert (kinds.count("QuantizeLinear"), kinds.count("DequantizeLinear")) == (0, 1)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("precision", TOLERANCE)
+@pytest.mark.parametrize("reader", RUNTIMES)
+def test_a_runtime_gives_onnx_runtime_s_outputs(reader, precision):
+    jobs = [job_for(block, precision) for block in BLOCKS]
+    for block, job, reading in zip(BLOCKS, jobs, readings(reader, jobs), strict=True):
+        assert not reading.error, block
+        np.testing.assert_allclose(
+            reading.outputs[0], in_onnx_runtime(job), atol=TOLERANCE[precision], err_msg=block.__name__
+        )
+
+
+@pytest.mark.peer
+def test_qualcomm_s_compiler_takes_every_node():
+    found = readings("qnn", [job_for(block, "int8") for block in BLOCKS])
+    assert {block: one for block, one in zip(BLOCKS, found, strict=True) if one.error or one.left_out} == {}
