@@ -1,7 +1,7 @@
 """From the float Graph to the bytes of each file: rewrite, quantize, rewrite again, write."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgeproof.data.samples import Samples
@@ -11,6 +11,7 @@ from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.export.writers.onnx_file import OLDEST_RUNTIME, write_onnx
 from edgeproof.export.writers.tflite_file import write_tflite
 from edgeproof.graph.editor import apply_rule
+from edgeproof.graph.gpu_delegates import obstacles
 from edgeproof.graph.graph import Graph
 from edgeproof.graph.op_versions import oldest_runtime
 from edgeproof.quantize.ends import float_only_ops
@@ -50,7 +51,7 @@ class Compiler:
         self._graph = with_images_marked(graph, card.spec)
         self._card, self._calibration, self._profile, self._stored = card, calibration, profile, stored
         self._settings = settings if profile.allows_float_ops else settings.without_float_layers()
-        self._quantized: dict[frozenset[str], Quantized] = {}  # formats whose rewrites agree share one
+        self._quantized: dict[tuple[frozenset[str], Settings], Quantized] = {}  # formats may share one
 
     def write(
         self,
@@ -71,7 +72,7 @@ class Compiler:
 
         card = self._card.model_copy(update={"precision": precision})
         path = folder / file_name_of(card.name, format_, precision, as_written)
-        path.write_bytes(write_tflite(graph, card) if format_ == "tflite" else write_onnx(graph, card))
+        path.write_bytes(self._encoded(graph, card, format_))
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
         return Draft(path, format_, precision, runtime, recipe)
 
@@ -82,6 +83,15 @@ class Compiler:
     def tunable(self, format_: Format, precision: Precision) -> list[str]:
         """The rewrites that are worth flipping for such a file."""
         return self._plan(format_, precision).tunable
+
+    def _encoded(self, graph: Graph, card: Card, format_: Format) -> bytes:
+        if format_ == "onnx":
+            return write_onnx(graph, card, symmetric=self._profile.on_gpu)
+        if self._profile.on_gpu and (obstacle := next(obstacles(graph), None)):
+            raise EdgeproofError(
+                f"{obstacle}. Replace that layer, or build with --format onnx or without --for gpu."
+            )
+        return write_tflite(graph, card)
 
     def _plan(
         self, format_: Format, precision: Precision, flipped: Collection[str] = (), as_written: bool = False
@@ -99,8 +109,9 @@ class Compiler:
             assert self._stored, "int8 needs calibration samples or a stored network"
             network, recipe = self._stored
             return apply_rule(network, fold_pad), recipe
-        if (key := frozenset(rewrites)) not in self._quantized:
-            self._quantized[key] = quantize(graph, self._card.spec, self._calibration.inputs, self._settings)
+        settings = replace(self._settings, symmetric=self._profile.on_gpu and plan.files in Files.ONNX)
+        if (key := (frozenset(rewrites), settings)) not in self._quantized:
+            self._quantized[key] = quantize(graph, self._card.spec, self._calibration.inputs, settings)
         quantized = self._quantized[key]
         return quantized.graph, Recipe(
             rewrites=rewrites,

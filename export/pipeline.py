@@ -188,6 +188,8 @@ def _uses_stored_int8(source: Source, options: Options) -> bool:
     """Whether the calibration that `train` did serves this build."""
     if not source.training or options.calibration or "int8" not in options.precisions:
         return False
+    if options.profile.on_gpu:  # its graph and its scales are others
+        return False
     return options.profile.allows_float_ops or not source.training.recipe.float_layers
 
 

@@ -10,6 +10,7 @@ from edgeproof.quantize.islands import idle_islands
 from edgeproof.quantize.kinds import integer_ops
 from edgeproof.quantize.ranges import (
     Ranges,
+    around_zero,
     full_ranges,
     least_error_ranges,
     logit_ranges,
@@ -57,5 +58,7 @@ def calibrate(
         else value_ranges(graph, channel_ranges, len(samples), settings)
     )
     ranges = widen(graph, ranges, channel_ranges, settings.margin, caution) | ends | grids
+    if settings.symmetric:
+        ranges |= {tensor: around_zero(*ranges[tensor]) for tensor in ranges.keys() - graph.images}
     ops = integer_ops(graph, floats)
     return Calibrated(graph, ops, choose_scales(graph, ranges, ops))

@@ -112,6 +112,12 @@ def value_ranges(graph: Graph, channel_ranges: ChannelRanges, count: int, settin
     return ranges
 
 
+def around_zero(low: float, high: float) -> tuple[float, float]:
+    """The least range that holds this one and has a zero point of 0: int8 goes from -128 to 127."""
+    step = max(-low / 128, high / 127, TINY)
+    return -128 * step, 127 * step
+
+
 def _unseen_reach(count: int) -> float:
     """How far to go past the largest of `count` normal values, in its distance from their mean size."""
     largest = float(ndtri(1 - 1 / (2 * max(count, _FEWEST))))

@@ -24,6 +24,7 @@ class Settings:
     standardize: bool = True
     absorb_biases: bool = True
     prefer_float_kernels: bool = True  # for an op that a CPU runs faster on them
+    symmetric: bool = False  # every range lies evenly around zero, as TensorRT asks
     budget: float = 1 / 3  # points of top-1, beyond which layers stay in float: a KL of 0.028 on ImageNet
     max_drop: float = 1.0  # points beyond which the file fails its check
     damping: float = 0.003  # added to the diagonal of each least-squares fit, as a share of it

@@ -12,6 +12,8 @@ from edgeproof.export.rewrites import (
     concats,
     dense,
     gates,
+    gpu_layers,
+    gpu_shapes,
     kernels,
     layout,
     pixels,
@@ -105,6 +107,22 @@ PREPARE = (
     Rewrite(affine.affine_as_depthwise, Files.INT8 | Files.ONNX, tunable=Files.FLOAT),
     Rewrite(kernels.depthwise_in_strips, Files.TFLITE, tunable=Files.TFLITE),
 )
+# Only in a .tflite for a GPU, and repeated until none matches: forms that LiteRT's delegate takes.
+FIT_GPU: tuple[Rule, ...] = (
+    kernels.merge_groups_to_16,
+    gpu_layers.split_groups,
+    gpu_layers.unfuse_transposed,
+    gpu_layers.flattening_dense_as_convolution,
+    gpu_layers.gather_on_a_gpu,
+    gpu_layers.transpose_as_convolution,
+    gpu_layers.open_l2_normalization,
+    gpu_layers.reduction_as_pool,
+    gpu_shapes.pixelwise_on_a_map,
+    gpu_shapes.one_axis_on_a_map,
+    gpu_shapes.spell_out_broadcast,
+    gpu_shapes.spell_out_slopes,
+    layout.merge_reshapes,
+)
 # These are exact on integers too. They come after the quantizer, so that both formats can share its work.
 LOWER = (
     Rewrite(selections.gather_as_transpose, Files.TFLITE | Files.ONNX_INT8),
@@ -140,6 +158,16 @@ PLUMBING = {
     pixels.centre_pixels,
     pixels.convert_pixels_through_float,
 }
+# A GPU has no shader for what these make, or no use for it.
+NOT_ON_GPU = {
+    pixels.frame_pixels,
+    pools.average_pool_as_depthwise,
+    kernels.depthwise_in_strips,
+    kernels.fold_colours_into_columns,
+    layout.pad_whole_rows,
+    selections.gather_as_transpose,
+    upsampling.transposed_as_subpixel,
+}
 
 
 @dataclass(frozen=True)
@@ -155,7 +183,11 @@ class RewritePlan:
         graph = self._apply(OPEN, graph, matched)
         while graph is not (simpler := self._apply(SIMPLIFY, graph, matched)):
             graph = simpler
-        return self._apply(PREPARE, graph, matched), tuple(dict.fromkeys(matched))
+        graph = self._apply(PREPARE, graph, matched)
+        if self.profile.on_gpu and self.files in Files.TFLITE:
+            while graph is not (fitter := _applied(FIT_GPU, graph, matched)):
+                graph = fitter
+        return graph, tuple(dict.fromkeys(matched))
 
     def after_quantizing(self, graph: Graph) -> tuple[Graph, tuple[str, ...]]:
         matched: list[str] = []
@@ -168,6 +200,8 @@ class RewritePlan:
         ]
 
     def _wants(self, rewrite: Rewrite) -> bool:
+        if self.profile.on_gpu and (rewrite.suits == "cpus" or rewrite.rule in NOT_ON_GPU):
+            return False
         on_cpu = self.files in Files.FLOAT or self.profile.runs_int8_on_cpu
         is_suited = rewrite.suits in ("all", "cpus" if on_cpu else "accelerators")
         if not is_suited or (self.as_written and rewrite.rule not in PLUMBING):
@@ -175,8 +209,12 @@ class RewritePlan:
         return (self.files in rewrite.default) != (rewrite.name in self.flipped)
 
     def _apply(self, rewrites: Sequence[Rewrite], graph: Graph, matched: list[str]) -> Graph:
-        for rewrite in rewrites:
-            if self._wants(rewrite) and graph is not (rewritten := apply_rule(graph, rewrite.rule)):
-                graph = rewritten
-                matched.append(rewrite.name)
-        return graph
+        return _applied([rewrite.rule for rewrite in rewrites if self._wants(rewrite)], graph, matched)
+
+
+def _applied(rules: Sequence[Rule], graph: Graph, matched: list[str]) -> Graph:
+    for rule in rules:
+        if graph is not (rewritten := apply_rule(graph, rule)):
+            graph = rewritten
+            matched.append(rule.__name__)
+    return graph

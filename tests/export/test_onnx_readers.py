@@ -1,5 +1,6 @@
 """Other programs read our .onnx files as ONNX Runtime does."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import onnxruntime
 import pytest
 
 from benchmarks.onnx_readers import Job, is_installed, read_with
-from edgeproof.export.profiles import CPU
+from edgeproof.export.profiles import CPU, GPU
 from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.export.writers.onnx_file import write_onnx
 from edgeproof.quantize.settings import PLAIN
@@ -26,10 +27,12 @@ def job_for(block, precision, profile=CPU):
     plan = RewritePlan(Files.of("onnx", precision), profile=profile)
     graph, _ = plan.before_quantizing(classifier([block], seed=1))
     if precision == "int8":
-        graph = quantize_classifier(graph, images_for(graph, 8), PLAIN).graph
+        graph = quantize_classifier(
+            graph, images_for(graph, 24), replace(PLAIN, symmetric=profile.on_gpu)
+        ).graph
     graph, _ = plan.after_quantizing(graph)
     pixels = images_for(graph, 4, seed=1)[:, None].astype(graph.inputs[0].dtype)
-    return Job(write_onnx(graph, card_for(graph, precision)), {"pixels": pixels})
+    return Job(write_onnx(graph, card_for(graph, precision), profile.on_gpu), {"pixels": pixels})
 
 
 def in_onnx_runtime(job):
@@ -78,3 +81,23 @@ def test_a_runtime_gives_onnx_runtime_s_outputs(reader, precision):
 def test_qualcomm_s_compiler_takes_every_node():
     found = readings("qnn", [job_for(block, "int8") for block in BLOCKS])
     assert {block: one for block, one in zip(BLOCKS, found, strict=True) if one.error or one.left_out} == {}
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_a_file_for_tensorrt_is_signed_and_symmetric_and_close_to_float(block):
+    job = job_for(block, "int8", GPU)
+    graph = onnx.load_from_string(job.model).graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    zeros = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    assert {(zero.dtype.name, bool(zero.any())) for zero in zeros} == {("int8", False)}
+    assert [node.op_type for node in graph.node if "pixels" in node.input] == ["Cast"]
+    np.testing.assert_allclose(in_onnx_runtime(job), in_onnx_runtime(job_for(block, "float32")), atol=0.05)
+
+
+@pytest.mark.peer
+def test_nvidia_s_compiler_builds_an_engine_only_from_a_file_for_it():
+    *found, default = readings(
+        "tensorrt", [job_for(block, "int8", GPU) for block in BLOCKS] + [job_for(BLOCKS[0], "int8")]
+    )
+    assert {block: one.error for block, one in zip(BLOCKS, found, strict=True) if one.error} == {}
+    assert "UINT8" in default.error

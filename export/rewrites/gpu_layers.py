@@ -1,0 +1,120 @@
+"""Layers, reductions and moves that the GPU delegate lacks, from the convolutions and pools that it has."""
+
+import math
+
+import numpy as np
+
+from edgeproof.export.rewrites.dense import dense_as_convolution
+from edgeproof.export.rewrites.selections import gathered, runs_in
+from edgeproof.graph.editor import Editor
+from edgeproof.graph.gpu_delegates import is_one_sample, is_plain_dense
+from edgeproof.graph.graph import Op, Tensor, Window, constant
+
+_MOST_SLICES = 16  # each is a kernel launch, and more take longer than one small convolution
+_WIDEST_IDENTITY = 512  # whose weights, a quarter of a million, are as many as a middling layer's
+_LEAST_SQUARED_NORM = 1e-12  # that TFLite's kernel divides by
+
+
+def split_groups(edit: Editor, op: Op) -> Tensor | None:
+    """A convolution in groups = concat(conv(each group's channels))"""
+    if op.kind != "CONV_2D" or not op.has_weights or op.groups == 1:
+        return None
+    width = op.input.channels // op.groups
+    layers = zip(np.split(op.weights, op.groups), np.split(op.bias, op.groups), strict=True)
+    inputs = (edit.slice(op.input, start, start + width) for start in range(0, op.input.channels, width))
+    return edit.concat(
+        [
+            edit.weighted(op.kind, x, weights, bias, op.window, op.activation)
+            for x, (weights, bias) in zip(inputs, layers, strict=True)
+        ]
+    )
+
+
+def unfuse_transposed(edit: Editor, op: Op) -> Tensor | None:
+    """The delegate takes a transposed convolution only up to the version that has no activation."""
+    if op.kind != "TRANSPOSE_CONV" or op.activation == "NONE":
+        return None
+    return edit.emit(op.activation, [edit.clone(op, activation="NONE")])
+
+
+def flattening_dense_as_convolution(edit: Editor, op: Op) -> Tensor | None:
+    """dense(x) = conv1x1(x as a row of its vectors)"""
+    is_dense = op.kind == "FULLY_CONNECTED"
+    fits = is_dense and is_one_sample(op.input) and is_one_sample(op.output) and is_plain_dense(op)
+    return None if fits else dense_as_convolution(edit, op)
+
+
+def gather_on_a_gpu(edit: Editor, op: Op) -> Tensor | None:
+    """x[..., channels] = concat(a slice for each run of them), or else conv1x1(x, rows of the identity)"""
+    channels = gathered(op) if op.kind == "GATHER" else None
+    if channels is None:
+        return None
+    x = edit.as_map(op.input)
+    if len(runs := runs_in(channels)) <= _MOST_SLICES or x.channels > _WIDEST_IDENTITY:
+        y = edit.concat([edit.slice(x, run[0], run[-1] + 1) for run in runs])
+    else:
+        y = edit.conv(x, np.eye(x.channels)[channels, None, None])
+    return edit.reshape(y, op.output.shape)
+
+
+def transpose_as_convolution(edit: Editor, op: Op) -> Tensor | None:
+    """Swapping the last two blocks of axes turns rows into channels or back, as identity weights can."""
+    if op.kind != "TRANSPOSE" or not op.inputs[1].is_constant or not (blocks := _swapped_blocks(op)):
+        return None
+    outer, rows, columns = blocks
+    if (count := min(rows, columns)) > _WIDEST_IDENTITY:
+        return None
+    identity, window = np.eye(count), Window((count, 1), (count, 1))
+    if rows <= columns:
+        x = edit.reshape(op.input, (1, outer * rows, columns, 1))
+        y = edit.conv(x, identity.reshape(rows, rows, 1, 1), stride=window.stride)
+    else:
+        x, weights = edit.reshape(op.input, (1, outer, rows, columns)), identity.reshape(1, count, 1, count)
+        inputs = [x, constant(weights), constant([0.0])]
+        y = edit.emit("TRANSPOSE_CONV", inputs, (1, outer * columns, rows, 1), window=window)
+    return edit.reshape(y, op.output.shape)
+
+
+def _swapped_blocks(op: Op) -> tuple[int, int, int] | None:
+    """(a, b, c), if the op turns an a x b x c array into an a x c x b one."""
+    shape = op.input.shape
+    order = [axis for axis in op.inputs[1].value % len(shape) if shape[axis] > 1]
+    axes = sorted(order)
+    start = next((place for place, axis in enumerate(order) if axis != axes[place]), None)
+    if start is None:
+        return None
+    middle = axes.index(order[start])
+    if order != axes[:start] + axes[middle:] + axes[start:middle]:
+        return None
+    a, b, c = (math.prod(shape[axis] for axis in part) for part in np.split(axes, [start, middle]))
+    return a, b, c
+
+
+def reduction_as_pool(edit: Editor, op: Op) -> Tensor | None:
+    """A reduction over neighbouring axes is a pool whose window is those axes."""
+    if op.kind not in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN") or len(op.variables) != 1:
+        return None
+    shape, axes = op.input.shape, op.reduced_axes
+    if op.is_spatial_mean and is_one_sample(op.input):
+        return None
+    count = op.input.size // op.output.size
+    if not axes or math.prod(shape[axes[0] : axes[-1] + 1]) != count:
+        return None
+    x = edit.reshape(op.input, (1, math.prod(shape[: axes[0]]), count, math.prod(shape[axes[-1] + 1 :])))
+    window = Window((1, count))
+    if op.kind == "REDUCE_MIN":
+        y = edit.emit("NEG", [edit.pool("MAX_POOL_2D", edit.emit("NEG", [x]), window)])
+    else:
+        y = edit.pool("MAX_POOL_2D" if op.kind == "REDUCE_MAX" else "AVERAGE_POOL_2D", x, window)
+    return edit.reshape(edit.binary("MUL", y, constant(count)) if op.kind == "SUM" else y, op.output.shape)
+
+
+def open_l2_normalization(edit: Editor, op: Op) -> Tensor | None:
+    """x / |x| = x * rsqrt(sum(x²))"""
+    if op.kind != "L2_NORMALIZATION":
+        return None
+    x, last_axis = op.input, constant([-1], np.int32)
+    total = edit.emit("SUM", [edit.emit("SQUARE", [x]), last_axis], (*x.shape[:-1], 1))
+    return edit.binary(
+        "MUL", x, edit.emit("RSQRT", [edit.binary("MAXIMUM", total, constant(_LEAST_SQUARED_NORM))])
+    )
