@@ -161,7 +161,6 @@ PLUMBING = {
 # A GPU has no shader for what these make, or no use for it.
 NOT_ON_GPU = {
     pixels.frame_pixels,
-    pools.average_pool_as_depthwise,
     kernels.depthwise_in_strips,
     kernels.fold_colours_into_columns,
     layout.pad_whole_rows,
