@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from edgeproof.runtime_bench.bench import SINGLE_STREAM
 from edgeproof.runtime_bench.latency import stolen_share
 from edgeproof.runtime_bench.machine import SIMULATED
-from edgeproof.runtime_bench.placement import tally
+from edgeproof.runtime_bench.placement import PROFILE_FOR, Placement, tally
 from edgeproof.runtime_bench.profiling.op_profile import why_int8_is_slower
 from edgeproof.runtime_bench.results import Measurement, Run
 
@@ -16,8 +16,7 @@ _HOT_CELSIUS = 80
 def remarks_on(run: Run, mlperf: bool = False) -> Iterator[str]:
     for one in run.measurements:
         if one.placement and one.placement.fell_back:
-            which = f" ({tally(one.placement.outside)})" if one.placement.outside else ""
-            yield f"{one.file.name} ran partly on the CPU{which}: it has no {one.placement.engine} figure."
+            yield _on_fallback(one.file.name, one.placement)
     if not run.machine.has_times:
         yield f"This target is {run.machine.emulation}: its outputs count, but times need real hardware."
         return
@@ -27,6 +26,15 @@ def remarks_on(run: Run, mlperf: bool = False) -> Iterator[str]:
     for one in run.measurements:
         yield from _on_single_stream(one) if mlperf else ()
         yield from _on_slow_int8(one, run)
+
+
+def _on_fallback(name: str, placement: Placement) -> str:
+    which = f" ({tally(placement.outside)})" if placement.outside else ""
+    remark = f"{name} ran partly on the CPU{which}: it has no {placement.engine} figure."
+    if placement.engine != "TensorRT" and any("uantizeLinear" in op.kind for op in placement.outside):
+        return f"{remark} On a GPU, an int8 .onnx needs --for gpu and --target gpu:tensorrt."
+    profile = PROFILE_FOR.get(placement.engine)
+    return f"{remark} Build it with --for {profile}." if profile else remark
 
 
 def _on_conditions(run: Run) -> Iterator[str]:

@@ -148,6 +148,11 @@ class OnnxRuntime:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if "CUDAExecutionProvider" in providers and hasattr(onnxruntime, "preload_dlls"):
             onnxruntime.preload_dlls()  # finds CUDA where pip put it
+        if "TensorrtExecutionProvider" in providers:
+            with suppress(ImportError):  # the system may have its own
+                __import__("tensorrt")  # loads pip's libraries, which preload_dlls leaves out
+            # Or ONNX Runtime would turn each bias into int32, which TensorRT does not read.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if "WebGpuExecutionProvider" not in providers:
             return list(providers.items())
         import onnxruntime_ep_webgpu as plugin

@@ -87,6 +87,16 @@ def kind_of(operator: Any, model: Any) -> str:
     return str(kind)
 
 
+def op_versions_in(content: bytes) -> set[tuple[str, int]]:
+    """Each kind and version of op that a file declares, even one that `read_graph` refuses."""
+    model = schema.Model.GetRootAs(content)
+    codes = map(model.OperatorCodes, range(model.OperatorCodesLength()))
+    return {
+        (_KINDS.get(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), ""), code.Version())
+        for code in codes
+    }
+
+
 def _read_op(operator: Any, model: Any, tensors: list[Tensor]) -> Op:
     kind = kind_of(operator, model)
     inputs = [tensors[i] for i in operator.inputs]

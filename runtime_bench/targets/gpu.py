@@ -14,6 +14,7 @@ from edgeproof.runtime_bench.placement import OpName, Placement
 from edgeproof.runtime_bench.profiling.op_profile import OpTime
 from edgeproof.runtime_bench.profiling.probes import smallest_model
 from edgeproof.runtime_bench.signature import tflite_op_count
+from edgeproof.runtime_bench.targets import refusals
 from edgeproof.runtime_bench.targets.base import Case, TargetOptions
 from edgeproof.runtime_bench.targets.channel import Channel
 from edgeproof.runtime_bench.targets.local import LocalTarget
@@ -35,7 +36,9 @@ PROVIDERS = {
     "coreml": _Provider("CoreML", "CoreMLExecutionProvider", "onnxruntime"),
     "directml": _Provider("DirectML", "DmlExecutionProvider", "onnxruntime-directml"),
     "webgpu": _Provider("WebGPU", "WebGpuExecutionProvider", "onnxruntime-ep-webgpu"),
-    "tensorrt": _Provider("TensorRT", "TensorrtExecutionProvider", "onnxruntime-gpu[cuda,cudnn] tensorrt"),
+    "tensorrt": _Provider(
+        "TensorRT", "TensorrtExecutionProvider", "onnxruntime-gpu[cuda,cudnn] 'tensorrt-cu13<11'"
+    ),
 }
 _CPU = "CPUExecutionProvider"
 _NO_ADAPTER = "LiteRT finds no GPU. Install its Vulkan, Metal or Direct3D 12 driver."
@@ -92,7 +95,9 @@ class GpuTarget(LocalTarget):
 
     def refusal(self, model: Model) -> str | None:
         adapter = self.adapters[model.artifact.format]
-        return adapter if isinstance(adapter, str) else None
+        if isinstance(adapter, str):
+            return adapter
+        return refusals.by_tensorrt(model.artifact) if self._chosen == "tensorrt" else None
 
     def engine(self, model: Model) -> dict[str, Any]:
         if model.artifact.format == "tflite":
@@ -105,7 +110,12 @@ class GpuTarget(LocalTarget):
             raise EdgeproofError(_NO_PROVIDER)
         settings: dict[str, dict[str, object]] = {provider.name: {}}
         if provider is PROVIDERS["tensorrt"]:
-            settings = {provider.name: {"trt_fp16_enable": model.allows_float16}, PROVIDERS["cuda"].name: {}}
+            is_int8 = bool(model.artifact.card and model.artifact.card.precision == "int8")
+            precisions: dict[str, object] = {
+                "trt_fp16_enable": model.allows_float16,
+                "trt_int8_enable": is_int8,
+            }
+            settings = {provider.name: precisions, PROVIDERS["cuda"].name: {}}
         elif provider is PROVIDERS["coreml"]:
             settings = {provider.name: {"ModelFormat": "MLProgram", "MLComputeUnits": "CPUAndGPU"}}
         return {"kind": "onnxruntime", "providers": settings}

@@ -55,8 +55,9 @@ class BenchmarkModel:
             doing, case, **_BRIEFLY | {"min_secs": 0.2, "report_peak_memory_footprint": True}
         ) as said:
             self._run_seconds[case] = said.summary.mean / 1e3
+            back_end = f", {said.gpu_back_end}" if said.gpu_back_end else ""
             return Survey(
-                runtime=f"LiteRT ({self._generation} benchmark_model)",
+                runtime=f"LiteRT ({self._generation} benchmark_model{back_end})",
                 load_ms=said.load_ms,
                 peak_memory_mb=said.peak_memory_mb,
                 placement=self._placement(said, case.model),
@@ -103,7 +104,7 @@ class BenchmarkModel:
                     (inputs / f"{index}{name}").write_bytes(tensor.tobytes())
             phone.shell(doing, "rm -rf in out && mkdir out")
             phone.adb.push(inputs, f"{phone.folder}/in")
-            with self._reading(doing, model, phone.run(doing, commands, threads=1)):
+            with self._reading(doing, model, phone.run(doing, commands, 1, accelerator=self._accelerator)):
                 phone.adb.pull(f"{phone.folder}/out", outputs)
                 return [_read_outputs(model, outputs / str(index)) for index in range(len(samples))]
 
@@ -120,13 +121,17 @@ class BenchmarkModel:
                 if self._generation == "new"
                 else {"gpu_precision_loss_allowed": False}
             )
+        if self._accelerator == "nnapi" and model.allows_float16:
+            flags |= {"nnapi_allow_fp16": True}
         words = (f"--{flag}={str(value).lower()}" for flag, value in flags.items())
         return [self._phone.place(self._program), *words]
 
     def _run(
         self, doing: str, case: Case, expected: float = 0.0, /, **flags: object
     ) -> AbstractContextManager[Printout]:
-        text = self._phone.run(doing, [self._command(case, **flags)], case.threads, expected)
+        text = self._phone.run(
+            doing, [self._command(case, **flags)], case.threads, expected, self._accelerator
+        )
         return self._reading(doing, case.model, text)
 
     @contextmanager

@@ -15,19 +15,21 @@ from edgeproof.support.progress import note
 SERVER = "https://storage.googleapis.com"
 
 _NIGHTLY = "tensorflow-nightly-public/prod/tensorflow/release/lite/tools/nightly/latest"
+_RELEASE = "2.3.0"  # of the new program, whose "latest" folder lags behind the numbered ones
 _PATHS = {
     ("classic", "arm64-v8a"): f"{_NIGHTLY}/android_aarch64_benchmark_model",
     ("classic", "armeabi-v7a"): f"{_NIGHTLY}/android_arm_benchmark_model",
-    ("new", "arm64-v8a"): "litert/binaries/latest/android_arm64/benchmark_model",
+    ("new", "arm64-v8a"): f"litert/binaries/{_RELEASE}/android_arm64/benchmark_model",
 }
 _FIX = "Pass your own copy with --benchmark-binary FILE."
 
 
 def benchmark_model_for(abi: str, generation: str) -> Path:
-    """Google replaces these files in place, so the first download is kept, with a record of its hash."""
+    """Google replaces the classic one in place, so the first download is kept, with a record of its hash."""
     if (generation, abi) not in _PATHS:
         raise EdgeproofError(f"Google has no {generation} benchmark_model for {abi or 'this device'}. {_FIX}")
-    program = cache_folder() / f"benchmark_model-{generation}-{abi}"
+    release = _RELEASE.replace(".", "_") if generation == "new" else generation
+    program = cache_folder() / f"benchmark_model-{release}-{abi}"
     record = program.with_suffix(".sha256")
     with FileLock(program.with_suffix(".lock")):
         if not (record.exists() and program.exists()):

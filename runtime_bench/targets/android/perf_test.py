@@ -21,10 +21,12 @@ _WHOLLY = ("-C", "session.disable_cpu_ep_fallback|1")
 _PROVIDERS: dict[Accelerator, tuple[str, ...]] = {
     "cpu": ("-e", "cpu"),
     "gpu": ("-e", "webgpu", *_WHOLLY),
-    "nnapi": ("-e", "nnapi", "-i", "NNAPI_FLAG_CPU_DISABLED", *_WHOLLY),
-    "npu": ("-e", "qnn", "-i", "backend_path|libQnnHtp.so", *_WHOLLY),
+    "nnapi": ("-e", "nnapi", *_WHOLLY),
+    "npu": ("-e", "qnn", "-i", "backend_path|libQnnHtp.so offload_graph_io_quantization|0", *_WHOLLY),
 }
 _WARM_UP_RUNS = 3
+# A run's name, seconds, memory, CPU usage and index. The usage is -1 if all runs fit in one clock tick.
+_RESULT = re.compile(r",([\d.e+-]+),\d+,-?\d+,\d+$", re.MULTILINE)
 
 
 class PerfTest:
@@ -94,20 +96,16 @@ class PerfTest:
     def _run(
         self, doing: str, case: Case, runs: int, *flags: str, expected: float = 0.0
     ) -> tuple[str, list[float]]:
-        """What it printed, and each run's seconds from its result file: name, seconds, memory, CPU, index."""
+        """What it printed, and each run's seconds from its result file."""
         phone = self._phone
         command = [phone.place(self._program), "-I", "-m", "times", "-r", str(runs), "-x", str(case.threads)]
-        command += [
-            "-o",
-            "99",
-            *_PROVIDERS[self._accelerator],
-            *flags,
-            phone.place(case.model.artifact.path),
-            "runs",
-        ]
+        command += ["-o", "99", *_PROVIDERS[self._accelerator], *flags]
+        if self._accelerator == "nnapi":
+            command += ["-i", "NNAPI_FLAG_CPU_DISABLED" + " NNAPI_FLAG_USE_FP16" * case.model.allows_float16]
+        command += [phone.place(case.model.artifact.path), "runs"]
         phone.shell(doing, "rm -f runs")
-        text = phone.run(doing, [command], case.threads, expected)
-        seconds = re.findall(r",([\d.e+-]+),\d+,\d+,\d+$", phone.shell(doing, "cat runs; true"), re.MULTILINE)
+        text = phone.run(doing, [command], case.threads, expected, self._accelerator)
+        seconds = _RESULT.findall(phone.shell(doing, "cat runs; true"))
         if len(seconds) != runs:
             raise phone.adb.failure(doing, f"its results are cut off, with {len(seconds)} of {runs} runs")
         return text, [float(run) for run in seconds]

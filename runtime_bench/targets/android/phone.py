@@ -10,11 +10,12 @@ from functools import cached_property
 from pathlib import Path
 
 from edgeproof.runtime_bench.machine import LINUX_FILES, Machine, State, linux_machine, linux_state
+from edgeproof.runtime_bench.placement import PROFILE_FOR
 from edgeproof.runtime_bench.targets.android.adb import DEVICE_TMP, SCRATCH_PREFIX, Adb, scratch_folder
-from edgeproof.runtime_bench.targets.base import TargetLostError
+from edgeproof.runtime_bench.targets.base import Accelerator, TargetLostError
 from edgeproof.spec.artifact import sha256_of
 from edgeproof.support.errors import EdgeproofError
-from edgeproof.support.progress import step
+from edgeproof.support.progress import note, step
 
 HOT_BATTERY_CELSIUS = 40.0
 COOLING_LIMIT_SECONDS = 900.0
@@ -23,6 +24,14 @@ COOLING_POLL_SECONDS = 5.0
 _TOP_CLOCKS = "/sys/devices/system/cpu/cpu[0-9]*/cpufreq/cpuinfo_max_freq"
 _VIRTUAL_HARDWARE = ("ranchu", "goldfish", "cutf", "vbox")
 _KILLED = 128 + 9
+# An idle phone parks its fastest cores, and no program can be pinned to those alone. Load wakes them again.
+_PARKED = re.compile(r"taskset: failed to set pid \d+'s affinity")
+# How LiteRT's OpenGL back end, its benchmark and ONNX Runtime say that an accelerator lacks an op.
+_REFUSED = re.compile(
+    r"No shader implementation for \w+|Batch size mismatch|Convolution does not support more than 1 group"
+    r"|Shapes are not equal|Mean calculation is supported only for height and width"
+    r"|Some ops are not accelerated|assigned to the default CPU EP"
+)
 # The folder is checked first, since the number may have gone to another process by now.
 _STOP_PROGRAM = 'p=$(cat pid) && [ "$(readlink /proc/$p/cwd)" = "$(pwd -P)" ] && kill -9 $p'
 
@@ -33,6 +42,7 @@ class Phone:
         self.folder = scratch_folder()
         self._placed: set[str] = set()
         self._has_folder = False
+        self._fewest_cores = 1  # to pin to
 
     @cached_property
     def properties(self) -> dict[str, str]:
@@ -78,7 +88,7 @@ class Phone:
 
     def big_cores(self, threads: int) -> tuple[int, ...]:
         """The fastest clusters that together have a core for each thread. Empty if clocks are hidden."""
-        clocks = sorted(self._top_clocks.values(), reverse=True)[:threads]
+        clocks = sorted(self._top_clocks.values(), reverse=True)[: max(threads, self._fewest_cores)]
         return tuple(sorted(core for core, clock in self._top_clocks.items() if clock >= clocks[-1]))
 
     def place(self, local: Path, name: str = "") -> str:
@@ -95,27 +105,28 @@ class Phone:
         self._make_folder()
         return self.adb.shell(doing, f"cd {self.folder} && {script}")
 
-    def run(self, doing: str, commands: Sequence[Sequence[str]], threads: int, expected: float = 0.0) -> str:
-        """Runs each command on the big cores, and returns all their output.
-
-        The phone keeps the time limit itself, and clears up if the connection drops.
-        """
-        limit = round(self.adb.timeout + expected)
-        mask = sum(1 << core for core in self.big_cores(threads))
-        launch = ["timeout", "-s", "KILL", str(limit), "sh", "-c", 'echo $$ >pid; exec "$@"', "sh"]
-        launch += ["taskset", f"{mask:x}"] if mask else []
-        script = [
-            f"cd {self.folder} || exit",
-            'export LD_LIBRARY_PATH="$PWD" ADSP_LIBRARY_PATH="$PWD"',
-            f'launch() {{ {shlex.join(launch)} "$@" || exit; }}',
-            *(f"launch {shlex.join(command)}" for command in commands),
-        ]
-        status, output = self.adb.attempt(
-            doing, "; ".join(script), limit * len(commands) + 2 - self.adb.timeout, on_hangup=self._clear_up
-        )
+    def run(
+        self,
+        doing: str,
+        commands: Sequence[Sequence[str]],
+        threads: int,
+        expected: float = 0.0,
+        accelerator: Accelerator = "cpu",
+    ) -> str:
+        """Runs each command on the big cores, and returns all their output."""
+        limit, cores = round(self.adb.timeout + expected), self.big_cores(threads)
+        status, output = self._launch(doing, commands, cores, limit)
+        while status and _PARKED.search(output) and len(cores) < len(self._top_clocks):
+            self._fewest_cores = len(cores) + 1
+            parked, cores = cores, self.big_cores(threads)
+            note(f"The phone has parked its cores {list(parked)}, so from now on runs may use {list(cores)}.")
+            status, output = self._launch(doing, commands, cores, limit)
         if status in (124, _KILLED):
             cause = f"it ran past {limit} s, or the phone ended it for lack of memory"
             raise self.adb.failure(doing, cause, "If it is just slow, raise --timeout.")
+        if accelerator != "cpu" and status and (refused := _REFUSED.search(output)):
+            cause = f"the {accelerator.upper()} does not take this file ({refused[0].strip()[:200]})"
+            raise self.adb.failure(doing, cause, f"Build it with --for {PROFILE_FOR[accelerator.upper()]}.")
         if status:
             errors = [line for line in output.splitlines() if re.search(r"(?i)error|fail|No space", line)]
             said = f" ({errors[0].strip()[:200]})" if errors else ""
@@ -128,6 +139,22 @@ class Phone:
         if self._has_folder:
             with suppress(EdgeproofError):  # a later run removes what an unplugged phone keeps
                 replace(self.adb, timeout=min(self.adb.timeout, 10)).attempt("Clearing up", self._clear_up)
+
+    def _launch(
+        self, doing: str, commands: Sequence[Sequence[str]], cores: Sequence[int], limit: int
+    ) -> tuple[int, str]:
+        """The phone keeps the time limit itself, and clears up if the connection drops."""
+        launch = ["timeout", "-s", "KILL", str(limit), "sh", "-c", 'echo $$ >pid; exec "$@"', "sh"]
+        launch += ["taskset", f"{sum(1 << core for core in cores):x}"] if cores else []
+        script = [
+            f"cd {self.folder} || exit",
+            'export LD_LIBRARY_PATH="$PWD" ADSP_LIBRARY_PATH="$PWD"',
+            f'launch() {{ {shlex.join(launch)} "$@" || exit; }}',
+            *(f"launch {shlex.join(command)}" for command in commands),
+        ]
+        return self.adb.attempt(
+            doing, "; ".join(script), limit * len(commands) + 2 - self.adb.timeout, on_hangup=self._clear_up
+        )
 
     @property
     def _clear_up(self) -> str:

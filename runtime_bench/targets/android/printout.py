@@ -54,6 +54,12 @@ class Printout:
         mebibytes = self._number(rf"(?:via periodic monitoring|Peak memory): +{_NUMBER}\s")
         return mebibytes and mebibytes * 2**20 / 1e6
 
+    @property
+    def gpu_back_end(self) -> str | None:
+        """The delegate tries OpenCL, and then OpenGL."""
+        found = re.search(r"Initialized (Open[CG]L)-based API", self.text)
+        return found[1] if found else None
+
     def placement(self, engine: str, ops: int) -> Placement | None:
         """How much `engine` took of the file's `ops`, or None if that is not told.
 

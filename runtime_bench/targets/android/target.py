@@ -11,6 +11,7 @@ from edgeproof.runtime_bench.latency import Round
 from edgeproof.runtime_bench.machine import Machine, State
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.profiling.op_profile import OpTime
+from edgeproof.runtime_bench.targets import refusals
 from edgeproof.runtime_bench.targets.android.adb import Adb
 from edgeproof.runtime_bench.targets.android.benchmark_model import BenchmarkModel
 from edgeproof.runtime_bench.targets.android.perf_test import PerfTest
@@ -37,7 +38,11 @@ class AndroidTarget(Target):
         return self._phone.state()
 
     def refusal(self, model: Model) -> str | None:
-        return _NO_PERF_TEST if model.artifact.format == "onnx" and not self.options.onnx_binary else None
+        if model.artifact.format == "onnx" and not self.options.onnx_binary:
+            return _NO_PERF_TEST
+        if self.options.accelerator == "nnapi":
+            return refusals.by_nnapi(model.artifact)
+        return refusals.for_bare_bytes(model.artifact, "QNN") if self.options.accelerator == "npu" else None
 
     def survey(self, case: Case) -> Survey:
         return self._program(case.model).survey(case)

@@ -76,6 +76,12 @@ class FakePhone:
             'if [ $1 = battery ]; then echo "  temperature: 303"; else\n'
             'echo "Thermal Status: $(head -1 $PHONE/heat)"; sed -i "1{\\$!d}" $PHONE/heat; fi',
         )
+        # As toybox does, it exits if every core that it is given is parked.
+        peers.write_script(
+            folder / "bin/taskset",
+            'if [ $((0x$1 & ~$(cat $PHONE/parked))) != 0 ]; then exec /usr/bin/taskset "$@"; fi\n'
+            """echo "taskset: failed to set pid $$'s affinity: Invalid argument" >&2; exit 1""",
+        )
         self.classic = self._program("classic", "benchmark_model('classic')")
         self.new = self._program("new", "benchmark_model('new')  # BENCHMARK RESULTS")
         self.perf_test = self._program("perf_test", "perf_test()")
@@ -164,7 +170,7 @@ class FakePhone:
 
     def _write_defaults(self):
         self.describe_as({})
-        for name, text in {"fault": "", "calls": "", "heat": "0\n"}.items():
+        for name, text in {"fault": "", "calls": "", "heat": "0\n", "parked": "0"}.items():
             self.set(name, text)
         (self.folder / "hanging").unlink(missing_ok=True)
         peers.write_script(self.folder / "bin/phone-python", f'exec "{sys.executable}" "$@"')

@@ -10,12 +10,13 @@ import time
 from pathlib import Path
 
 PHONE = Path(os.environ.get("PHONE", ""))
+TICK = 0.01  # seconds, of the clock by which onnxruntime_perf_test tells its CPU usage
 BOTH = {"graph", "num_threads", "num_runs", "min_secs", "max_secs", "warmup_runs", "warmup_min_secs"}
 BOTH |= {"use_gpu", "require_full_delegation", "report_peak_memory_footprint"}
 KNOWN = {
     "classic": BOTH
     | {"use_xnnpack", "use_nnapi", "gpu_precision_loss_allowed", "enable_op_profiling", "output_filepath"}
-    | {"input_layer", "input_layer_shape", "input_layer_value_files"},
+    | {"nnapi_allow_fp16", "input_layer", "input_layer_shape", "input_layer_value_files"},
     "new": BOTH
     | {
         "use_cpu",
@@ -80,6 +81,25 @@ def statistics(seconds):
     )
 
 
+def start_gpu(model, fault):
+    """OpenCL if the phone has it, or else OpenGL, which has no shader for a transpose or a constant."""
+    if fault != "no opencl":
+        print("INFO: Initialized OpenCL-based API.")
+        return
+    print("ERROR: Can not open OpenCL library on this device\nERROR: Falling back to OpenGL")
+    ops = model._get_ops_details()
+    computed = {one["index"] for one in model.get_input_details()}.union(*(op["outputs"] for op in ops))
+    for op in ops:
+        has_constant = op["op_name"] == "CONCATENATION" and not computed.issuperset(op["inputs"])
+        if has_constant or op["op_name"] == "TRANSPOSE":
+            print(
+                "ERROR: TfLiteGpuDelegate Init: No shader implementation for",
+                "const" if has_constant else "transpose",
+            )
+            sys.exit("ERROR: Failed to apply GPU delegate.\nERROR: Benchmarking failed.")
+    print("INFO: Initialized OpenGL-based API.")
+
+
 def benchmark_model(generation):
     fault = misbehave()
     import numpy as np
@@ -91,6 +111,8 @@ def benchmark_model(generation):
         print("WARN: Unconsumed cmdline flags:", *unknown)
     if flags.get("require_full_delegation") == "true" and flags.get("use_cpu") != "false":
         os.abort()
+    if flags.get("require_full_delegation") == "true" and fault == "partial":
+        sys.exit("ERROR: Some ops are not accelerated. Add kLiteRtHwAcceleratorCpu.")
     model = Interpreter(flags["graph"], num_threads=int(flags["num_threads"]))
     model.allocate_tensors()
     if "input_layer_value_files" in flags:
@@ -103,6 +125,10 @@ def benchmark_model(generation):
     replacing = "VERBOSE: Replacing {} out of 5 node(s) with delegate ({}) node, yielding 3 partitions."
     if flags.get("use_gpu") == "true" and fault != "no gpu":
         print(replacing.format(4 if fault == "partial" else 5, "TfLiteGpuDelegateV2"))
+        if generation == "classic":
+            start_gpu(model, fault)
+    if flags.get("use_nnapi") == "true":
+        print(replacing.format(5, "TfLiteNnapiDelegate"))
     print(replacing.format(3, "TfLiteXNNPackDelegate"))
     warm_up = time_runs(model.invoke, int(flags.get("warmup_runs", 1)), 0)
     runs = time_runs(model.invoke, int(flags["num_runs"]), float(flags["min_secs"]))
@@ -141,6 +167,8 @@ def perf_test():
 
     pairs, (path, result_file) = getopt.getopt(sys.argv[1:], "Im:r:x:o:e:i:C:u:p:")
     flags, options = dict(pairs), onnxruntime.SessionOptions()
+    if fault == "partial" and "session.disable_cpu_ep_fallback|1" in flags.get("-C", ""):
+        sys.exit("This session contains graph nodes that are assigned to the default CPU EP.")
     options.intra_op_num_threads = int(flags["-x"])
     options.optimized_model_filepath = flags.get("-u", "")
     options.enable_profiling, options.profile_file_prefix = "-p" in flags, flags.get("-p", "")
@@ -152,6 +180,7 @@ def perf_test():
     runs = time_runs(lambda: session.run(None, feed), int(flags["-r"]), 0)
     session.end_profiling()
     print("Session creation time cost: 0.0025 s\nPeak working set size: 10000000 bytes")
+    usage = 99 if sum(runs) > TICK else -1
     with Path(result_file).open("a") as file:
         for index, seconds in enumerate(runs[:-1] if fault == "cut off" else runs):
-            print(f"model,{seconds:g},10000000,99,{index}", file=file)
+            print(f"model,{seconds:g},10000000,{usage},{index}", file=file)

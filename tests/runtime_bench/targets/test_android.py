@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 
 from edgeproof.data.photos import Photos
+from edgeproof.export.compiler import Compiler
+from edgeproof.export.profiles import CPU, GPU
+from edgeproof.quantize.settings import PLAIN
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.results import Results
 from edgeproof.runtime_bench.running import outputs
@@ -17,6 +20,7 @@ from edgeproof.runtime_bench.scoring import score
 from edgeproof.runtime_bench.targets import Case, Pace, TargetOptions, open_target
 from edgeproof.runtime_bench.targets.android import phone as phone_module
 from edgeproof.support.errors import EdgeproofError
+from tests import blocks, graphs
 from tests.runtime_bench import peers, tiny
 from tests.runtime_bench.targets import fake_phone
 
@@ -147,6 +151,54 @@ def test_gpu_is_whole_or_marked_or_refused(phone, bench_phone, case):
     status, out, _, _ = bench_phone("--accelerator", "gpu")
     assert status == 0
     assert "partly on CPU" in out
+    assert "--for gpu" in out
+
+
+def test_a_phone_without_opencl_takes_only_a_file_for_gpus(phone, bench_phone, tmp_path):
+    phone.set("fault", "no opencl")
+    graph, found = graphs.classifier([blocks.even_shuffle], seed=0), {}
+    for profile in (CPU, GPU):
+        (folder := tmp_path / profile.name).mkdir()
+        draft = Compiler(graph, graphs.card_for(graph), None, PLAIN, profile).write(
+            folder, "tflite", "float32"
+        )
+        found[profile] = bench_phone("--accelerator", "gpu", files=[draft.path])
+    (status, _, err, _), (status_for_gpus, _, _, run) = found.values()
+    assert (status, status_for_gpus) == (2, 0)
+    assert "No shader implementation for transpose" in err
+    assert "--for gpu" in err
+    assert "OpenGL" in run.measurements[0].runtime
+
+
+def test_nnapi_computes_in_half_only_where_the_file_allows_it(phone, bench_phone, tiny_files):
+    for name, is_allowed in (("float32", False), ("int8", True)):
+        files = tiny_files[f"{name}.tflite"], tiny_files[f"{name}.onnx"]
+        phone.set("calls", "")
+        status, out, err, _ = bench_phone(
+            "--accelerator", "nnapi", "--onnx-binary", phone.perf_test, files=files
+        )
+        assert (status, "5/5 NNAPI" in out) == (0, True), err
+        assert {"nnapi_allow_fp16=true" in call or "USE_FP16" in call for call in phone.calls} == {is_allowed}
+
+
+@pytest.mark.parametrize("name", ["int8.tflite", "int8.onnx"])
+def test_an_npu_that_lacks_an_op_names_the_build_that_it_needs(phone, tiny_files, name):
+    phone.set("fault", "partial")
+    programs = {"benchmark_binary": phone.new, "onnx_binary": phone.perf_test}
+    with (
+        open_phone(phone, accelerator="npu", **programs) as target,
+        pytest.raises(EdgeproofError, match="--for npu"),
+    ):
+        target.survey(Case(Model.open(tiny_files[name])))
+
+
+@pytest.mark.skipif(not fake_phone.BIG_CORE, reason="needs two cores")
+def test_a_parked_core_gets_company(phone, bench_phone):
+    phone.set("parked", str(1 << fake_phone.BIG_CORE))
+    status, _, err, run = bench_phone()
+    assert status == 0, err
+    assert err.count("parked") == 1
+    assert run.measurements[0].pinned_to == tuple(range(fake_phone.BIG_CORE + 1))
 
 
 def test_npu_takes_the_new_program_and_its_libraries(phone, case, tmp_path):

@@ -41,6 +41,7 @@ def test_a_failed_download_is_not_kept(server, reply):
         benchmark_model_for("arm64-v8a", "new")
     server.reply = good
     assert benchmark_model_for("arm64-v8a", "new").read_bytes() == PROGRAM
+    assert "/latest/" not in server.paths[-1]
 
 
 def test_an_abi_without_a_download(server):

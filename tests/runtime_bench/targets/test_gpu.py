@@ -1,12 +1,19 @@
+import sys
+
 import numpy as np
 import pytest
 
+from edgeproof.export.compiler import Compiler
+from edgeproof.export.profiles import GPU
+from edgeproof.quantize.settings import PLAIN
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.results import Results
 from edgeproof.runtime_bench.running import outputs, placements
 from edgeproof.runtime_bench.targets import Case, open_target
 from edgeproof.runtime_bench.targets.gpu import Adapter, GpuTarget
+from edgeproof.runtime_bench.worker import OnnxRuntime
 from edgeproof.support.errors import EdgeproofError
+from tests import blocks, graphs
 from tests.runtime_bench import tiny
 
 
@@ -62,6 +69,29 @@ def test_no_adapter_is_an_error(software_gpu, run_cli, tiny_files, monkeypatch, 
     )
     assert (status, out) == (2, "")
     assert "finds no GPU" in err
+
+
+@pytest.mark.peer
+def test_webgpu_takes_the_whole_of_a_file_for_gpus(software_gpu, cpu, tmp_path):
+    stack = [blocks.shuffled_groups, blocks.transposed, blocks.unit_length, blocks.sequence]
+    graph = graphs.classifier(stack, seed=0)
+    path = Compiler(graph, graphs.card_for(graph), None, PLAIN, GPU).write(tmp_path, "tflite", "float32").path
+    samples = list(zip(graphs.images_for(graph, 2)))
+    with open_target("gpu") as gpu:
+        assert [one.share for one in placements(gpu, [path])] == [1]
+        there = list(outputs(gpu, [path], samples))
+    np.testing.assert_allclose(there, list(outputs(cpu, [path], samples)), atol=1e-4)
+
+
+def test_tensorrt_is_loaded_before_the_session_that_needs_it(tmp_path, monkeypatch, tiny_files):
+    (tmp_path / "tensorrt.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    model = Model.open(tiny_files["int8.onnx"])
+    with open_target("gpu:tensorrt") as gpu, pytest.warns(UserWarning, match="not in available provider"):
+        providers = gpu.engine(model)["providers"]
+        OnnxRuntime(str(model.artifact.path), 1, model.example(), trace=False, providers=providers)
+    assert sys.modules.pop("tensorrt").__file__ == str(tmp_path / "tensorrt.py")
+    assert providers["TensorrtExecutionProvider"]["trt_int8_enable"]
 
 
 def test_a_provider_that_silently_runs_on_the_cpu_is_an_error(tiny_files):
