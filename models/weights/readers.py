@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from edgeproof.models.weights.torch_file import read_state_dict
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.file_kinds import HDF5, PICKLE, SAFETENSORS, TORCH, ZIP, kind_of_file, unreadable
@@ -23,8 +24,8 @@ _FORMATS: dict[str, tuple[str, tuple[str, ...]]] = {  # what each suffix stands 
     ".h5": ("the weights of keras.applications", (HDF5,)),
 }
 SUFFIXES = tuple(_FORMATS)
-# How the three libraries tell of a file that is not whole.
-_SIGNS_OF_DAMAGE = "truncated|deserializing header|failed reading zip|EOFError|unexpected EOF"
+# How the readers tell of a file that is not whole.
+_SIGNS_OF_DAMAGE = "truncated|deserializing header|BadZipFile|EOFError|UnpicklingError"
 _NORM_ROLES = {
     "weight": "gamma",
     "bias": "beta",
@@ -39,11 +40,11 @@ def read_layers(path: Path) -> Layers:
             layers = _from_keras(path)
         else:
             layers = _from_state(
-                _read_safetensors(path) if path.suffix == ".safetensors" else _read_torch(path)
+                _read_safetensors(path) if path.suffix == ".safetensors" else read_state_dict(path)
             )
     except EdgeproofError:
         raise
-    except Exception as error:  # each of the three libraries has errors of its own
+    except Exception as error:  # each reader has errors of its own
         raise _explained(path, error) from None
     if not all(np.isfinite(array).all() for arrays in layers.values() for array in arrays.values()):
         raise EdgeproofError(
@@ -69,18 +70,6 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
     from safetensors.numpy import load_file
 
     return load_file(path)
-
-
-def _read_torch(path: Path) -> dict[str, Array]:
-    try:
-        import torch
-    except ImportError:
-        raise EdgeproofError(
-            f'Reading {path.name} needs PyTorch. Run `pip install ".[torch]"` in the edgeproof folder, '
-            "or pass --weights random."
-        ) from None
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    return {name: tensor.float().numpy() for name, tensor in state.items()}
 
 
 def _from_state(state: dict[str, Array]) -> Layers:

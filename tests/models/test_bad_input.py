@@ -187,12 +187,6 @@ def test_a_config_that_is_not_timms(tmp_path, checkpoint):
     )
 
 
-def test_a_pth_file_without_pytorch(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    (tmp_path / "net.pth").touch()
-    assert '".[torch]"' in _refusal("shufflenet_v2", tmp_path / "net.pth")
-
-
 @pytest.mark.parametrize(
     ("net", "message"),
     [

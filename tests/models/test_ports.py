@@ -1,7 +1,6 @@
 """Each importer against its publisher's own code, on seeded weights. references/make.py recorded it."""
 
 from collections import defaultdict
-from importlib.util import find_spec
 
 import h5py
 import numpy as np
@@ -45,7 +44,7 @@ def _tensors(source):
 
 
 def _write(tensors, source, folder):
-    """In the publisher's format. Without PyTorch, the same names and arrays go into safetensors."""
+    """As .h5, or with PyTorch's names and arrays as safetensors."""
     if source.endswith(".h5"):
         path, layers = folder / "weights.h5", defaultdict(list)
         with h5py.File(path, "w") as file:
@@ -56,12 +55,6 @@ def _write(tensors, source, folder):
             file.attrs["layer_names"] = list(layers)
             for layer, names in layers.items():
                 file[layer].attrs["weight_names"] = names
-    elif source.endswith(".pth") and find_spec("torch"):
-        import torch
-
-        torch.save(
-            {name: torch.from_numpy(array) for name, array in tensors.items()}, path := folder / "weights.pth"
-        )
     else:
         save_file(tensors, path := folder / "weights.safetensors")
     return path
