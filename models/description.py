@@ -1,13 +1,12 @@
 """`describe`: what a net is and what it costs. Keras runs in a child process."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from edgeproof.graph.graph import Graph
 from edgeproof.models import cost
 from edgeproof.models.frontends.loading import open_network
-from edgeproof.models.frontends.network import Network, OpenSides, Signature
+from edgeproof.models.frontends.network import Network, OpenSides
 from edgeproof.models.frontends.reading import read_network
 from edgeproof.models.frontends.resolving import saved_net
 from edgeproof.models.frontends.tflite import TfliteNetwork
@@ -49,13 +48,9 @@ def describe_saved(request: ModelRequest) -> Description:
     path, sides = net.path, OpenSides(request.size)
     kind = kind_of_file(path) if path.is_file() else None
     if kind == ONNX:
-        from edgeproof.models.onnx_outline import OnnxOutline
+        from edgeproof.models.frontends.onnx.outline import OnnxOutline
 
-        outline = OnnxOutline(path, sides)
-        params = cost.params(outline.graph)
-        return _with_ends(
-            _description(path.stem, outline.graph, params, params), outline.inputs, outline.outputs
-        )
+        return _of_network(path.stem, OnnxOutline(path, sides))
     if kind == TFLITE:
         return _of_network(path.stem, TfliteNetwork(path.name, path.read_bytes(), sides, float_only=False))
     return _of_network(path.stem, read_network(net, sides))
@@ -68,17 +63,10 @@ def describe_model(model: Any, size: int | None = None) -> Description:
 
 
 def _of_network(name: str, network: Network) -> Description:
-    return _with_ends(
-        _description(name, network.graph, *network.count_params()), network.inputs, network.outputs
-    )
-
-
-def _with_ends(
-    description: Description, inputs: Sequence[Signature], outputs: Sequence[Signature]
-) -> Description:
-    first = inputs[0]
-    ends = {"inputs": dict(inputs), "outputs": dict(outputs)}
+    first = network.inputs[0]
     shape = first.image_shape if len(first.shape) == 4 else None
+    ends = {"inputs": dict(network.inputs), "outputs": dict(network.outputs)}
+    description = _description(name, network.graph, *network.count_params())
     return description.model_copy(update={**ends, "input_shape": shape or first.shape[1:]})
 
 

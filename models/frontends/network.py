@@ -106,9 +106,16 @@ class Network(ABC):
     def graph(self) -> Graph:
         """With its inputs and outputs in the same order."""
 
-    @abstractmethod
     def opening(self, index: int) -> Graph | None:
         """What stands between an input and the first layer with weights, if anything does."""
+        x = y = self.graph.inputs[index]
+        while (
+            (readers := self.graph.consumers[y])
+            and not readers[0].has_weights
+            and len(readers[0].variables) == 1
+        ):
+            y = readers[0].output
+        return Graph.between([x], [y], self.graph.producers) if y is not x else None
 
     def first_norm_spread(self, batches: Sequence[Array]) -> float | None:
         """How many times as widely these vary at the first batch normalization as the training data did."""

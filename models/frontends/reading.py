@@ -9,11 +9,11 @@ from pathlib import Path
 from edgeproof.models.frontends.network import Network, OpenSides
 from edgeproof.models.source import SavedNet
 from edgeproof.support.errors import EdgeproofError
-from edgeproof.support.file_kinds import HDF5, TFLITE, ZIP, kind_of_file, unreadable
+from edgeproof.support.file_kinds import HDF5, ONNX, TFLITE, ZIP, kind_of_file, unreadable
 from edgeproof.support.text import first_line, printable
 
-_READABLE = TFLITE, ZIP, HDF5
-_FIX = "Name a .keras, .h5 or .tflite file, or a SavedModel."
+_READABLE = TFLITE, ONNX, ZIP, HDF5
+_FIX = "Name a .keras, .h5, .onnx or .tflite file, or a SavedModel."
 # How HDF5, protobuf and TensorFlow's checkpoints tell of a file that is not whole.
 _SIGNS_OF_DAMAGE = "truncated file|bad object header|wrong B-tree|DecodeError: Error parsing|DataLossError"
 _FIXES = {
@@ -47,6 +47,10 @@ def _read(net: SavedNet, sides: OpenSides) -> Network:
         from edgeproof.models.frontends.tflite import TfliteNetwork
 
         return TfliteNetwork(path.name, path.read_bytes(), sides)
+    if kind == ONNX:
+        from edgeproof.models.frontends.onnx.network import OnnxNetwork
+
+        return OnnxNetwork(path, sides)
     if kind in (ZIP, HDF5):
         from edgeproof.models.frontends.keras_file import read_keras
 

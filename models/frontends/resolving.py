@@ -13,6 +13,7 @@ from edgeproof.spec.artifact import LABELS_NAME, sha256_of
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.manifest import Weights
 from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.file_kinds import ONNX, kind_of_file
 
 
 def resolve_saved(request: ModelRequest) -> Source:
@@ -79,7 +80,13 @@ def _remembered(source: Source, training: Training) -> Source:
 
 
 def _files(path: Path) -> list[Path]:
-    return [path / PROGRAM, *sorted(path.glob("variables/*"))] if path.is_dir() else [path]
+    if path.is_dir():
+        return [path / PROGRAM, *sorted(path.glob("variables/*"))]
+    if kind_of_file(path) == ONNX:
+        from edgeproof.models.frontends.onnx.file import weight_files
+
+        return [path, *weight_files(path)]
+    return [path]
 
 
 def _digest(path: Path) -> str:

@@ -82,16 +82,6 @@ class TfliteNetwork(Network):
                 tensor.buffer = 0
         return graph_of(model)
 
-    def opening(self, index: int) -> Graph | None:
-        x = y = self.graph.inputs[index]
-        while (
-            (readers := self.graph.consumers[y])
-            and not readers[0].has_weights
-            and len(readers[0].variables) == 1
-        ):
-            y = readers[0].output
-        return Graph.between([x], [y], self.graph.producers) if y is not x else None
-
     def _names(self, indices: Sequence[int], signature: Sequence[Any] | None) -> tuple[str, ...]:
         """The signature's names are the model's own. A tensor's may be the converter's."""
         own = {entry.tensorIndex: entry.name for entry in signature or ()}
