@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from edgeproof.runtime_bench.bench import SINGLE_STREAM
 from edgeproof.runtime_bench.latency import stolen_share
-from edgeproof.runtime_bench.machine import SIMULATED
 from edgeproof.runtime_bench.placement import PROFILE_FOR, Placement, tally
 from edgeproof.runtime_bench.profiling.op_profile import why_int8_is_slower
 from edgeproof.runtime_bench.results import Measurement, Run
@@ -20,8 +19,8 @@ def remarks_on(run: Run, mlperf: bool = False) -> Iterator[str]:
     if not run.machine.has_times:
         yield f"This target is {run.machine.emulation}: its outputs count, but times need real hardware."
         return
-    if run.machine.emulation == "simulated":
-        yield SIMULATED
+    if run.machine.caveat:
+        yield run.machine.caveat
     yield from _on_conditions(run)
     for one in run.measurements:
         yield from _on_single_stream(one) if mlperf else ()

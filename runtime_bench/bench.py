@@ -51,6 +51,8 @@ def bench(
     for target, threads in product(targets, plan.threads):
         target.check_threads(threads)
     if plan.data:
+        if not any(target.runs_files for target in targets):
+            raise EdgeproofError(f"{targets[0].name} runs no file. To score --data, add --target micro.")
         models = [model.for_data(plan.data) for model in models]
         require_truths(models, plan.data)
     facts = dict(zip(models, _facts_of(models), strict=True))
@@ -83,9 +85,10 @@ class _Session:
         self._found: dict[Case, Measurement] = {}
         self._failures: list[str] = []
         self._has_times = self._run.machine.has_times
-        if plan.mlperf and self._run.machine.emulation == "simulated":
+        if plan.mlperf and self._run.machine.caveat:
             raise EdgeproofError(
-                f"{target.name} is simulated, and MLPerf's rule is for devices. Leave --mlperf out."
+                f"{target.name} is {self._run.machine.emulation}, and MLPerf's rule is for devices. "
+                "Leave --mlperf out."
             )
         refusals = {model: target.refusal(model) for model in facts}
         self._models = [model for model, refusal in refusals.items() if not refusal]
@@ -110,7 +113,7 @@ class _Session:
             elif self._found:
                 self._time_interleaved()
             self._run = self._run.model_copy(update={"after": self._target.state()})
-            if self._plan.data:
+            if self._plan.data and self._target.runs_files:
                 self._score(self._plan.data)
             if self._plan.profile and self._has_times:
                 self._profile()

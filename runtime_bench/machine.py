@@ -9,9 +9,11 @@ from pydantic import ConfigDict, Field
 
 from edgeproof.spec.record import Record
 
-Emulation: TypeAlias = Literal["emulated", "software-rendered", "simulated"]
+Emulation: TypeAlias = Literal["emulated", "software-rendered", "simulated", "estimated"]
 
 SIMULATED = "Simulated cycles are estimated from counted instructions. Caches and memory are left out."
+ESTIMATED = "Cycles and memory are Vela's estimates. Nothing was run, and ops on the CPU are left out."
+_CAVEATS: dict[Emulation | None, str] = {"simulated": SIMULATED, "estimated": ESTIMATED}
 
 _CPU_INFO = "/proc/cpuinfo"
 _BOARD = "/proc/device-tree/model"
@@ -47,7 +49,12 @@ class Machine(Record):
 
     @property
     def has_times(self) -> bool:
-        return self.emulation in (None, "simulated")
+        return self.emulation is None or self.caveat is not None
+
+    @property
+    def caveat(self) -> str | None:
+        """Where its times come from a model of the hardware: what a reader must know of that."""
+        return _CAVEATS.get(self.emulation)
 
     def __str__(self) -> str:
         cpu = self.cpu + (f" at {self.ghz:g} GHz" if self.ghz else "")

@@ -11,7 +11,14 @@ XNNPACK = "XNNPACK"
 INTEGER_KERNELS = "integer kernels"
 FLOAT_KERNELS = "float kernels"
 # The `--for` whose files each accelerator takes whole.
-PROFILE_FOR = {"GPU": "gpu", "NNAPI": "gpu", "NPU": "npu", "TensorRT": "gpu", "WebGPU": "gpu"}
+PROFILE_FOR = {
+    "Ethos-U": "npu",
+    "GPU": "gpu",
+    "NNAPI": "gpu",
+    "NPU": "npu",
+    "TensorRT": "gpu",
+    "WebGPU": "gpu",
+}
 
 # ONNX Runtime's convolutions and dense layers, each with the place of its weights among the inputs.
 ORT_FLOAT_WEIGHTS = dict.fromkeys(

@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from edgeproof import __version__
 from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
+from edgeproof.runtime_bench.footprint import Footprint
 from edgeproof.runtime_bench.latency import Cost, Latency, Round
 from edgeproof.runtime_bench.machine import Machine, State
 from edgeproof.runtime_bench.placement import Placement
@@ -62,9 +63,11 @@ class Measurement(Record):
     load_ms: float | None = None
     peak_memory_mb: float | None = None
     latency: Latency | None = None
-    # These two are of one inference on a simulated core, whose `latency` is its cycles at the stated clock.
+    # These two are of one inference on a simulated core, and `cycles` also on an estimated NPU.
+    # There `latency` is the cycles at the stated clock.
     instructions: int | None = None
     cycles: int | None = None
+    footprint: Footprint | None = None  # on a microcontroller or an NPU
     accuracy: Accuracy | None = None  # of the first output that chooses one class
     scores: tuple[TaskScore, ...] = ()  # of the other outputs that have truths
     profile: Profile | None = None

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
 from edgeproof.runtime_bench.advice import remarks_on
+from edgeproof.runtime_bench.footprint import kib_cells
 from edgeproof.runtime_bench.latency import Interval
 from edgeproof.runtime_bench.profiling.op_profile import OpTime, Profile
 from edgeproof.runtime_bench.results import Measurement, Results, Run
@@ -79,7 +80,9 @@ def render(results: Results) -> Iterator[RenderableType]:
         yield from ("", table_of(rows)) if rows else ()
     for run, one in pairs:
         if one.profile:
-            yield from _profile(f"{_name(one)} on {run.target}, {one.threads} thread(s)", one.profile)
+            yield from _profile(
+                f"{_name(one)} on {run.target}, {one.threads} thread(s)", one.profile, run.machine.emulation
+            )
     remarks = [f"{run.target}: {text}" for run in runs for text in remarks_on(run, results.rule == "mlperf")]
     yield from map(plain, ["", *dict.fromkeys(remarks)] if remarks else [])
 
@@ -98,8 +101,9 @@ def _timing(run: Run, one: Measurement) -> dict[str, str]:
     if not (latency := one.latency):
         return cells | {"note": run.machine.emulation or "not finished"}
     if one.exact:
-        counts = {"instructions": f"{one.instructions:,}", "cycles": f"{one.cycles:,}"}
-        return cells | counts | {"est. ms": number(latency.typical), "note": run.machine.emulation or ""}
+        counts = {"instructions": one.instructions, "cycles": one.cycles}
+        cells |= {title: f"{count:,}" for title, count in counts.items() if count is not None}
+        return cells | {"est. ms": number(latency.typical), "note": run.machine.emulation or ""}
     return cells | {
         "p50 ms": number(latency.p50),
         "mean ms": "" if latency.p50 else number(latency.mean),
@@ -117,6 +121,7 @@ def _footprint(one: Measurement) -> dict[str, str]:
         "size MB": number(one.file.size / 1e6),
         "load ms": number(one.load_ms),
         "peak MB": number(one.peak_memory_mb),
+        **kib_cells(one.footprint),
         "placement": str(one.placement or ""),
     }
 
@@ -139,7 +144,7 @@ def _score(score: TaskScore) -> dict[str, str]:
     }
 
 
-def _profile(title: str, profile: Profile) -> Iterator[RenderableType]:
+def _profile(title: str, profile: Profile, emulation: str | None) -> Iterator[RenderableType]:
     def rows(ops: Iterable[OpTime]) -> list[dict[str, str]]:
         return [
             {
@@ -158,17 +163,17 @@ def _profile(title: str, profile: Profile) -> Iterator[RenderableType]:
         ]
 
     yield ""
-    yield from map(plain, _totals(title, profile))
+    yield from map(plain, _totals(title, profile, emulation))
     yield ""
     yield table_of(rows(profile.by_kind()))
     yield ""
     yield table_of(rows(sorted(profile.ops, key=lambda op: -op.ms)[:_SLOWEST_OPS]))
 
 
-def _totals(title: str, profile: Profile) -> Iterator[str]:
+def _totals(title: str, profile: Profile, emulation: str | None) -> Iterator[str]:
     if profile.cycles:
         whole, parts = (
-            f"{profile.cycles:,} simulated cycles",
+            f"{profile.cycles:,} {emulation} cycles",
             f"{sum(op.cycles or 0 for op in profile.ops):,}",
         )
         ghz = profile.cycles / profile.ms / 1e6

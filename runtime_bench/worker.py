@@ -177,7 +177,26 @@ class OnnxRuntime:
         return {"events": events, "payload": self.optimized.read_bytes()}
 
 
-ENGINES = {"litert": LiteRT, "litert-gpu": LiteRTGpu, "onnxruntime": OnnxRuntime}
+class Micro:
+    def __init__(self, path: str, example: list[Any], arena: int, **_: Any) -> None:
+        import tflite_micro
+
+        self.facts = {"runtime": f"TensorFlow Lite Micro {tflite_micro.__version__}"}
+        self.started = time.perf_counter()
+        self.model = tflite_micro.runtime.Interpreter.from_file(path, arena_size=arena)
+        self.model.print_allocations()
+        graph = tflite_micro.runtime.schema_fb.Model.GetRootAs(Path(path).read_bytes()).Subgraphs(0)
+        self.outputs = range(graph.OutputsLength())
+        self.invoke = partial(self.run, example)  # a run overwrites its inputs
+
+    def run(self, tensors: list[Any]) -> list[Any]:
+        for place, tensor in enumerate(tensors):
+            self.model.set_input(tensor, place)
+        self.model.invoke()
+        return [self.model.get_output(place) for place in self.outputs]
+
+
+ENGINES = {"litert": LiteRT, "litert-gpu": LiteRTGpu, "micro": Micro, "onnxruntime": OnnxRuntime}
 
 
 class Worker:

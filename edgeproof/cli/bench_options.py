@@ -8,7 +8,10 @@ from typer import Option
 _FOREIGN = "Files that edgeproof did not build"
 _DEVICES = "Boards and phones"
 
-TARGET_HELP = "cpu, gpu, sim:CORE, ssh:HOST, adb or adb:SERIAL. `edgeproof devices` lists them."
+TARGET_HELP = (
+    "cpu, gpu, sim:CORE, ssh:HOST, adb, adb:SERIAL, micro, ethos-u55 or ethos-u85. "
+    "`edgeproof devices` lists them."
+)
 
 Target = Annotated[str, Option("--target", metavar="TARGET", help=TARGET_HELP)]
 Targets = Annotated[

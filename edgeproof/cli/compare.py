@@ -30,7 +30,9 @@ def command(
     threshold: Annotated[
         float | None, _limit("A slowdown beyond this: 3, or 1 on a simulated core.", "PERCENT")
     ] = None,
-    max_growth: Annotated[float, _limit("A file that grows by more.", "PERCENT")] = 1,
+    max_growth: Annotated[
+        float, _limit("A file, or its arena, SRAM or flash, that grows by more.", "PERCENT")
+    ] = 1,
     max_drop: Annotated[float, _limit("A loss of top-1, F1 or IoU beyond this and chance.", "POINTS")] = 0,
     max_ms: Annotated[float | None, _limit("A new file whose median is longer.", "MS")] = None,
     gate_latency: Annotated[

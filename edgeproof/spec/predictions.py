@@ -36,3 +36,17 @@ def decisions(output: Output, values: Array) -> Array:
 def class_scores(outputs: Array) -> Array:
     """A single output is the probability of the second of two classes."""
     return np.concatenate([1 - outputs, outputs], axis=-1) if outputs.shape[-1] == 1 else outputs
+
+
+def within_rounding(output: Output, rounded: Array, other: Array, step: float) -> Array:
+    """Probabilities that were stored in steps of `step`, read so that they compare with `other`.
+
+    A 0 says only "under half a step", and the highest integer only "this or more". Taken at its word, each
+    unlikely class would count as ruled out, which KL charges without bound.
+    """
+    if output.kind != "classes" or output.logits or not step:
+        return rounded
+    other = np.reshape(other, rounded.shape)
+    lowest, highest = rounded == 0, rounded >= 1 - step
+    readings = [np.minimum(other, step / 2), np.maximum(other, rounded)]
+    return np.asarray(np.select([lowest, highest], readings, rounded))

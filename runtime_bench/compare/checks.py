@@ -28,6 +28,7 @@ def checked(change: Change, limits: Limits, files: int) -> Change:
         findings += _accuracy(old, new, limits, files)
         findings += _scores(old, new, limits, files)
         findings += _size(old.file, new.file, limits)
+        findings += _memory(old, new, limits)
         findings += _runtime(old.file, new.file)
         if old.placement and new.placement:
             findings += _delegation(old.placement, new.placement)
@@ -97,9 +98,20 @@ def _is_worse(before: TaskScore, after: TaskScore, max_drop: float) -> bool:
 
 
 def _size(old: FileFacts, new: FileFacts, limits: Limits) -> Iterator[CheckResult]:
-    if 100 * (new.size - old.size) > limits.max_growth * old.size:
-        message = f"grew by {new.size / old.size - 1:.1%}, from {old.size:,} to {new.size:,} bytes"
-        yield CheckResult(check="size", message=message)
+    if growth := _growth(old.size, new.size, limits):
+        yield CheckResult(check="size", message=growth)
+
+
+def _memory(old: Measurement, new: Measurement, limits: Limits) -> Iterator[CheckResult]:
+    before, after = (one.footprint.figures() if one.footprint else {} for one in (old, new))
+    for title, size in after.items():
+        if before.get(title) and (growth := _growth(before[title], size, limits)):
+            yield CheckResult(check="memory", message=f"its {title} {growth}")
+
+
+def _growth(old: int, new: int, limits: Limits) -> str | None:
+    is_beyond = 100 * (new - old) > limits.max_growth * old
+    return f"grew by {new / old - 1:.1%}, from {old:,} to {new:,} bytes" if is_beyond else None
 
 
 def _runtime(old: FileFacts, new: FileFacts) -> Iterator[CheckResult]:

@@ -14,7 +14,7 @@ from edgeproof.spec.metrics import FLOAT32_TOLERANCE, Distance
 from edgeproof.spec.record import Document, Record
 
 Check: TypeAlias = Literal[
-    "latency", "budget", "accuracy", "outputs", "size", "delegation", "runtime", "presence"
+    "latency", "budget", "accuracy", "outputs", "size", "memory", "delegation", "runtime", "presence"
 ]
 OpChange: TypeAlias = Literal[
     "added", "removed", "changed", "left the delegate", "fell to float", "slower", "faster"
@@ -26,7 +26,7 @@ _EXACT_THRESHOLD = 1.0
 
 class Limits(Record):
     threshold: float | None = Field(default=None, gt=0)  # percent of latency; see `threshold_for`
-    max_growth: float = 1.0  # percent of size
+    max_growth: float = 1.0  # percent of size, and of the memory that a microcontroller or an NPU needs
     max_drop: float = 0.0  # points of top-1, F1 or IoU; percent of an error
     max_ms: float | None = None
     gate_latency: bool = True  # if not, a slower file is reported and passes

@@ -40,10 +40,11 @@ class ComparePlan:
 
 
 def compare_on(targets: Sequence[Target], old: Path, new: Path, plan: ComparePlan) -> Comparison:
-    """One report for all targets. Only the first runs the samples, which is slow on a simulated core."""
+    """One report for all targets. The samples run on the first that can, as a simulated core is slow."""
     for target in targets:
         target.check_threads(plan.threads)
-    plans = [plan] + [replace(plan, data=None, outputs=False)] * (len(targets) - 1)
+    runner = next((target for target in targets if target.runs_files), targets[0])
+    plans = [plan if target is runner else replace(plan, data=None, outputs=False) for target in targets]
     return Comparison.joined(
         [compare_files(target, old, new, one) for target, one in zip(targets, plans, strict=True)]
     )

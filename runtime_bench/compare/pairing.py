@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from edgeproof.data.samples import Sample
 from edgeproof.runtime_bench.compare.provenance import normalization_in
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.spec.model import ImageInput, Input, Output
-from edgeproof.spec.predictions import probabilities
+from edgeproof.spec.predictions import probabilities, within_rounding
 from edgeproof.spec.preprocess import PIXEL_RANGES
 from edgeproof.support.arrays import Array, squeezed
 from edgeproof.support.text import some_of
@@ -27,11 +28,14 @@ class OutputPair:
     new_place: int
     old_lacks: str | None = None  # a softmax or sigmoid that only the other file ends in
     new_lacks: str | None = None
+    old_step: float = 0.0  # of an integer output
+    new_step: float = 0.0
 
     def values_in(self, old: Outputs, new: Outputs) -> tuple[Array, Array]:
-        return self._with(self.old_lacks, old[self.old_place]), self._with(
-            self.new_lacks, new[self.new_place]
-        )
+        before = self._with(self.old_lacks, old[self.old_place])
+        after = self._with(self.new_lacks, new[self.new_place])
+        before = within_rounding(self.output, before, after, 0.0 if self.old_lacks else self.old_step)
+        return before, within_rounding(self.output, after, before, 0.0 if self.new_lacks else self.new_step)
 
     def _with(self, head: str | None, values: Array) -> Array:
         if not head:
@@ -135,14 +139,14 @@ def _difference(verb: str, olds: Sequence[Input | Output], news: Sequence[Input 
 def _output_pair(old: Model, new: Model, old_place: int, new_place: int) -> OutputPair:
     before, after = old.spec.outputs[old_place], new.spec.outputs[new_place]
     old_head, new_head = old.outputs[old_place].activation, new.outputs[new_place].activation
+    steps = old.outputs[old_place].scale, new.outputs[new_place].scale
+    pair = partial(OutputPair, old_place=old_place, new_place=new_place, old_step=steps[0], new_step=steps[1])
     if old_head in _HEADS and not new_head and _is_raw(after):
-        return OutputPair(
-            before.model_copy(update={"name": after.name}), old_place, new_place, new_lacks=old_head
-        )
+        return pair(before.model_copy(update={"name": after.name}), new_lacks=old_head)
     if new_head in _HEADS and not old_head and _is_raw(before):
-        return OutputPair(after, old_place, new_place, old_lacks=new_head)
+        return pair(after, old_lacks=new_head)
     better_known = before if after.kind == "values" and not new.artifact.card else after
-    return OutputPair(better_known.model_copy(update={"name": after.name}), old_place, new_place)
+    return pair(better_known.model_copy(update={"name": after.name}))
 
 
 def _is_raw(output: Output) -> bool:

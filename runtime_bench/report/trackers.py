@@ -22,6 +22,8 @@ def github_benchmark_of(comparison: Comparison) -> str:
             entry = {"name": f"{name} latency", "unit": "ms", "value": latency.typical}
             entries.append({**entry, **spread, "extra": str(change.machine)})
         entries.append({"name": f"{name} size", "unit": "bytes", "value": new.file.size})
+        for title, size in new.footprint.figures().items() if new.footprint else ():
+            entries.append({"name": f"{name} {title}", "unit": "bytes", "value": size})
         if new.accuracy:
             entries.append(
                 {"name": f"{name} top-1 error", "unit": "%", "value": 100 - new.accuracy.top1.value}
@@ -48,6 +50,8 @@ def bencher_of(comparison: Comparison) -> str:
             measures["latency"] = _metric(
                 *(ms * _NS_PER_MS for ms in (latency.typical, *(latency.interval or ())))
             )
+        for title, size in new.footprint.figures().items() if new.footprint else ():
+            measures[title] = _metric(size)
         if new.accuracy:
             measures["top-1"] = _metric(
                 new.accuracy.top1.value, new.accuracy.top1.low, new.accuracy.top1.high

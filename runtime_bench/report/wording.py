@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from edgeproof.runtime_bench.compare.comparison import Change, Comparison, OutputsChange, Reason
-from edgeproof.runtime_bench.machine import SIMULATED
+from edgeproof.runtime_bench.footprint import kib_cells
 from edgeproof.runtime_bench.results import Measurement
 from edgeproof.runtime_bench.tables import number, short_op_name
 from edgeproof.spec.tasks import TASKS
@@ -33,6 +33,7 @@ def cells_of(change: Change) -> dict[str, str]:
         "ms": both(lambda one: number(one.latency.typical) if one.latency and not exact else ""),
         "Mcycles": both(lambda one: number(one.cycles / 1e6) if one.cycles else ""),
         "MB": both(lambda one: number(one.file.size / 1e6)),
+        **{title: both(partial(_kib, title=title)) for title in kib_cells(None)},
         "top-1": both(lambda one: f"{one.accuracy.top1.value:.1f}" if one.accuracy else ""),
         **{task: both(partial(_figures, task=task)) for task in TASKS if task != "top-1"},
         "outputs": _distance_cell(change.outputs) if change.outputs else "",
@@ -65,11 +66,14 @@ def footnotes_of(comparison: Comparison) -> Iterator[str]:
         yield f"The threshold is {limits.threshold_for(timed):g}%. All intervals hold together at 95%."
     if counted := judged.get(True):
         yield f"The threshold for cycles is {limits.threshold_for(counted):g}%. They have no noise."
-    if any(change.machine.emulation == "simulated" for change in comparison.changes):
-        yield SIMULATED
+    yield from filter(None, dict.fromkeys(change.machine.caveat for change in comparison.changes))
     runtimes = ", ".join(dict.fromkeys(change.latest.runtime for change in comparison.changes))
     for target, machine in dict.fromkeys((change.target, change.machine) for change in comparison.changes):
         yield f"{target}: {machine}; {runtimes}"
+
+
+def _kib(one: Measurement, title: str) -> str:
+    return kib_cells(one.footprint)[title]
 
 
 def _figures(one: Measurement, task: str) -> str:

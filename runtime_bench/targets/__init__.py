@@ -5,8 +5,10 @@ from contextlib import ExitStack, contextmanager
 
 from edgeproof.runtime_bench.targets.android import AndroidTarget
 from edgeproof.runtime_bench.targets.base import DEFAULT_OPTIONS, Case, Pace, Target, TargetOptions
+from edgeproof.runtime_bench.targets.ethos import EthosTarget
 from edgeproof.runtime_bench.targets.gpu import GpuTarget
 from edgeproof.runtime_bench.targets.local import LocalTarget
+from edgeproof.runtime_bench.targets.micro import MicroTarget
 from edgeproof.runtime_bench.targets.sim.target import SimTarget
 from edgeproof.runtime_bench.targets.ssh import SshTarget
 from edgeproof.support.errors import EdgeproofError
@@ -27,7 +29,14 @@ def open_target(name: str = "cpu", options: TargetOptions = DEFAULT_OPTIONS) -> 
         return SshTarget(detail, options)
     if kind == "adb":
         return AndroidTarget(detail, options)
-    raise EdgeproofError(f"--target {name} is unknown. Use cpu, gpu, sim:CORE, ssh:HOST or adb[:SERIAL].")
+    if name == "micro":
+        return MicroTarget(options)
+    if name.startswith("ethos"):
+        return EthosTarget(name, options)
+    raise EdgeproofError(
+        f"--target {name} is unknown. Use cpu, gpu, sim:CORE, ssh:HOST, adb[:SERIAL], micro, ethos-u55 "
+        "or ethos-u85."
+    )
 
 
 @contextmanager

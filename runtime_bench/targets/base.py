@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from edgeproof.data.samples import Sample
+from edgeproof.runtime_bench.footprint import Footprint
 from edgeproof.runtime_bench.latency import Round
 from edgeproof.runtime_bench.machine import Machine, State
 from edgeproof.runtime_bench.model import Model, Outputs
@@ -69,12 +70,14 @@ class Survey(Record):
     program_sha256: str | None = None  # of the benchmark program on a phone, or of the simulator
     instructions: int | None = None  # this and `cycles`: of one inference, on a simulated core
     cycles: int | None = None
+    footprint: Footprint | None = None
 
 
 class Target(ABC):
     """Use it in a `with` block, which removes whatever was copied to the device."""
 
     simulated = False  # known without starting it, unlike its `machine`
+    runs_files = True  # or else it only compiles them, and gives no outputs
 
     def __init__(self, name: str, options: TargetOptions = DEFAULT_OPTIONS) -> None:
         self.name = name

@@ -64,6 +64,11 @@ class Channel:
             log.write(text)
         return text.decode(errors="replace")
 
+    def log(self) -> str:
+        """All that it has written there."""
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
     def ask(self, doing: str, do: str, payload: bytes = b"", expected: float = 0.0, **arguments: Any) -> Any:
         self.send(doing, do, payload, expected, **arguments)
         return self.receive()

@@ -8,9 +8,11 @@ from edgeproof.runtime_bench.profiling.probes import smallest_model
 from edgeproof.runtime_bench.targets import Case, TargetOptions, open_target
 from edgeproof.runtime_bench.targets.android.adb import list_devices
 from edgeproof.runtime_bench.targets.hosted import HostedTarget
+from edgeproof.runtime_bench.targets.micro import MicroTarget
 from edgeproof.runtime_bench.targets.sim.cores import CORES
 from edgeproof.runtime_bench.targets.sim.install import first_use, installed, obstacle, toolchain_folder
 from edgeproof.runtime_bench.targets.ssh import NO_SSH
+from edgeproof.runtime_bench.targets.vela import NPUS
 from edgeproof.spec.artifact import FORMATS
 from edgeproof.support.errors import EdgeproofError
 
@@ -28,6 +30,8 @@ def discover(hosts: Sequence[str], options: TargetOptions) -> Iterator[Availabil
     yield _examine("cpu", options)
     yield _examine("gpu", options)
     yield from _simulated_cores()
+    for name in ("micro", *NPUS):
+        yield _examine(name, options)
     for host in hosts:
         yield _examine(f"ssh:{host.removeprefix('ssh:')}", options)
     if not hosts:
@@ -60,7 +64,9 @@ def _examine(name: str, options: TargetOptions) -> Availability:
     try:
         with open_target(name, options) as target:
             machine = target.machine()
-            missing = tuple(_missing_runtimes(target)) if isinstance(target, HostedTarget) else ()
+            missing: tuple[str, ...] = ()
+            if isinstance(target, HostedTarget) and not isinstance(target, MicroTarget):
+                missing = tuple(_missing_runtimes(target))
     except EdgeproofError as error:
         return Availability(name, usable=False, missing=(str(error),))
     return Availability(name, len(missing) < len(FORMATS), str(machine), tuple(dict.fromkeys(missing)))

@@ -55,7 +55,7 @@ def claims_chart(device: Device) -> str:
     findings = headlines(device)
     runtimes = " or ".join(sorted({RUNTIMES[finding.cells[0].format] for finding in findings}))
     what = f"times on {runtimes}, with its 95% interval"
-    if device.machine.emulation == "simulated":
+    if device.machine.caveat:
         what = f"cycles on {runtimes}, on a simulated {printable(device.machine.cpu)}"
     title = f"ratio of {what}; the nets are untrained"
     with _chart(title, "", height=0.9 + 0.36 * len(findings)) as (axes, svg):

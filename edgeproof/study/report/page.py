@@ -2,7 +2,6 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from edgeproof.runtime_bench.machine import SIMULATED
 from edgeproof.runtime_bench.tables import number
 from edgeproof.study.claims.claim import RULE
 from edgeproof.study.findings import Findings
@@ -23,5 +22,4 @@ def page_of(findings: Findings) -> str:
         number=number,
         rule=RULE,
         mark=MARK,
-        simulated=SIMULATED,
     )

@@ -38,7 +38,7 @@ def points_by_basis(device: Device) -> dict[str, list[Point]]:
 
 
 def ms_title(device: Device) -> str:
-    return "simulated ms" if device.machine.emulation == "simulated" else "ms"
+    return f"{device.machine.emulation} ms" if device.machine.caveat else "ms"
 
 
 def pareto_front(points: Sequence[Point]) -> list[Point]:
