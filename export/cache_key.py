@@ -25,7 +25,12 @@ def tool_versions() -> dict[str, str]:
 def code_sha256() -> str:
     """The version does not move with each edit of a checkout."""
     folders = (Path(str(files(f"edgeproof.{package}"))) for package in _PACKAGES)
-    sources = (sha256_of(path) for folder in folders for path in sorted(folder.rglob("*.py")))
+    sources = (
+        sha256_of(path)
+        for folder in folders
+        for pattern in ("*.py", "*.jinja")
+        for path in sorted(folder.rglob(pattern))
+    )
     return hashlib.sha256(repr((tool_versions(), *sources)).encode()).hexdigest()
 
 

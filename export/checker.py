@@ -68,10 +68,9 @@ class Checker:
     def _result(self, draft: Draft) -> Verification:
         if draft not in self._results:
             reference, stored = self._reference, self.held_out(draft) and self._stored_outputs
-            actual = _outputs_of_file(draft, reference)
-            result, _ = verify(
-                reference.spec, reference.checking, stored or reference.expected, actual, self._max_drop
-            )
+            expected, actual = stored or reference.expected, _outputs_of_file(draft, reference)
+            steps = [end.scale for end in draft.quantization.outputs] if draft.quantization else ()
+            result, _ = verify(reference.spec, reference.checking, expected, actual, self._max_drop, steps)
             self._results[draft] = result.model_copy(
                 update={"against": "stored int8 network"} if stored else {}
             )

@@ -1,25 +1,32 @@
 """From the float Graph to the bytes of each file: rewrite, quantize, rewrite again, write."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from edgeproof.data.samples import Samples
 from edgeproof.export.profiles import Profile
+from edgeproof.export.rewrites.integer_ends import ends_of, with_integer_ends
 from edgeproof.export.rewrites.layout import fold_pad
 from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.export.writers.onnx_file import OLDEST_RUNTIME, write_onnx
 from edgeproof.export.writers.tflite_file import write_tflite
 from edgeproof.graph.editor import apply_rule
 from edgeproof.graph.gpu_delegates import obstacles
-from edgeproof.graph.graph import Graph
+from edgeproof.graph.graph import Graph, Op
+from edgeproof.graph.memory import in_leanest_order
 from edgeproof.graph.op_versions import oldest_runtime
 from edgeproof.quantize.ends import float_only_ops
 from edgeproof.quantize.quantizer import Quantized, quantize, with_images_marked
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
-from edgeproof.spec.manifest import Format, Precision, Recipe
+from edgeproof.spec.manifest import Format, IntegerEnds, Precision, Recipe
 from edgeproof.support.errors import EdgeproofError
+
+# The type that the 8-bit kernels of each format compute in.
+_END_TYPES = {"tflite": np.dtype(np.int8), "onnx": np.dtype(np.uint8)}
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Draft:
     precision: Precision
     oldest_runtime: str
     recipe: Recipe
+    quantization: IntegerEnds | None = None
 
 
 def file_name_of(model: str, format_: Format, precision: Precision, as_written: bool = False) -> str:
@@ -51,6 +59,8 @@ class Compiler:
         self._graph = with_images_marked(graph, card.spec)
         self._card, self._calibration, self._profile, self._stored = card, calibration, profile, stored
         self._settings = settings if profile.allows_float_ops else settings.without_float_layers()
+        if profile.integer_ends:
+            self._settings = settings.for_integer_ends()
         self._quantized: dict[tuple[frozenset[str], Settings], Quantized] = {}  # formats may share one
 
     def write(
@@ -68,13 +78,16 @@ class Compiler:
             graph, early = plan.before_quantizing(self._graph)
             recipe = Recipe(rewrites=early)
         graph, late = plan.after_quantizing(graph)
+        if precision == "int8":
+            graph = self._finished(graph, format_)
         recipe = recipe.model_copy(update={"rewrites": tuple(dict.fromkeys(recipe.rewrites + late))})
 
-        card = self._card.model_copy(update={"precision": precision})
+        ends = ends_of(graph, self._card.spec) if precision == "int8" and self._profile.integer_ends else None
+        card = self._card.model_copy(update={"precision": precision, "quantization": ends})
         path = folder / file_name_of(card.name, format_, precision, as_written)
         path.write_bytes(self._encoded(graph, card, format_))
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
-        return Draft(path, format_, precision, runtime, recipe)
+        return Draft(path, format_, precision, runtime, recipe, ends)
 
     def int8_network(self) -> tuple[Graph, Recipe]:
         """As the quantizer leaves it, before the rewrites that suit one runtime's kernels."""
@@ -93,6 +106,20 @@ class Compiler:
             )
         return write_tflite(graph, card)
 
+    def _finished(self, graph: Graph, format_: Format) -> Graph:
+        if self._profile.integer_ends:
+            graph = with_integer_ends(graph, _END_TYPES[format_])
+            self._refuse([op for op in graph.ops if op.kind != "DEQUANTIZE" and not op.output.quantization])
+        return in_leanest_order(graph) if self._profile.saves_memory else graph
+
+    def _refuse(self, float_ops: Sequence[Op]) -> None:
+        if float_ops:
+            option = f"--for {self._profile.name}" if self._profile.integer_ends else "--all-int8"
+            raise EdgeproofError(
+                f"{float_ops[0].kind} at {float_ops[0].output.name} has no int8 kernel. "
+                f"Replace that layer, or use --int8 in place of {option}."
+            )
+
     def _plan(
         self, format_: Format, precision: Precision, flipped: Collection[str] = (), as_written: bool = False
     ) -> RewritePlan:
@@ -100,11 +127,8 @@ class Compiler:
 
     def _in_int8(self, plan: RewritePlan) -> tuple[Graph, Recipe]:
         graph, rewrites = plan.before_quantizing(self._graph)
-        if not self._profile.allows_float_ops and (stuck := float_only_ops(graph)):
-            raise EdgeproofError(
-                f"{stuck[0].kind} at {stuck[0].output.name} has no int8 kernel. "
-                "Replace that layer, or use --int8 in place of --all-int8."
-            )
+        if not self._profile.allows_float_ops:
+            self._refuse(float_only_ops(graph))
         if self._calibration is None:
             assert self._stored, "int8 needs calibration samples or a stored network"
             network, recipe = self._stored

@@ -38,14 +38,25 @@ class Folder:
     def publish(self, manifest: Manifest) -> None:
         """Move the staged files in. Earlier files stay only if they are of the same weights."""
         self.require_room_for(manifest.spec)
-        names = [file.name for file in manifest.files]
+        names = [name for file in manifest.files for name in file.hashes]
+        previous = self.previous.files if self.previous else ()
+        ours = {
+            source.name
+            for file in previous
+            for source in file.sources
+            if has_sha256(self.path / source.name, source.sha256)
+        }
+        for source in (source for file in manifest.files for source in file.sources):
+            if source.name not in ours and (self.path / source.name).exists():  # perhaps an edited example
+                raise _overwriting(self.path / source.name)
         earlier = [
             file
-            for file in (self.previous.files if self.previous else ())
+            for file in previous
             if file.name not in names and has_sha256(self.path / file.name, file.sha256)
         ]
         if self._has_same_model(manifest):
             manifest, earlier = manifest.model_copy(update={"files": (*manifest.files, *earlier)}), []
+        outdated = ours.difference(*(file.hashes for file in manifest.files))
         if labels := manifest.spec.labels:
             (self.staging / LABELS_NAME).write_bytes(labels.to_text().encode())
             names.append(LABELS_NAME)
@@ -59,6 +70,9 @@ class Folder:
             for file in earlier:
                 (self.path / file.name).unlink()
                 note(f"Removed {file.name}, which had other weights, inputs or outputs.")
+            for name in sorted(outdated):
+                (self.path / name).unlink()
+                note(f"Removed {name}, which was written for an earlier file.")
 
         with ThreadPoolExecutor(1) as thread:  # Ctrl-C interrupts only the main thread, which then waits
             thread.submit(swap).result()

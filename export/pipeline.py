@@ -13,6 +13,7 @@ from edgeproof.data.arrays import ARRAY_SUFFIXES
 from edgeproof.export.cache_key import inputs_sha256, tool_versions
 from edgeproof.export.checker import Checker
 from edgeproof.export.compiler import Compiler, Draft
+from edgeproof.export.firmware import write_sources
 from edgeproof.export.folder import has_sha256, open_folder
 from edgeproof.export.profiles import PROFILES, Profile, profile_for
 from edgeproof.export.reference import Reference, reference_of
@@ -153,7 +154,8 @@ def earlier_build(source: Source, options: Options) -> Build | None:
     files = [
         file
         for file in manifest.files
-        if file.inputs_sha256 == inputs and has_sha256(folder / file.name, file.sha256)
+        if file.inputs_sha256 == inputs
+        and all(has_sha256(folder / name, sha256) for name, sha256 in file.hashes.items())
     ]
     is_whole = len(files) == len(_kinds(options)) and (
         not manifest.spec.labels or (folder / LABELS_NAME).is_file()
@@ -227,6 +229,8 @@ def _kinds(options: Options) -> list[tuple[bool, Precision, Format]]:
 
 
 def _entry(draft: Draft, checker: Checker, inputs: str, profile: Profile) -> File:
+    verification = checker.require_pass(draft)
+    is_firmware = profile.writes_c and (draft.format, draft.precision) == ("tflite", "int8")
     return File(
         name=draft.path.name,
         format=draft.format,
@@ -238,6 +242,8 @@ def _entry(draft: Draft, checker: Checker, inputs: str, profile: Profile) -> Fil
         tools=tool_versions(),
         inputs_sha256=inputs,
         recipe=draft.recipe,
-        verification=checker.require_pass(draft),
+        verification=verification,
         held_out=checker.held_out(draft),
+        quantization=draft.quantization,
+        sources=write_sources(draft.path) if is_firmware else (),
     )

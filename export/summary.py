@@ -22,6 +22,7 @@ from edgeproof.support.progress import step
 
 _SECONDS_A_FILE = 0.25
 _NOTABLY_SLOWER = 1.03
+_DEVICES: dict[str | None, str] = {"npu": "ethos-u55", "mcu": "micro"}  # the target for each profile
 _TASKS: dict[TaskName, str] = {"top-1": "top-1 %", "F1": "F1 %", "IoU": "IoU %", "error": "RMS error"}
 
 
@@ -134,6 +135,11 @@ def _choices(rows: Sequence[_Row]) -> Iterator[str]:
     for row in rows:
         if layers := row.file.recipe.float_layers:
             yield f"{row.file.name} keeps these layers in float, for accuracy: {', '.join(layers)}."
+        if ends := row.file.quantization:
+            takes, gives = (", ".join(map(str, side)) for side in (ends.inputs, ends.outputs))
+            yield f"{row.file.name} takes {takes}, and gives {gives}."
+        if sources := row.file.sources:
+            yield f"For TensorFlow Lite Micro: {', '.join(source.name for source in sources)}."
         if tuning := row.file.recipe.tuning:
             yield f"{row.file.name}, {tuning[-1]}."
 
@@ -142,17 +148,24 @@ def _slow_int8(target: Target, rows: Sequence[_Row]) -> Iterator[str]:
     floats = {row.file.format: row for row in rows if row.file.precision == "float32"}
     for row in rows:
         twin = floats[row.file.format]
-        if row.file.precision == "int8" and row.ms and twin.ms and row.ms > _NOTABLY_SLOWER * twin.ms:
+        is_for_cpus = row.file.precision == "int8" and not row.file.quantization
+        if is_for_cpus and row.ms and twin.ms and row.ms > _NOTABLY_SLOWER * twin.ms:
             reason = why_int8_is_slower(profile_of(target, row.path), profile_of(target, twin.path))
             yield f"{row.file.name} is {row.ms / twin.ms - 1:.0%} slower than float32 here, because {reason}."
 
 
 def _next_steps(build: Build) -> Iterator[str]:
-    smallest = min(build.paths, key=lambda path: (path.suffix != ".tflite", path.stat().st_size))
+    smallest = min(
+        build.paths,
+        key=lambda path: (path.suffix != ".tflite", ".int8." not in path.name, path.stat().st_size),
+    )
     samples = "PHOTO" if build.manifest.spec.image else "ARRAYS"
     yield "Next:"
     if build.manifest.weights.trained:
         yield f"  edgeproof predict {shlex.quote(str(smallest))} {samples}"
-    if smallest.suffix == ".tflite":
+    if device := _DEVICES.get(build.manifest.files[-1].profile):
+        if smallest.suffix == ".tflite":
+            yield f"  edgeproof bench {shlex.quote(str(smallest))} --target {device}"
+    elif smallest.suffix == ".tflite":
         yield f"  edgeproof push {shlex.quote(str(smallest))}"
     yield f"  edgeproof bench {shlex.quote(str(build.folder))}"

@@ -11,7 +11,7 @@ from edgeproof.spec.accuracy_loss import margins, recalls, top1_score
 from edgeproof.spec.manifest import ClassScore, OutputCheck, Score, Verification
 from edgeproof.spec.metrics import metric_for
 from edgeproof.spec.model import ModelSpec, Output
-from edgeproof.spec.predictions import probabilities
+from edgeproof.spec.predictions import probabilities, within_rounding
 from edgeproof.spec.tasks import Task, task_for
 from edgeproof.support.arrays import Array
 
@@ -50,13 +50,20 @@ class Scorer:
 
 
 def verify(
-    spec: ModelSpec, samples: Samples, expected: Outputs, actual: Iterable[Sequence[Array]], max_drop: float
+    spec: ModelSpec,
+    samples: Samples,
+    expected: Outputs,
+    actual: Iterable[Sequence[Array]],
+    max_drop: float,
+    steps: Sequence[float] = (),
 ) -> tuple[Verification, list[Scorer]]:
+    """`steps` are the scales of the outputs, if those are integers."""
+    steps = steps or [0.0] * len(spec.outputs)
     metrics, scorers = list(map(metric_for, spec.outputs)), list(map(Scorer, spec.outputs))
     truths = samples.truths or repeat([None] * len(spec.outputs), len(samples))
     for row in zip(expected, actual, truths, strict=True):
-        for metric, scorer, theirs, ours, truth in zip(metrics, scorers, *row, strict=True):
-            metric.add(theirs, ours)
+        for metric, scorer, step, theirs, ours, truth in zip(metrics, scorers, steps, *row, strict=True):
+            metric.add(theirs, within_rounding(metric.output, ours, theirs, step))
             if truth is not None:
                 scorer.add(theirs, ours, truth)
     checks = (

@@ -28,6 +28,13 @@ def grid_ranges(graph: Graph, samples: Sequence[Sample]) -> Ranges:
     return {x: found for x, values in repeated.items() if (found := _range_on_grid(values))}
 
 
+def shifted_pixel_ranges(graph: Graph) -> Ranges:
+    """Pixels less a whole number are on a grid too."""
+    sums = (op for x in graph.images for op in graph.consumers[x] if op.kind == "ADD")
+    shifts = {op.output: x.value.item() for op in sums for x in op.inputs if x.is_constant and x.size == 1}
+    return {y: (shift, shift + _STEPS) for y, shift in shifts.items() if shift in range(-_STEPS, 1)}
+
+
 def _range_on_grid(values: Array) -> tuple[float, float] | None:
     """`values` are sorted, and zero is one of them."""
     span = float(values[-1] - values[0])

@@ -15,7 +15,7 @@ from edgeproof.quantize.calibration import Calibrated, calibrate
 from edgeproof.quantize.ends import cheap_ends, closing_ops
 from edgeproof.quantize.equalize import stretch_gates
 from edgeproof.quantize.fitting import Fit, fit_weights
-from edgeproof.quantize.grids import grid_ranges
+from edgeproof.quantize.grids import grid_ranges, shifted_pixel_ranges
 from edgeproof.quantize.integer import integer_graph
 from edgeproof.quantize.kinds import FASTER_IN_FLOAT
 from edgeproof.quantize.mixed import within_budget
@@ -50,7 +50,7 @@ def quantize(graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings:
     if is_classifier:
         settings = settings.without(*VALUE_PASSES)
     with threadpool_limits(1):  # sums split across threads would round differently on each machine
-        grids = grid_ranges(graph, samples)
+        grids = grid_ranges(graph, samples) | shifted_pixel_ranges(graph)
         arrays = set(graph.inputs) - graph.images - grids.keys()  # the inputs that int8 would round
         floats = _kept_in_float(graph, arrays, settings, is_classifier)
         if settings.absorb_biases:
@@ -89,6 +89,8 @@ def _kept_in_float(
     graph: Graph, arrays: Collection[Tensor], settings: Settings, is_classifier: bool
 ) -> set[Tensor]:
     """The outputs of the ops that have an int8 kernel and do better without it."""
+    if settings.integer_outputs:
+        return set()
     if is_classifier:  # 8 bits are too few for a probability
         ops = {op for op in closing_ops(graph) if op.kind == "LOGISTIC" and op.output in graph.outputs}
     else:

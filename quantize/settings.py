@@ -25,6 +25,7 @@ class Settings:
     absorb_biases: bool = True
     prefer_float_kernels: bool = True  # for an op that a CPU runs faster on them
     symmetric: bool = False  # every range lies evenly around zero, as TensorRT asks
+    integer_outputs: bool = False  # so that not even the ops behind the last layers stay in float
     budget: float = 1 / 3  # points of top-1, beyond which layers stay in float: a KL of 0.028 on ImageNet
     max_drop: float = 1.0  # points beyond which the file fails its check
     damping: float = 0.003  # added to the diagonal of each least-squares fit, as a share of it
@@ -40,6 +41,9 @@ class Settings:
 
     def without_float_layers(self) -> "Settings":
         return self.without("mixed_precision", "float_ends", "prefer_float_kernels")
+
+    def for_integer_ends(self) -> "Settings":
+        return replace(self.without_float_layers(), standardize=False, integer_outputs=True)
 
     def for_stand_ins(self, is_proven: bool) -> "Settings":
         """Real photos reach further than stand-ins do, and the network is far surer of them.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast, get_args
 
-from edgeproof.spec.manifest import MANIFEST_NAME, File, Format, Manifest, Precision
+from edgeproof.spec.manifest import MANIFEST_NAME, File, Format, IntegerEnds, Manifest, Precision
 from edgeproof.spec.migrations import card_to_2
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.record import Document
@@ -30,6 +30,7 @@ class Card(Document):
     spec: ModelSpec
     macs: int | None = None  # of the network as it was written
     weights_sha256: str | None = None  # equal in two files that were built from the same trained weights
+    quantization: IntegerEnds | None = None
 
 
 @dataclass(frozen=True)

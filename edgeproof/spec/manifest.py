@@ -122,6 +122,30 @@ class Recipe(Record):
     tuning: tuple[str, ...] = ()  # what `--tune` timed and chose
 
 
+class Encoding(Record):
+    """An integer input or output, which stands for (integer - zero_point) * scale."""
+
+    name: str
+    dtype: Literal["int8", "uint8"]
+    scale: float
+    zero_point: int
+
+    def __str__(self) -> str:
+        return f"{self.name} as {self.dtype} (scale {self.scale:.6g}, zero point {self.zero_point})"
+
+
+class IntegerEnds(Record):
+    """Of a file that is integer from input to output, in the order of its spec."""
+
+    inputs: tuple[Encoding, ...]
+    outputs: tuple[Encoding, ...]
+
+
+class SourceFile(Record):
+    name: str
+    sha256: str
+
+
 class File(Record):
     name: str
     format: Format
@@ -135,6 +159,13 @@ class File(Record):
     recipe: Recipe
     verification: Verification
     held_out: Verification | None = None  # what `train` measured of the stored int8 network
+    quantization: IntegerEnds | None = None
+    sources: tuple[SourceFile, ...] = ()  # the C++ beside it, for a microcontroller
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """Its own and those of its sources, by name."""
+        return {self.name: self.sha256} | {source.name: source.sha256 for source in self.sources}
 
 
 class Manifest(Document, Summarized):

@@ -62,8 +62,8 @@ def cluster(address: str) -> Iterator[Callable[[BuildJob], Build]]:
                 "Check that each node has edgeproof and enough memory."
             ) from None
         with open_folder(job.folder, job.source.name) as folder:
-            for file in built.manifest.files:
-                (folder.staging / file.name).write_bytes(files[file.name])
+            for name in (name for file in built.manifest.files for name in file.hashes):
+                (folder.staging / name).write_bytes(files[name])
             folder.publish(built.manifest)
         return Build(job.folder, built.manifest)
 
@@ -89,7 +89,8 @@ def _work(job: BuildJob, inputs: str, parcels: dict[Path, list[Any]]) -> tuple[B
                 "A node has other versions of edgeproof or its tools. Install the same on each."
             )
         built = build_here(job)
-        return built, {path.name: path.read_bytes() for path in built.paths}
+        names = (name for file in built.manifest.files for name in file.hashes)
+        return built, {name: (built.folder / name).read_bytes() for name in names}
 
 
 def _moved(job: BuildJob, move: Callable[[Path], Path]) -> BuildJob:

@@ -9,6 +9,7 @@ from edgeproof.export.profiles import CPU, Profile
 from edgeproof.export.rewrites import (
     activations,
     affine,
+    centring,
     concats,
     dense,
     gates,
@@ -24,6 +25,7 @@ from edgeproof.export.rewrites import (
     shuffles,
     siblings,
     slices,
+    strips,
     upsampling,
 )
 from edgeproof.graph.editor import Rule, apply_rule
@@ -105,6 +107,7 @@ SIMPLIFY = (
 PREPARE = (
     Rewrite(shuffles.fold_gathers_into_previous_layer),
     Rewrite(affine.affine_as_depthwise, Files.INT8 | Files.ONNX, tunable=Files.FLOAT),
+    Rewrite(centring.centre_on_grey, Files.NONE),
     Rewrite(kernels.depthwise_in_strips, Files.TFLITE, tunable=Files.TFLITE),
 )
 # Only in a .tflite for a GPU, and repeated until none matches: forms that LiteRT's delegate takes.
@@ -141,6 +144,10 @@ LOWER = (
     Rewrite(kernels.fold_two_columns, Files.TFLITE_INT8, tunable=Files.TFLITE_INT8, suits="cpus"),
     Rewrite(kernels.fold_four_columns, Files.ONNX_INT8, tunable=Files.ONNX_INT8, suits="cpus"),
     Rewrite(kernels.fold_colours_into_columns, Files.ONNX_FLOAT, tunable=Files.ONNX_FLOAT),
+    Rewrite(centring.unframe_pixels, Files.NONE),
+    Rewrite(centring.centre_four_columns, Files.NONE),
+    Rewrite(centring.convert_pixels_in_rows, Files.NONE),
+    Rewrite(strips.gated_map_in_strips, Files.NONE),
     Rewrite(layout.pad_whole_rows, Files.TFLITE, tunable=Files.TFLITE),
     Rewrite(layout.merge_reshapes),
     Rewrite(pixels.convert_pixels_through_float, Files.TFLITE_INT8, Files.TFLITE_INT8, suits="cpus"),
@@ -205,7 +212,10 @@ class RewritePlan:
         is_suited = rewrite.suits in ("all", "cpus" if on_cpu else "accelerators")
         if not is_suited or (self.as_written and rewrite.rule not in PLUMBING):
             return False
-        return (self.files in rewrite.default) != (rewrite.name in self.flipped)
+        is_default = self.files in rewrite.default
+        if self.files in Files.INT8 and rewrite.name in self.profile.skips | self.profile.adds:
+            is_default = rewrite.name in self.profile.adds
+        return is_default != (rewrite.name in self.flipped)
 
     def _apply(self, rewrites: Sequence[Rewrite], graph: Graph, matched: list[str]) -> Graph:
         return _applied([rewrite.rule for rewrite in rewrites if self._wants(rewrite)], graph, matched)

@@ -35,7 +35,11 @@ def write_onnx(graph: Graph, card: Card, symmetric: bool = False) -> bytes:
         else:
             splice(values, op, translated[op])
     for name, tensor in zip(outputs, graph.outputs, strict=True):
-        values.nodes.append(helper.make_node("Identity", [values.stored(tensor, Form())], [name]))
+        if tensor.quantization:  # a reader finds an integer output's scale on its QuantizeLinear
+            values.quantized(values.real(tensor, Form()), tensor)
+            values.nodes[-1].output[0] = name
+        else:
+            values.nodes.append(helper.make_node("Identity", [values.stored(tensor, Form())], [name]))
 
     ends = _declared(inputs, graph.inputs), _declared(outputs, graph.outputs)
     model = helper.make_model(

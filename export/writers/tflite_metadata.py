@@ -64,7 +64,7 @@ def metadata_of(card: Card) -> bytes:
 
 def _input(entry: Input) -> Table:
     if not isinstance(entry, ImageInput):
-        return _features(entry.name, "float32 values.")
+        return _features(entry.name, _OUTPUTS["values"])
     size = entry.preprocess
     image = _table("ImageProperties", color_space=_RGB if size.channels == 3 else _GRAYSCALE)
     unchanged = _table("NormalizationOptions", mean=_floats(0), std=_floats(1))

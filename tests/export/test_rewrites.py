@@ -10,7 +10,11 @@ from edgeproof.quantize.settings import PLAIN
 from tests import blocks
 from tests.graphs import classifier, images_for, quantize_classifier, run_onnx, run_tflite, seeds, stacks
 
-REWRITES = {rewrite.name: rewrite for rewrite in (*OPEN, *SIMPLIFY, *PREPARE, *LOWER)}
+# Those that only a profile turns on are tested with it.
+BEFORE, AFTER = (
+    [one for one in stage if one.default or one.tunable] for stage in ((*OPEN, *SIMPLIFY, *PREPARE), LOWER)
+)
+REWRITES = {rewrite.name: rewrite for rewrite in (*BEFORE, *AFTER)}
 EARLY = {rewrite.rule for rewrite in SIMPLIFY}
 # The block in which each rewrite finds its pattern, once the rewrites before it have run.
 PATTERNS = {
@@ -80,7 +84,7 @@ def plan_with(name):
     return RewritePlan(files, flipped=() if rewrite.default else [name], profile=profile)
 
 
-@pytest.mark.parametrize("name", [rewrite.name for rewrite in (*OPEN, *SIMPLIFY, *PREPARE)])
+@pytest.mark.parametrize("name", [rewrite.name for rewrite in BEFORE])
 @few
 @given(seed=seeds)
 def test_a_rewrite_matches_its_pattern_and_changes_no_output(name, seed):
@@ -93,7 +97,7 @@ def test_a_rewrite_matches_its_pattern_and_changes_no_output(name, seed):
         np.testing.assert_allclose(run_tflite(result, images), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [rewrite.name for rewrite in LOWER if rewrite.rule not in EARLY])
+@pytest.mark.parametrize("name", [rewrite.name for rewrite in AFTER if rewrite.rule not in EARLY])
 @few
 @given(seed=seeds)
 def test_a_late_rewrite_changes_no_output_of_an_int8_graph(name, seed):

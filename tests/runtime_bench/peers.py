@@ -12,8 +12,8 @@ import pytest
 from edgeproof.runtime_bench.targets.sim.cores import CORES
 from edgeproof.runtime_bench.targets.sim.toolchain import Toolchain
 
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-ROOT = Path(os.environ.get("EDGEPROOF_PEERS") or _CACHE / "edgeproof-peers")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+ROOT = Path(os.environ.get("EDGEPROOF_PEERS") or CACHE / "edgeproof-peers")
 NATIVE, SIMULATOR = ROOT / "amd64", Toolchain(ROOT / "sim")
 LIBRARIES = ":".join(
     str(NATIVE / folder)
