@@ -10,7 +10,7 @@ from edgeproof.models.frontends.network import Network, OpenSides
 from edgeproof.models.frontends.reading import read_network
 from edgeproof.models.frontends.resolving import saved_net
 from edgeproof.models.frontends.tflite import TfliteNetwork
-from edgeproof.models.request import ModelRequest
+from edgeproof.models.request import ModelRequest, Size
 from edgeproof.models.resolving import outline
 from edgeproof.models.source import HeldNet, Source, ZooNet
 from edgeproof.models.topology import classify
@@ -56,7 +56,7 @@ def describe_saved(request: ModelRequest) -> Description:
     return _of_network(path.stem, read_network(net, sides))
 
 
-def describe_model(model: Any, size: int | None = None) -> Description:
+def describe_model(model: Any, size: Size | None = None) -> Description:
     """A Keras model in memory."""
     with deep_recursion():
         return _of_network(model.name, open_network(HeldNet(model), model.name, OpenSides(size)))

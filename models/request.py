@@ -10,6 +10,7 @@ from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import some_of
 
 HeadChoice: TypeAlias = Literal["keep", "softmax", "sigmoid"]
+Size: TypeAlias = int | tuple[int, int]  # a saved model may be given a height and a width
 
 PROGRAM = "saved_model.pb"  # what makes a folder a SavedModel
 PIXELS_FIX = "Pass --pixels 0..255, 0..1, -1..1, imagenet or caffe"
@@ -20,7 +21,7 @@ class ModelRequest:
     model: str  # a variant, a family, or the path of a saved model
     weights: str | None = None  # "random", a file, or "hf:REPO"; by default the published ones
     width: float | None = None
-    size: int | None = None
+    size: Size | None = None
     groups: int | None = None
     classes: int | None = None
     pixels: str | None = None  # a key of PIXEL_RANGES

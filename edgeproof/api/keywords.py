@@ -41,7 +41,7 @@ class Common(TypedDict, total=False):
 
 class Architecture(Common, total=False):
     width: float | None
-    size: int | None
+    size: int | tuple[int, int] | None
     groups: int | None
     activation: str | None
     shuffle: bool

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgeproof.api.call import Call
@@ -67,8 +66,8 @@ def source_ends(source: Source) -> Ends:
 class _AnySides(OpenSides):
     """Before the samples are read, any size will do."""
 
-    def _sides(self, title: str, sides: Sequence[int | None], sample: Shape | None) -> list[int]:
-        return [side or self.size or USUAL_SIZE for side in sides]
+    def _sides(self, title: str, sides: list[int | None], sample: Shape | None) -> list[int]:
+        return super()._sides(title, sides, None) if self.size else [side or USUAL_SIZE for side in sides]
 
 
 def _network_ends(source: Source) -> Ends:

@@ -5,11 +5,19 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import typer
 
-MODEL_HELP = "A variant or family from `edgeproof list`, or your .keras, .h5, .tflite or SavedModel."
+MODEL_HELP = "A variant or family from `edgeproof list`, or your .keras, .h5, .onnx, .tflite or SavedModel."
 
 
-def _option(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Model", show_default=False)
+def _option(flag: str, metavar: str | None, text: str, **more: Any) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Model", show_default=False, **more)
+
+
+def _size(text: str) -> int | tuple[int, int]:
+    height, is_pair, width = text.lower().partition("x")
+    try:
+        return (int(height), int(width)) if is_pair else int(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not like 224, or like 48x192 for height and width.") from None
 
 
 Weights: TypeAlias = Annotated[
@@ -18,7 +26,7 @@ Weights: TypeAlias = Annotated[
 Width: TypeAlias = Annotated[
     float | None, _option("--width", "W", "Width multiplier, where the paper has one.")
 ]
-Size: TypeAlias = Annotated[int | None, _option("--size", "PX", "Height and width of the input.")]
+Size: TypeAlias = Annotated[Any, _option("--size", "PX|HxW", "Height and width of the input.", parser=_size)]
 Groups: TypeAlias = Annotated[int | None, _option("--groups", "G", "Groups of shufflenet_v1 or alexnet.")]
 Classes: TypeAlias = Annotated[int | None, _option("--classes", "N", "Number of outputs.")]
 Pixels: TypeAlias = Annotated[

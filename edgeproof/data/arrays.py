@@ -16,6 +16,7 @@ from edgeproof.data.npy import StoredArray, arrays_in
 from edgeproof.data.samples import Sample, Samples, Truth
 from edgeproof.spec.artifact import sha256_of
 from edgeproof.spec.model import ArrayInput, ImageInput, ModelSpec, Output
+from edgeproof.spec.predictions import by_position, in_own_order
 from edgeproof.spec.tasks import UNLABELLED, VOID
 from edgeproof.support.arrays import Array, Shape, is_channels_first, squeezed, without_batch
 from edgeproof.support.errors import EdgeproofError
@@ -194,7 +195,7 @@ def _truth_reader(array: StoredArray, output: Output) -> Reader | None:
     if has_own_shape and output.kind != "classes":
         return lambda row: row.astype(np.float32).ravel()
     if has_own_shape and output.width > 1:
-        return lambda row: row.reshape(-1, output.width).argmax(1)
+        return lambda row: by_position(output, row).argmax(1)
     if size != output.size // output.width:
         raise _wrong_shape(array, title, output.shape)
     if output.kind == "values":
@@ -212,7 +213,7 @@ def _truth_reader(array: StoredArray, output: Output) -> Reader | None:
                 f"{printable(output.name)} has {output.classes}. Number them from 0 to {output.classes - 1}."
             )
         if output.kind == "scores" and not output.is_vector:
-            return np.asarray(classes[:, None] == np.arange(output.width), np.float32)
+            return in_own_order(output, classes[:, None] == np.arange(output.width))
         return classes
 
     return read

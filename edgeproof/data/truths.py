@@ -11,6 +11,7 @@ from edgeproof.data.images import read_mask
 from edgeproof.data.listing import Photo
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import ModelSpec, Output
+from edgeproof.spec.predictions import in_own_order
 from edgeproof.spec.preprocess import Preprocess
 from edgeproof.spec.tasks import UNLABELLED, VOID
 from edgeproof.support.arrays import Array
@@ -142,7 +143,7 @@ def _by_masks(photos: "Photos", outputs: Sequence[Output], preprocess: Preproces
     output = next((one for one in outputs if len(one.shape) == 4 and not one.is_vector), None)
     if not output or output.kind == "values":
         return {}
-    height, width = output.shape[1:3]
+    height, width = output.sides
     as_the_photo = preprocess.model_copy(
         update={"height": height, "width": width, "channels": 1, "resample": "nearest"}
     )
@@ -162,6 +163,6 @@ def _by_masks(photos: "Photos", outputs: Sequence[Output], preprocess: Preproces
             )
         if output.kind == "classes":
             return classes
-        return np.asarray(classes[:, None] == np.arange(output.classes)[-output.width :], np.float32)
+        return in_own_order(output, classes[:, None] == np.arange(output.classes)[-output.width :])
 
     return {output.name: read}

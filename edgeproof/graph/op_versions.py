@@ -13,6 +13,7 @@ _INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4}
 _INT8_VERSIONS |= dict.fromkeys(
     ["ELU", "HARD_SWISH", "PRELU", "QUANTIZE", "RELU_N1_TO_1", "RESHAPE", "SQUEEZE"], 1
 )
+_OF_MANY_AXES = {"PAD": 4, "SLICE": 5, "TRANSPOSE": 4}  # the versions that take five
 
 # The ops of TFLite 2.3, the oldest runtime that is told apart, by the highest version that it has of each.
 _IN_2_3 = {
@@ -66,6 +67,8 @@ def version_of(op: Op) -> int:
         return 3 if op.activation == "NONE" else 4  # 3 brought the bias
     if op.kind in RESIZES and op.options.halfPixelCenters:
         return 3
+    if op.kind in _OF_MANY_AXES and (rank := len(op.inputs[0].shape)) > 4:
+        return max(op.version, 6 if op.kind == "TRANSPOSE" and rank > 5 else _OF_MANY_AXES[op.kind])
     if dtype == np.int8:
         return max(op.version, _INT8_VERSIONS.get(op.kind, 2))
     if op.kind == "DEQUANTIZE" and dtype == np.float16:

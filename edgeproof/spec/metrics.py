@@ -12,7 +12,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from edgeproof.spec.model import Output
-from edgeproof.spec.predictions import decisions, probabilities
+from edgeproof.spec.predictions import by_position, decisions, probabilities
 from edgeproof.spec.record import Record
 from edgeproof.support.arrays import Array
 
@@ -75,8 +75,11 @@ class Metric(ABC):
     def _value(self) -> float: ...
 
     def add(self, expected: Array, actual: Array) -> None:
+        if self.output.kind != "values":
+            is_same = decisions(self.output, expected) == decisions(self.output, actual)
+            self._agreements += np.size(expected) / self.output.size * float(is_same.mean())
         shape = -1, *self._mean.shape  # samples, positions, channels
-        expected, actual = (np.asarray(one, np.float64).reshape(shape) for one in (expected, actual))
+        expected, actual = (by_position(self.output, one).reshape(shape) for one in (expected, actual))
         self._count += len(expected)
         deviations = expected - self._mean  # Welford's running variance
         self._mean += deviations.sum(0) / self._count
@@ -87,9 +90,6 @@ class Metric(ABC):
         self._sizes += np.abs(expected).mean(1).sum(), np.abs(actual).mean(1).sum()
         self._largest_error = max(self._largest_error, float(np.abs(errors).max()))
         self._largest_value = max(self._largest_value, float(np.abs(expected).max()))
-        if self.output.kind != "values":
-            is_same = decisions(self.output, expected) == decisions(self.output, actual)
-            self._agreements += len(expected) * float(is_same.mean())
 
     def distance(self) -> Distance:
         expected_size, actual_size = self._sizes / self._count + _SIZE_FLOOR
@@ -166,8 +166,8 @@ class Divergence(Metric):
         """Of each sample."""
         p, q = (np.maximum(probabilities(self.output, one), _KL_FLOOR) for one in (expected, actual))
         # The last two terms cancel between distributions, and keep the sum from falling where q is none.
-        by_position = np.sum(p * np.log(p / q) - p + q, axis=1)
-        return np.asarray(by_position.reshape(-1, len(self._mean)).mean(1))
+        divergences = np.sum(p * np.log(p / q) - p + q, axis=1)
+        return np.asarray(divergences.reshape(-1, len(self._mean)).mean(1))
 
 
 class RelativeError(Metric):
@@ -187,7 +187,7 @@ class RelativeError(Metric):
         judge = type(self)(self.output)
         judge.add(expected, actual)
         channels = judge._worst_channels()
-        squares = np.square(np.subtract(actual, expected, dtype=np.float64))
+        squares = np.square(by_position(self.output, actual) - by_position(self.output, expected))
         errors = squares.reshape(len(expected), -1, self.output.width).mean(1)[:, channels].sum(1)
         return np.asarray(errors / judge._variances()[channels].sum() / self.limit**2)
 

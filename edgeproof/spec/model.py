@@ -40,13 +40,14 @@ Input: TypeAlias = Annotated[ImageInput | ArrayInput, Field(discriminator="kind"
 
 
 class Output(Record):
-    """Classes and scores lie along the last axis, so that a mask has a set of them for each pixel.
+    """Classes and scores lie along the channels, so that a mask has a set of them for each pixel.
 
     An output of the kind `classes` with a width of 1 is the probability of the second of two.
     """
 
     name: str
     shape: Shape  # -1 stands for a width that a record of format 1 does not tell
+    channels_first: bool = False  # right behind the batch, as PyTorch has them, and not last
     kind: OutputKind = "values"
     logits: bool = False  # of classes or scores: the softmax or sigmoid is left to the app
     added: Head | None = None  # what the build put behind the original
@@ -62,7 +63,12 @@ class Output(Record):
 
     @property
     def width(self) -> int:
-        return self.size if self.is_vector else self.shape[-1]
+        return self.size if self.is_vector else self.shape[1 if self.channels_first else -1]
+
+    @property
+    def sides(self) -> Shape:
+        """Between the batch and the channels, or behind both."""
+        return self.shape[2:] if self.channels_first else self.shape[1:-1]
 
     @property
     def classes(self) -> int:

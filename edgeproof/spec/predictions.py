@@ -1,4 +1,6 @@
-"""What an output's numbers say. Any number of samples may lie in front of the last axis."""
+"""What an output's numbers say. Any number of samples may lie in front of its axes."""
+
+import math
 
 import numpy as np
 
@@ -8,7 +10,15 @@ from edgeproof.support.arrays import Array
 
 def by_position(output: Output, values: Array) -> Array:
     """A row for each pixel of a mask or box of a detector, and just one for a vector."""
-    return np.asarray(values, np.float64).reshape(-1, output.width)
+    values = np.asarray(values, np.float64)
+    if output.channels_first:
+        values = values.reshape(-1, output.width, math.prod(output.sides)).swapaxes(1, 2)
+    return np.reshape(values, (-1, output.width))
+
+
+def in_own_order(output: Output, rows: Array) -> Array:
+    """The inverse of `by_position`, for one sample and up to a reshape."""
+    return np.asarray(rows.T if output.channels_first else rows, np.float32)
 
 
 def probabilities(output: Output, values: Array) -> Array:

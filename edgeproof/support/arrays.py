@@ -16,6 +16,11 @@ def is_channels_first(image: Sequence[int | None]) -> bool:
     return len(image) == 3 and image[0] in (1, 3) and image[2] not in (1, 3)
 
 
+def channels_last(rank: int) -> list[int]:
+    """The order of axes that makes NCHW into NHWC."""
+    return [0, *range(2, rank), 1] if rank > 2 else list(range(rank))
+
+
 def squeezed(shape: Shape) -> Shape:
     return tuple(side for side in shape if side != 1)
 

@@ -10,9 +10,9 @@ from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import FLOAT32, Graph, Op, Tensor, constant
 from edgeproof.models.frontends.network import Network, Signature
 from edgeproof.spec.model import ImageInput, Input, ModelSpec, Output
-from edgeproof.spec.predictions import squashed
+from edgeproof.spec.predictions import by_position, in_own_order, squashed
 from edgeproof.spec.preprocess import Normalization
-from edgeproof.support.arrays import Array
+from edgeproof.support.arrays import Array, channels_last
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ def _batch(end: Input, own: Signature, values: Array) -> Array:
 
 
 def _closed(output: Output, values: Array) -> Array:
-    values = squashed(values.reshape(-1, output.width), output.added) if output.added else values
+    if output.added:
+        values = in_own_order(output, squashed(by_position(output, values), output.added))
     return np.asarray(values, np.float32).reshape(output.shape)
 
 
@@ -72,12 +73,18 @@ def _normalized(edit: Editor, x: Tensor, normalization: Normalization | None) ->
 
 def _headed(edit: Editor, y: Tensor, output: Output) -> Tensor:
     y = _cast(edit, y, FLOAT32)
-    if output.added == "softmax":
-        rows = edit.reshape(y, (1, output.width)) if output.is_vector else y
-        y = edit.emit("SOFTMAX", [rows], options=SoftmaxOptionsT(beta=1.0))
+    if output.added == "softmax" and output.channels_first:
+        order = channels_last(len(y.shape))
+        y = edit.transpose(_softmax(edit, edit.transpose(y, order)), np.argsort(order).tolist())
+    elif output.added == "softmax":
+        y = _softmax(edit, edit.reshape(y, (1, output.width)) if output.is_vector else y)
     elif output.added == "sigmoid":
         y = edit.emit("LOGISTIC", [y])
     return edit.reshape(y, output.shape)
+
+
+def _softmax(edit: Editor, rows: Tensor) -> Tensor:
+    return edit.emit("SOFTMAX", [rows], options=SoftmaxOptionsT(beta=1.0))
 
 
 def _cast(edit: Editor, x: Tensor, dtype: np.dtype[np.generic]) -> Tensor:

@@ -12,7 +12,13 @@ from edgeproof.data.sample_photos import sample_photo
 from edgeproof.models.frontends.adapter import Adapter
 from edgeproof.models.frontends.inputs import input_of, other_resizings, pixel_ranges, require_plausible_range
 from edgeproof.models.frontends.network import Network
-from edgeproof.models.frontends.outputs import ending_of, kind_by_data, settled_output, tag_names
+from edgeproof.models.frontends.outputs import (
+    ending_of,
+    kind_by_data,
+    plain_output,
+    settled_output,
+    tag_names,
+)
 from edgeproof.models.frontends.trial import Trial
 from edgeproof.models.source import Source
 from edgeproof.spec.labels import IMAGENET_SIZES, Labels
@@ -44,7 +50,7 @@ def detect(network: Network, source: Source, data: Dataset | None, calibration: 
 class _Detection:
     def __init__(self, network: Network, source: Source, samples: Dataset | None) -> None:
         self._network, self._source, self._samples = network, source, samples
-        self._plain = [Output(name=name, shape=shape) for name, shape in network.outputs]
+        self._plain = [plain_output(network, index) for index in range(len(network.outputs))]
         self._heads = source.request.heads_for(network.output_names)
         first, *others = self._plain
         self._has_imagenets_width = not others and first.is_vector and first.width in IMAGENET_SIZES

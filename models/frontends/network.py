@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from edgeproof.graph.graph import Graph
 from edgeproof.graph.runner import Runner
 from edgeproof.models.cost import params
 from edgeproof.models.limits import MAX_INPUT_VALUES, MAX_SIZE
+from edgeproof.models.request import Size
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import OutputKind
 from edgeproof.spec.preprocess import Normalization
@@ -51,7 +52,7 @@ class Signature(NamedTuple):
 class OpenSides:
     """What settles the sides that a model leaves open: --size, or the arrays that it will be given."""
 
-    size: int | None = None
+    size: Size | None = None
     samples: Mapping[str, Shape] = field(default_factory=dict)  # by the array's name
 
     def settle(self, model: str, name: str, shape: Sequence[int | None]) -> Signature:
@@ -69,8 +70,11 @@ class OpenSides:
         """Of a model that only happened to be called with these `sides`: --size may give it others."""
         if self.size is None or len(sides) != 3:
             return list(sides)
-        size = self.size
-        return [sides[0], size, size] if is_channels_first(sides) else [size, size, sides[2]]
+        return [sides[0], *self._pair] if is_channels_first(sides) else [*self._pair, sides[2]]
+
+    @property
+    def _pair(self) -> tuple[int, int]:
+        return self.size if isinstance(self.size, tuple) else (self.size or 0, self.size or 0)
 
     def _sides(self, title: str, sides: list[int | None], sample: Shape | None) -> list[int]:
         if self.size is None and sample and len(sides) - len(sample) in (0, 1):
@@ -79,11 +83,19 @@ class OpenSides:
             raise EdgeproofError(
                 f"{title} is of any size. Pass the --size that it was trained on, or arrays as --calibration."
             )
-        spatial = sides[1:] if is_channels_first(sides) else sides[:2]
-        if self.size is not None and len(sides) > 1 and not set(spatial) <= {self.size, None}:
-            shown = "x".join(str(side or "any") for side in spatial)
-            raise EdgeproofError(f"{title} is {shown}, and not --size {self.size}. Leave --size out.")
-        return [side or self.size or 0 for side in sides]
+        is_map = len(sides) == 3
+        start = 1 if is_channels_first(sides) or (is_map and sides[0] and not sides[2]) else 0
+        asked, spatial = dict(enumerate(self._pair, start)), sides[start : start + 2]
+        is_sequence = not is_map and (len(sides) < 2 or None in sides)
+        is_other = any(side not in (None, asked[axis]) for axis, side in enumerate(spatial, start))
+        if self.size is not None and is_other and not is_sequence:
+            shown, size = _joined(spatial), _joined(np.ravel(self.size).tolist())
+            raise EdgeproofError(f"{title} is {shown}, and not --size {size}. Leave --size out.")
+        return [side or asked.get(axis, self._pair[0]) for axis, side in enumerate(sides)]
+
+
+def _joined(sides: Sequence[int | None]) -> str:
+    return "x".join(str(side or "any") for side in sides)
 
 
 class Network(ABC):
@@ -92,6 +104,7 @@ class Network(ABC):
     name: str
     inputs: tuple[Signature, ...]
     output_names: tuple[str, ...]
+    channels_first_outputs: Collection[int] = ()  # by index
     trained = True
     # These three, where the file states them.
     losses: Mapping[str, OutputKind] = {}  # what each output was trained to be

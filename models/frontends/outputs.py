@@ -14,6 +14,7 @@ from edgeproof.models.frontends.network import Network
 from edgeproof.models.request import HeadChoice
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import Head, Output, OutputKind
+from edgeproof.spec.predictions import by_position
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable
 
@@ -25,10 +26,16 @@ _ROWS_TO_LOOK_AT = 10_000  # of an array of truths
 Ending = Literal["softmax", "log softmax", "sigmoid", "linear", "other"]
 
 
+def plain_output(network: Network, index: int) -> Output:
+    """Before anything is known of its kind."""
+    name, shape = network.outputs[index]
+    return Output(name=name, shape=shape, channels_first=index in network.channels_first_outputs)
+
+
 def ending_of(network: Network, index: int) -> Ending:
     """A softmax shows in the numbers, however it was written."""
-    output = Output(name="", shape=network.outputs[index].shape)
-    rows = network.at_zero[index].reshape(-1, output.width)
+    output = plain_output(network, index)
+    rows = by_position(output, network.at_zero[index])
     if output.width > 1 and rows.min() >= 0 and np.allclose(rows.sum(1), 1, atol=1e-4):
         return "softmax"
     if output.width > 1 and rows.max() <= 0 and np.allclose(np.exp(rows).sum(1), 1, atol=1e-4):
@@ -134,7 +141,7 @@ def _by_array(output: Output, arrays: Arrays, first: Output) -> OutputKind | Non
         if np.any(row % 1):
             return None
         found.update(np.unique(row).tolist())
-        is_one_hot &= size == output.size and bool(np.all(row.reshape(-1, output.width).sum(1) == 1))
+        is_one_hot &= size == output.size and bool(np.all(by_position(output, row).sum(1) == 1))
     if size == output.size and found == {0, 1}:
         return "classes" if is_one_hot else "scores"
     is_index = output.width > 1 and size == output.size // output.width

@@ -8,7 +8,7 @@ import numpy as np
 from edgeproof.graph.graph import Tensor, Window, constant
 from edgeproof.models.frontends.onnx.importer import Importer, from_nhwc
 from edgeproof.models.frontends.onnx.node import Node, UnsupportedError
-from edgeproof.models.frontends.onnx.views import View, channels_last
+from edgeproof.models.frontends.onnx.views import View
 from edgeproof.models.frontends.onnx.windows import (
     Sweep,
     halves,
@@ -18,7 +18,7 @@ from edgeproof.models.frontends.onnx.windows import (
     sweeps_of,
     window_of,
 )
-from edgeproof.support.arrays import Array
+from edgeproof.support.arrays import Array, channels_last
 
 _SWAPPED_SIDES = [0, 3, 2, 1]
 

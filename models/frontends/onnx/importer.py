@@ -10,8 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 from edgeproof.graph.builder import Builder
 from edgeproof.graph.graph import Op, Tensor, constant
 from edgeproof.models.frontends.onnx.node import Operand, UnsupportedError
-from edgeproof.models.frontends.onnx.views import View, by_stride, channels_last
-from edgeproof.support.arrays import Array, Shape
+from edgeproof.models.frontends.onnx.views import View, by_stride
+from edgeproof.support.arrays import Array, Shape, channels_last
 
 _LONGEST_GATHER = 2**16  # its indices are stored in the file, and a transpose has none
 _MOST_SLICES = 8  # XNNPACK has slices and no gather, but each slice is a pass of its own

@@ -65,7 +65,10 @@ class OnnxNetwork(Network):
         screening.require_float_inputs(self.name, graph)
 
     def _translated(self) -> Graph:
-        return Translation(self.name, self._model).graph()
+        translation = Translation(self.name, self._model)
+        graph = translation.graph()
+        self.channels_first_outputs = translation.channels_first_outputs()
+        return graph
 
     @cached_property
     def _session(self) -> Any:

@@ -34,7 +34,19 @@ class OnnxOutline(OnnxNetwork):
         graph = translation.graph()
         if uncounted := sorted(translation.uncounted):
             note(f"Any weights and multiply-adds of {some_of(uncounted)} are not counted.")
-        return graph
+        return _between_maps(graph)
+
+
+def _between_maps(graph: Graph) -> Graph:
+    """Without the ops that only change the layout of a map at an end. Stages are counted on NHWC."""
+
+    def is_layout(op: Op) -> bool:
+        return op.kind in ("RESHAPE", "TRANSPOSE") and len(op.input.shape) == len(op.output.shape) == 4
+
+    inner = {op.input: op.output for op in graph.ops if is_layout(op) and len(graph.consumers[op.input]) == 1}
+    before = {op.output: op.input for op in graph.ops if is_layout(op) and op.input not in graph.inputs}
+    inputs = [x if x in graph.outputs else inner.get(x, x) for x in graph.inputs]
+    return Graph.between(inputs, [before.get(y, y) for y in graph.outputs], graph.producers)
 
 
 class _LenientTranslation(Translation):

@@ -13,6 +13,7 @@ from edgeproof.models.frontends.onnx.ops import CASTS, MOVES, OPS
 from edgeproof.models.frontends.onnx.runtime import values_of
 from edgeproof.models.frontends.onnx.screening import name_of, refusal
 from edgeproof.models.frontends.onnx.views import View
+from edgeproof.support.arrays import squeezed
 
 
 class Translation:
@@ -40,6 +41,16 @@ class Translation:
                 raise refusal(self._name, proto, *error.args) from None
         outputs = [self._output(value.name) for value in graph.output]
         return fused(Graph.between(inputs, outputs, self._edit.producers))
+
+    def channels_first_outputs(self) -> list[int]:
+        """Once there is a `graph`: the maps and sequences whose second axis is the last layer's channels."""
+        results = (self._known[value.name] for value in self._model.graph.output)
+        return [
+            index
+            for index, y in enumerate(results)
+            if isinstance(y, View) and y.rank > 2 and y.shape[0] == 1 and len(squeezed(y.shape)) > 1
+            if y.order([1])[-1] == 1
+        ]
 
     def _results(self, proto: onnx.NodeProto) -> list[Operand]:
         node = self._node(proto)

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from edgeproof.graph.graph import Tensor
-from edgeproof.support.arrays import Array, Shape
+from edgeproof.support.arrays import Array, Shape, channels_last
 
 _MOST_AXES = 4  # that mobile GPUs take
 
@@ -102,11 +102,6 @@ class View:
         best = max(fitting, key=lambda order: channels > 1 and self.shape[order[-1]] == channels)
         spare = [axis for axis in best if axis in short and axis not in keep]
         return [axis for axis in best if axis not in spare[: max(0, self.rank - _MOST_AXES)]]
-
-
-def channels_last(rank: int) -> list[int]:
-    """The order that makes NCHW into NHWC."""
-    return [0, *range(2, rank), 1] if rank > 2 else list(range(rank))
 
 
 def by_stride(runs: Iterable[Run]) -> list[Run]:
