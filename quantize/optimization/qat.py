@@ -16,9 +16,10 @@ from edgeproof.graph.graph import Graph, Op, Tensor
 from edgeproof.graph.layers import filters_of, with_filters
 from edgeproof.quantize.integer import INT8, real_values
 from edgeproof.quantize.kinds import MOVES
-from edgeproof.quantize.optimization.simulation import simulate
+from edgeproof.quantize.optimization.simulation import simulate, untrainable_op
 from edgeproof.quantize.rounding import LIMIT, pair_stride, round_to_nearest
 from edgeproof.quantize.scales import MAX_BIAS
+from edgeproof.support.errors import EdgeproofError
 
 LEARNING_RATE = 0.03  # int8 levels a step
 
@@ -57,6 +58,10 @@ class FakeQuantNetwork:
     """An int8 Graph in TensorFlow, with gradients that pass straight through its rounding."""
 
     def __init__(self, graph: Graph, keep_zeros: bool) -> None:
+        if op := untrainable_op(graph):
+            raise EdgeproofError(
+                f"--qat cannot train through {op.kind} at {op.output.name}. Leave --qat out."
+            )
         self._graph = graph
         self._layers = {
             op: Int8Layer(op, keep_zeros) for op in graph.ops if op.has_weights and op.output.quantization
