@@ -18,6 +18,7 @@ __all__ = [
     "compare",
     "describe",
     "predict",
+    "shrink",
     "train",
 ]
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from edgeproof.api.compare import compare
     from edgeproof.api.describe import describe
     from edgeproof.api.predict import predict
+    from edgeproof.api.shrink import shrink
     from edgeproof.api.train import train
     from edgeproof.support.errors import CheckFailedError, EdgeproofError
 else:  # hidden from type checkers, so that they still report a misspelt name

@@ -77,18 +77,41 @@ class Checker:
         return self._results[draft]
 
 
+class RetrainedChecker(Checker):
+    """Of the files of a network that was pruned or trained anew, against the one that it came from."""
+
+    def fault(self, draft: Draft) -> str | None:
+        return self._shortfall(draft, self._result(draft))
+
+    def _shortfall(self, draft: Draft, result: Verification) -> str | None:
+        return retrained_shortfall(self._reference.spec, result, self._max_drop)
+
+
+def retrained_shortfall(spec: ModelSpec, result: Verification, max_drop: float) -> str | None:
+    """Such a network answers otherwise and may be as right, so a top-1 alone decides where there is one."""
+    for output, check in zip(spec.outputs, result.outputs, strict=True):
+        has_top1 = check.score and check.score.task == "top-1"
+        if cause := _accuracy_lost(check, max_drop) if has_top1 else _too_far(output, check, max_drop, True):
+            return f"{cause}{_in_output(spec, output)}, on {result.images}"
+    return None
+
+
 def shortfall(
     spec: ModelSpec, precision: Precision, result: Verification, max_drop: float, trained: bool = True
 ) -> str | None:
     """How a file fails its check, if it does. This is the whole rule."""
     for output, check in zip(spec.outputs, result.outputs, strict=True):
-        where = f" in {printable(output.name)}" if spec.outputs[1:] else ""
+        where = _in_output(spec, output)
         if precision == "float32":
             if (difference := check.distance.max_difference) > FLOAT32_TOLERANCE:
                 return f"differs from the original by {difference:.1e}{where}, over {FLOAT32_TOLERANCE:.0e}"
         elif cause := _accuracy_lost(check, max_drop) or _too_far(output, check, max_drop, trained):
             return f"{cause}{where}, against the {result.against} on {result.images}"
     return None
+
+
+def _in_output(spec: ModelSpec, output: Output) -> str:
+    return f" in {printable(output.name)}" if spec.outputs[1:] else ""
 
 
 def _too_far(output: Output, check: OutputCheck, max_drop: float, trained: bool) -> str | None:

@@ -89,6 +89,13 @@ class Compiler:
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
         return Draft(path, format_, precision, runtime, recipe, ends)
 
+    def write_unchanged(self, folder: Path) -> Draft:
+        """A float .tflite with no rewrites, whose card tells a later build all about it."""
+        card = self._card.model_copy(update={"precision": "float32", "is_source": True})
+        path = folder / file_name_of(card.name, "tflite", "float32")
+        path.write_bytes(write_tflite(self._graph, card))
+        return Draft(path, "tflite", "float32", oldest_runtime(self._graph.ops), Recipe(rewrites=()))
+
     def int8_network(self) -> tuple[Graph, Recipe]:
         """As the quantizer leaves it, before the rewrites that suit one runtime's kernels."""
         return self._in_int8(self._plan("tflite", "int8"))

@@ -119,7 +119,7 @@ def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) 
             draft = compiler.write(folder.staging, format_, precision, as_written=as_written)
             if target and not as_written:
                 draft = tune(compiler, draft, target, checker.passes)
-            files.append(_entry(draft, checker, inputs, options.profile))
+            files.append(file_entry(draft, checker, inputs, options.profile))
         weights = reference.source.weights
         manifest = Manifest(
             name=source.name, weights=weights, seed=source.seed, files=tuple(files), spec=reference.spec
@@ -228,7 +228,7 @@ def _kinds(options: Options) -> list[tuple[bool, Precision, Format]]:
     return list(product(sorted({False, options.as_written}), options.precisions, options.formats))
 
 
-def _entry(draft: Draft, checker: Checker, inputs: str, profile: Profile) -> File:
+def file_entry(draft: Draft, checker: Checker, inputs: str, profile: Profile) -> File:
     verification = checker.require_pass(draft)
     is_firmware = profile.writes_c and (draft.format, draft.precision) == ("tflite", "int8")
     return File(

@@ -44,7 +44,7 @@ def summary_of(build: Build) -> list[RenderableType]:
     timed = "Timed on one thread of this CPU" + (
         f", which is {machine.emulation}." if machine.emulation else "."
     )
-    return [*_report(build, rows, [timed, *slow]), *map(plain, ["", *_next_steps(build)])]
+    return [*_report(build, rows, [timed, *slow]), "", *next_steps(build)]
 
 
 def report_of(build: Build) -> list[RenderableType]:
@@ -116,7 +116,9 @@ def _on_the_check(manifest: Manifest) -> Iterator[str]:
     yield line + (" Add --data for accuracy." if manifest.weights.trained and not scores else "")
     if any(one.distance.metric != "KL" for one in checked.outputs):
         yield "Off is the RMS error, as a share of how much the output varies between samples."
-    if (most := max((score.most_loss or 0 for score in scores.values()), default=0)) > checked.max_drop:
+    if (
+        most := max((score.most_loss or 0 for score in scores.values()), default=0)
+    ) > checked.max_drop and not manifest.tradeoff:
         yield (
             f"{checked.images} are too few to rule out a loss of {min(most, 100):.1f} points, "
             "so the check rests on the distance."
@@ -152,6 +154,10 @@ def _slow_int8(target: Target, rows: Sequence[_Row]) -> Iterator[str]:
         if is_for_cpus and row.ms and twin.ms and row.ms > _NOTABLY_SLOWER * twin.ms:
             reason = why_int8_is_slower(profile_of(target, row.path), profile_of(target, twin.path))
             yield f"{row.file.name} is {row.ms / twin.ms - 1:.0%} slower than float32 here, because {reason}."
+
+
+def next_steps(build: Build) -> list[RenderableType]:
+    return list(map(plain, _next_steps(build)))
 
 
 def _next_steps(build: Build) -> Iterator[str]:

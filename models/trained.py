@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from edgeproof.models.limits import require_size
-from edgeproof.spec.manifest import ClassScore, Origin, Recipe, Verification, Weights
+from edgeproof.spec.manifest import ClassScore, Origin, Recipe, Score, Verification, Weights
 from edgeproof.spec.migrations import training_to_2
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.record import Document
@@ -26,12 +26,14 @@ class Training(Document):
     start: Weights  # that it was trained from
     spec: ModelSpec
     photos: Origin
+    seed: int = 0  # by which some of the photos were held out
     epochs: int
     sparsity: float | None = None
     clusters: int | None = None
     recipe: Recipe  # of the int8 network that is stored
     held_out: Verification  # of that network against the float one, on photos that neither was fitted to
     recalls: tuple[ClassScore, ...] = ()  # of each class, on those photos
+    compressed: Score | None = None  # against the model before it was pruned, clustered or trained in int8
     sha256: str = ""  # of the float weights and the int8 network, which belong together
 
     def summary(self) -> Iterator[str]:
@@ -48,6 +50,11 @@ class Training(Document):
             )
         if rest := recalls[_CLASSES_SHOWN:]:
             yield f"  and {len(rest)} more classes, at {rest[0].original:.1f}% or better"
+        if score := self.compressed:
+            yield (
+                f"Its top-1 was {score.original:.1f}% before it was compressed, and is {score.value:.1f}%: "
+                f"it loses from {score.least_loss:.1f} to {score.most_loss:.1f} points, with 99% confidence."
+            )
 
 
 def training_of(path: Path) -> Training | None:

@@ -94,8 +94,7 @@ def build(model: Any, **keywords: Unpack[BuildKeywords]) -> BuildResult | list[B
             raise EdgeproofError(
                 "--target says where to tune. Add --tune, or measure with `edgeproof bench`."
             )
-        if isinstance(head := call.get("head"), Mapping):
-            call["head"] = ",".join(map("=".join, head.items()))
+        call.join_heads()
         options = call.make(
             Options,
             formats=(call["format"],) if "format" in call else FORMATS,

@@ -49,6 +49,11 @@ class Call(dict[str, Any]):
         if on_result := self.get("on_result"):
             on_result(result)
 
+    def join_heads(self) -> None:
+        """A head for each output, as the command takes them."""
+        if isinstance(head := self.get("head"), Mapping):
+            self["head"] = ",".join(map("=".join, head.items()))
+
     def set_labels(self, labels: Any) -> None:
         if isinstance(labels, str | os.PathLike):
             self["labels"] = as_path(labels)

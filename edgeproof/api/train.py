@@ -59,6 +59,7 @@ class TrainKeywords(Architecture, Pictures, total=False):
     sparsity: float | None
     cluster: bool
     clusters: Annotated[int, within(2, 256)] | None
+    max_drop: float
     weights: Weights
 
 

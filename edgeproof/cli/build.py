@@ -33,9 +33,7 @@ def command(
     ] = None,
     calibration_images: Annotated[int, Option(metavar="N", help="The most of them to use.")] = 200,
     data: Data = None,
-    max_drop: Annotated[
-        float, Option(metavar="POINTS", help="Of top-1 that a file may lose, or times its metric's limit.")
-    ] = 1.0,
+    max_drop: model_options.MaxDrop = 1.0,
     tune: Annotated[
         bool, Option("--tune", help="Time the forms that a file can take; keep the fastest.")
     ] = False,

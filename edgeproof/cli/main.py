@@ -20,6 +20,7 @@ from edgeproof.support.wording import Caller, called_by
 COMMANDS = (
     "build",
     "train",
+    "shrink",
     "predict",
     "bench",
     "push",

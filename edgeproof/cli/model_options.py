@@ -54,6 +54,10 @@ Head: TypeAlias = Annotated[
     str | None,
     _option("--head", "keep|softmax|sigmoid", "What goes behind the output. For several: NAME=sigmoid,..."),
 ]
+MaxDrop: TypeAlias = Annotated[
+    float,
+    typer.Option(metavar="POINTS", help="Of top-1 that a file may lose, or times its metric's limit."),
+]
 TrustCode: TypeAlias = Annotated[bool, _option("--trust-code", None, "Run code that is stored in the model.")]
 Layers: TypeAlias = Annotated[
     Path | None, _option("--layers", "FILE", "A Python file that defines the model's own layers. It is run.")

@@ -7,7 +7,10 @@ from typer import Argument, Option
 
 
 def command(
-    results: Annotated[list[Path], Argument(help="findings.json from claims, or results.json from bench.")],
+    results: Annotated[
+        list[Path],
+        Argument(help="findings.json from claims, results.json from bench, or manifest.json from shrink."),
+    ],
     html: Annotated[Path, Option(metavar="FILE", help="Markdown and CSV go beside it.")] = Path(
         "report.html"
     ),

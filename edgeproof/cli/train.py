@@ -44,6 +44,9 @@ def command(
     clusters: Annotated[
         int | None, Option(help="How many.", show_default="16", rich_help_panel=_SMALLER)
     ] = None,
+    max_drop: Annotated[
+        float, Option(metavar="POINTS", help="Of top-1 that these may cost.", rich_help_panel=_SMALLER)
+    ] = 1.0,
     weights: model_options.Weights = None,
     width: model_options.Width = None,
     size: model_options.Size = None,

@@ -31,6 +31,7 @@ class Card(Document):
     macs: int | None = None  # of the network as it was written
     weights_sha256: str | None = None  # equal in two files that were built from the same trained weights
     quantization: IntegerEnds | None = None
+    is_source: bool = False  # a float file of `shrink`, which builds take with this spec
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Artifact:
             raise EdgeproofError(f"{path} is neither .tflite nor .onnx. Export it with `edgeproof build`.")
         digest = sha256_of(path)
         beside = path.with_name(MANIFEST_NAME)
-        text = _tflite_card(path) if format_ == "tflite" else _onnx_card(path)
+        text = tflite_card(path) if format_ == "tflite" else _onnx_card(path)
         manifest = Manifest.read(beside) if is_manifest(beside) else None
         files = manifest.files if manifest else ()
         if any(file.name == path.name and file.sha256 != digest for file in files):
@@ -98,7 +99,7 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _tflite_card(path: Path) -> bytes | None:
+def tflite_card(path: Path) -> bytes | None:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.read(CARD_NAME)

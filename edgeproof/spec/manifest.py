@@ -10,6 +10,7 @@ from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.preprocess import Normalization, Preprocess
 from edgeproof.spec.record import Document, Record, Summarized
 from edgeproof.spec.tasks import TaskName
+from edgeproof.spec.tradeoff import TradeOff
 
 MANIFEST_NAME = "manifest.json"
 
@@ -179,6 +180,7 @@ class Manifest(Document, Summarized):
     seed: int
     files: tuple[File, ...]
     spec: ModelSpec
+    tradeoff: TradeOff | None = None  # that `shrink` found
 
     @computed_field  # type: ignore[prop-decorator]
     @property

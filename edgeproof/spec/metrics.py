@@ -111,6 +111,13 @@ class Metric(ABC):
             return f"outputs {distance.size_ratio:.2f} times as large, which is not allowed"
         return None
 
+    def judged_variances(self) -> Array:
+        """What errors are set against: each quantity's own variance, or one for all the channels."""
+        variances = self._variances()
+        pooled = variances.mean(keepdims=True)
+        is_live = self._nonzeros > self._count / 2
+        return np.where(is_live, variances, pooled) if self.output.width <= _NAMED_VALUES else pooled
+
     def _variances(self) -> Array:
         """Of each channel between samples, at an average position."""
         variances = self._squared_deviations.mean(0) / self._count

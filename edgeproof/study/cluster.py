@@ -15,12 +15,10 @@ from edgeproof.export.folder import open_folder
 from edgeproof.export.pipeline import Build, cache_key
 from edgeproof.models.source import SavedNet, ZooNet
 from edgeproof.study.jobs import BuildJob, build_here
-from edgeproof.support.environment import environment
 from edgeproof.support.errors import EdgeproofError
-from edgeproof.support.logs import quiet
+from edgeproof.support.ray_cluster import RETRIES, connected
 from edgeproof.support.scratch import temporary_folder
 
-_RETRIES = 3  # of a build whose worker dies
 _PARCEL_BYTES = 50_000_000
 
 Parcel = dict[str, bytes]  # by path, under one input's own folder
@@ -28,17 +26,12 @@ Parcel = dict[str, bytes]  # by path, under one input's own folder
 
 @contextmanager
 def cluster(address: str) -> Iterator[Callable[[BuildJob], Build]]:
-    try:
-        import ray
-    except ImportError:
-        raise EdgeproofError('--ray needs Ray. Run `pip install ".[ray]"` here and on each node.') from None
-    try:
-        with quiet(), environment(RAY_USAGE_STATS_ENABLED="0"):
-            ray.init(address, log_to_driver=False, logging_level="error")
-    except (ConnectionError, RuntimeError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise EdgeproofError(f"No Ray cluster answers at {address} ({cause}). Check `ray status`.") from None
-    task = ray.remote(max_retries=_RETRIES)(_work)
+    with connected(address) as ray:
+        yield _builder(ray)
+
+
+def _builder(ray: Any) -> Callable[[BuildJob], Build]:
+    task = ray.remote(max_retries=RETRIES)(_work)
 
     @cache
     def send(path: Path, is_data: bool) -> list[Any]:
@@ -67,10 +60,7 @@ def cluster(address: str) -> Iterator[Callable[[BuildJob], Build]]:
             folder.publish(built.manifest)
         return Build(job.folder, built.manifest)
 
-    try:
-        yield run
-    finally:
-        ray.shutdown()
+    return run
 
 
 def _work(job: BuildJob, inputs: str, parcels: dict[Path, list[Any]]) -> tuple[Build, Parcel]:

@@ -9,9 +9,10 @@ from pydantic import Field
 from edgeproof.runtime_bench.latency import Interval
 from edgeproof.runtime_bench.machine import Machine
 from edgeproof.runtime_bench.results import Measurement, Results, holds_results
-from edgeproof.spec.manifest import Format, Precision
+from edgeproof.spec.manifest import MANIFEST_NAME, Format, Manifest, Precision
 from edgeproof.spec.record import Document, Record
 from edgeproof.study.claims.claim import Claim, Verdict
+from edgeproof.support.errors import EdgeproofError
 
 PRECISIONS: tuple[Precision, ...] = ("float32", "int8")  # in which a claim is measured
 
@@ -95,6 +96,7 @@ class Findings(Document):
     format: int = 1
     devices: tuple[Device, ...]
     experiments: tuple[Experiment, ...] = ()
+    shrunk: tuple[Manifest, ...] = ()  # each with its trade-off
     failures: tuple[str, ...] = ()
 
     @classmethod
@@ -111,9 +113,24 @@ class Findings(Document):
         return cls(devices=tuple(devices))
 
     @classmethod
+    def of_shrinking(cls, manifest: Manifest) -> Self:
+        if not manifest.tradeoff:
+            raise EdgeproofError(
+                f"The manifest of {manifest.name} is not from `edgeproof shrink`, so it has no trade-off. "
+                "Name the results of `edgeproof bench`."
+            )
+        return cls(devices=(), shrunk=(manifest,))
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        if path.name == MANIFEST_NAME:
+            return cls.of_shrinking(Manifest.read(path))
+        return cls.of(Results.read(path)) if holds_results(path) else cls.read(path)
+
+    @classmethod
     def merged(cls, paths: Sequence[Path]) -> Self:
         """From findings.json and results.json files. Runs on one target of one machine become one device."""
-        parts = [cls.of(Results.read(path)) if holds_results(path) else cls.read(path) for path in paths]
+        parts = list(map(cls.from_file, paths))
         devices: dict[tuple[str, Machine], Device] = {}
         for new in (device for part in parts for device in part.devices):
             old = devices.get((new.target, new.machine), new)
@@ -127,7 +144,10 @@ class Findings(Document):
         experiments = {one.says: one for part in parts for one in part.experiments}
         failures = _once(failure for part in parts for failure in part.failures)
         return cls(
-            devices=tuple(devices.values()), experiments=tuple(experiments.values()), failures=failures
+            devices=tuple(devices.values()),
+            experiments=tuple(experiments.values()),
+            shrunk=tuple(one for part in parts for one in part.shrunk),
+            failures=failures,
         )
 
 

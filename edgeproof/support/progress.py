@@ -1,6 +1,6 @@
 """Progress and notes, on stderr."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -26,12 +26,19 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
 
 @contextmanager
 def step(description: str) -> Iterator[None]:
-    """A bar for work of unknown length. A log gets one line in its place."""
+    """A bar for work of unknown length."""
+    with share_done(description):
+        yield
+
+
+@contextmanager
+def share_done(description: str) -> Iterator[Callable[[float], None]]:
+    """A bar, and the way to tell it how much is done. A log gets one line in its place."""
     if not stderr.is_terminal:
         note(f"{description} ...")
     with _bar() as bar:
-        bar.add_task(for_caller(description), total=None)
-        yield
+        task = bar.add_task(for_caller(description), total=None)
+        yield lambda done: bar.update(task, total=1, completed=done)
 
 
 def _bar() -> Progress:

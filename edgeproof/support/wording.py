@@ -20,13 +20,14 @@ CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 # Only our own flags are reworded, since a message may quote another program.
 _SWITCHES = "all-int8|cluster|float16|gate-latency|gate-timed|int8|mirror|mlperf|profile|prune|qat|shuffle"
-_SWITCHES += "|trust-code|tune|verbose"
+_SWITCHES += "|keep-size|trust-code|tune|verbose"
 _OPTIONS = (
     "accelerator|activation|batch|bencher|benchmark-binary|calibration|calibration-images|chart|classes"
     "|clusters|commit|cooldown|crop|data|epochs|for|format|ghz|github-benchmark|groups|head|history|html"
     "|images|jobs|json|junit|labels|layers|learning-rate|libraries|markdown|max-drop|max-growth|max-ms"
     "|onnx-binary|out|pixels|python|ray|resample|resize|rounds|save|seconds|seed|size|sparsity|summary"
     "|target|threads|threshold|timeout|top|weights|width"
+    "|faster|held-out|max-kb|max-ram-kb|minutes"
 )
 # The word after a flag is its value if it is one of these, or is not plain English.
 _CHOICES = (
@@ -38,7 +39,7 @@ _FLAG = re.compile(
     rf"(?<![^\s(])--(?:(?P<off>no-)?(?P<switch>{_SWITCHES})|(?P<option>{_OPTIONS}))(?![\w=/-]|\.\w)"
     rf"(?(option)(?: (?P<value>{_VALUE}))?)"
 )
-_COMMAND = re.compile(r"`edgeproof (bench|build|compare|describe|predict|train)\b ?([^`]*)`")
+_COMMAND = re.compile(r"`edgeproof (bench|build|compare|describe|predict|shrink|train)\b ?([^`]*)`")
 _BARE = re.compile(r"-?\d+(\.\d+)?(e[+-]\d+)?|nan|-?inf|[A-Z]+")  # a number, or a placeholder like FILE
 
 

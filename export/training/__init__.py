@@ -7,10 +7,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from edgeproof.export.training.job import TrainingOptions, plan_job
+from edgeproof.export.training.machine import FOR_TRAINING
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.source import file_name
 from edgeproof.models.trained import Training, training_of
 from edgeproof.support.child import in_child
+from edgeproof.support.environment import environment
 from edgeproof.support.errors import EdgeproofError
 
 _DEFAULTS = TrainingOptions()
@@ -33,7 +35,7 @@ def train(
     work = path.with_name(f".{path.name}.checkpoints")
     work.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(work / "lock", blocking=False):
+        with FileLock(work / "lock", blocking=False), environment(**FOR_TRAINING):
             training = in_child(f"Training {stem}", _run, request, data, options, work, path)
     except Timeout:
         raise EdgeproofError(

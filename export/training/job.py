@@ -7,6 +7,7 @@ from statistics import median
 
 from edgeproof.data.images import read_image
 from edgeproof.data.photos import Photos
+from edgeproof.export.pipeline import Options
 from edgeproof.models import catalog
 from edgeproof.models.frontends.loading import load_model
 from edgeproof.models.frontends.network import Network
@@ -36,8 +37,10 @@ class TrainingOptions:
     clusters: int | None = None
     qat: bool = False
     all_int8: bool = False
+    max_drop: float = 1.0  # points that `compression` may cost
 
     def __post_init__(self) -> None:
+        Options(max_drop=self.max_drop)  # which checks it
         if self.learning_rate is not None and not 0 < self.learning_rate <= 1:
             raise EdgeproofError(
                 f"--learning-rate {self.learning_rate:g} is out of range. Use over 0, up to 1."
@@ -52,6 +55,12 @@ class TrainingOptions:
             )
         if self.sparsity and self.epochs == 0:
             raise EdgeproofError("--prune works while the model trains. Give it some --epochs.")
+
+    @property
+    def compression(self) -> str:
+        """The flags that ask for any."""
+        flags = {"--prune": self.sparsity, "--cluster": self.clusters, "--qat": self.qat}
+        return " and ".join(flag for flag, is_asked in flags.items() if is_asked)
 
 
 @dataclass(frozen=True)
@@ -82,10 +91,7 @@ class TrainingJob:
 
     @property
     def learning_rate(self) -> float:
-        """A pruned model has much to learn again."""
-        return self.options.learning_rate or (
-            (1e-3 if self.options.sparsity else 4e-4) if self.fine_tunes else 3e-3
-        )
+        return self.options.learning_rate or (4e-4 if self.fine_tunes else 3e-3)
 
 
 def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> TrainingJob:
@@ -108,8 +114,7 @@ def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> Tra
         source = _from_zoo(request, labels, photos)
         note(f"Classes, in order: {some_of(list(labels.names))}.")
     photos.classes(labels)
-    count = max(len(labels), min(round(_HELD_OUT_SHARE * len(photos)), _MOST_HELD_OUT))
-    held_out, rest = photos.split(count, request.seed)
+    held_out, rest = held_out_of(photos, len(labels), request.seed)
     if missing := set(range(len(labels))) - set(rest.classes(labels)):
         names = [labels.names[index] for index in sorted(missing)]
         raise EdgeproofError(
@@ -131,6 +136,11 @@ def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> Tra
     start = f"the weights of {source.weights.source}" if source.weights.trained else "random weights"
     note(f"Training from {start} on {len(rest)} photos, with {len(held_out)} more held out.")
     return TrainingJob(source, labels, rest, held_out, options, network)
+
+
+def held_out_of(photos: Photos, classes: int, seed: int) -> tuple[Photos, Photos]:
+    """Those that training leaves out, and the rest."""
+    return photos.split(max(classes, min(round(_HELD_OUT_SHARE * len(photos)), _MOST_HELD_OUT)), seed)
 
 
 def _from_zoo(request: ModelRequest, labels: Labels, photos: Photos) -> Source:

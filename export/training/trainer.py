@@ -6,17 +6,18 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from edgeproof.data.samples import Samples
+from edgeproof.export.checker import retrained_shortfall
 from edgeproof.export.compiler import Compiler
 from edgeproof.export.naming import with_plain_names
 from edgeproof.export.pipeline import Options
-from edgeproof.export.reference import outputs_of
+from edgeproof.export.reference import Outputs, outputs_of
 from edgeproof.export.training.examples import Examples
 from edgeproof.export.training.job import TrainingJob
 from edgeproof.export.training.learner import Learner
 from edgeproof.export.training.loop import Schedule, fit
+from edgeproof.export.training.machine import note_gpu
 from edgeproof.export.training.start import starting_model
 from edgeproof.export.verify import verify
 from edgeproof.graph.flatbuffer import write_graph
@@ -28,16 +29,20 @@ from edgeproof.models.frontends.network import OpenSides
 from edgeproof.models.trained import Training, write_trained
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
-from edgeproof.spec.manifest import ClassScore, Recipe, Verification
+from edgeproof.spec.manifest import ClassScore, Recipe, Score, Verification
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.preprocess import PIXEL_RANGES
 from edgeproof.spec.significance import balanced_z
+from edgeproof.support.arrays import Array
+from edgeproof.support.errors import CheckFailedError
 from edgeproof.support.lazy import Lazy
 from edgeproof.support.progress import note
 
 _RAW = PIXEL_RANGES["0..255"]
 _WEIGHT_DECAY = 0.05
 _CLUSTER_RATE = 1e-4
+_PRUNING_RATE = 1e-3  # a pruned model has much to learn again
+_SOME = 32  # photos
 _CLEARLY_WORSE = 1.5  # standard errors
 
 
@@ -45,8 +50,7 @@ class Trainer:
     def __init__(self, job: TrainingJob, work: Path) -> None:
         self._job, self._work = job, work
         source = job.source
-        for gpu in tf.config.list_physical_devices("GPU")[:1]:
-            note(f"Using {tf.config.experimental.get_device_details(gpu).get('device_name', gpu.name)}.")
+        note_gpu()
         keras.utils.set_random_seed(source.seed)
         self._examples, self._held_out = (
             Examples.of(photos, source.preprocess, job.labels) for photos in (job.photos, job.held_out)
@@ -66,28 +70,30 @@ class Trainer:
         self._clusters = job.options.clusters or (kept.clusters if kept else None)
         # A checkpoint is named after all that led to it, so that no other run's is ever taken up.
         files = [(path, label, path.stat().st_mtime_ns) for path, label, *_ in job.photos.photos]
-        self._history = hashlib.sha256(
-            repr((source, job.labels, files, self._sparsity)).encode(errors="replace")
-        )
+        self._history = hashlib.sha256(repr((source, job.labels, files)).encode(errors="replace"))
 
     def run(self, path: Path) -> Training:
-        job = self._job
-        if job.epochs:
+        job, spec, options = self._job, self._spec(), self._job.options
+        if job.epochs and not (options.sparsity and job.source.training):
             self._train()
-        if job.options.clusters:
-            self._cluster(job.options.clusters)
-        spec = self._spec()
+        uncompressed = self._answers(spec, "uncompressed") if options.compression else None
+        if options.sparsity:
+            self._prune(spec, options.sparsity)
+        if options.clusters:
+            self._cluster(spec, options.clusters)
         graph, recipe, held_out, recalls = self._quantize(spec)
         training = Training(
             start=job.source.training.start if job.source.training else job.source.weights,
             spec=spec,
             photos=job.photos.origin(),
+            seed=job.source.seed,
             epochs=job.epochs,
             sparsity=self._sparsity,
             clusters=self._clusters,
             recipe=recipe,
             held_out=held_out,
             recalls=tuple(recalls),
+            compressed=self._guarded(spec, graph, uncompressed) if uncompressed else None,
         )
         self._model.save(plain := self._work / "plain.keras")
         write_trained(path, plain, training, write_graph(graph))
@@ -95,12 +101,6 @@ class Trainer:
 
     def _train(self) -> None:
         job = self._job
-        if job.options.sparsity:
-            from edgeproof.export.training.compression import PruningLearner
-
-            steps = self._schedule.steps(len(job.photos))
-            self._fit(PruningLearner(self._model, job.options.sparsity, steps), self._schedule)
-            return
         learner = Learner(self._model, frozen_norms=job.fine_tunes)
         before = [(weight, weight.numpy()) for weight in self._model.weights]
         right = learner.right(self._held_out)
@@ -111,34 +111,69 @@ class Trainer:
             for weight, value in before:
                 weight.assign(value)
 
-    def _cluster(self, clusters: int) -> None:
+    def _prune(self, spec: ModelSpec, sparsity: float) -> None:
+        from edgeproof.export.training.compression import PruningLearner
+
+        schedule = replace(self._schedule, learning_rate=self._job.options.learning_rate or _PRUNING_RATE)
+        steps = schedule.steps(len(self._examples))
+        self._history.update(repr(sparsity).encode())
+        self._fit(PruningLearner(self._model, spec, self._some_images(), sparsity, steps), schedule)
+
+    def _cluster(self, spec: ModelSpec, clusters: int) -> None:
         from edgeproof.export.training.compression import ClusteringLearner
 
         self._history.update(bytes([clusters - 1]))
-        self._fit(ClusteringLearner(self._model, clusters), self._brief(_CLUSTER_RATE))
+        learner = ClusteringLearner(self._model, spec, self._some_images(), clusters)
+        self._fit(learner, self._brief(_CLUSTER_RATE))
+
+    def _some_images(self) -> Array:
+        return self._examples.take(np.linspace(0, len(self._examples) - 1, _SOME).astype(int))
+
+    def _guarded(self, spec: ModelSpec, graph: Graph, uncompressed: Outputs) -> Score | None:
+        """The int8 network's top-1 against the model's before it was compressed. The rule is `shrink`'s."""
+        options = self._job.options
+        result, _ = self._checked(spec, graph, uncompressed)
+        if cause := retrained_shortfall(spec, result, options.max_drop):
+            raise CheckFailedError(
+                f"After {options.compression}, the model {cause}. Nothing was written. Compress it less, "
+                "give it more photos or --epochs, raise --max-drop, or try `edgeproof shrink`."
+            )
+        return result.outputs[0].score
 
     def _spec(self) -> ModelSpec:
         spec = ModelSpec.classifier(self._job.source.preprocess, _RAW, self._job.labels)
         output = spec.outputs[0].model_copy(update={"shape": (1, self._model.output_shape[-1])})
         return spec.model_copy(update={"outputs": (output,)})
 
-    def _quantize(self, spec: ModelSpec) -> tuple[Graph, Recipe, Verification, list[ClassScore]]:
-        job, name = self._job, self._job.source.name
-        original = Adapter(KerasNetwork(name, self._model, OpenSides()), spec)
-        graph, recipe = self._calibrated(original)
+    def _held_out_samples(self) -> Samples:
         truths = [(np.array([one]),) for one in self._held_out.classes]
-        held_out = Samples(Lazy(lambda image: (image,), self._held_out.pixels), job.held_out.origin(), truths)
-        expected = outputs_of(name, original.run, held_out, self._work / "float")
+        return Samples(
+            Lazy(lambda image: (image,), self._held_out.pixels), self._job.held_out.origin(), truths
+        )
 
-        def checked(graph: Graph) -> tuple[Verification, list[ClassScore]]:
-            actual = outputs_of("the int8 network", Runner(graph).on_sample, held_out, self._work / "int8")
-            result, [scorer] = verify(spec, held_out, expected, actual, Options.max_drop)
-            return result, scorer.recalls()
+    def _adapter(self, spec: ModelSpec) -> Adapter:
+        return Adapter(KerasNetwork(self._job.source.name, self._model, OpenSides()), spec)
 
-        before = checked(graph)
-        if not job.options.qat:
+    def _answers(self, spec: ModelSpec, file: str, adapter: Adapter | None = None) -> Outputs:
+        """Of the float model as it now is, on the held-out photos."""
+        run = (adapter or self._adapter(spec)).run
+        return outputs_of(self._job.source.name, run, self._held_out_samples(), self._work / file)
+
+    def _checked(
+        self, spec: ModelSpec, graph: Graph, expected: Outputs
+    ) -> tuple[Verification, list[ClassScore]]:
+        held_out = self._held_out_samples()
+        actual = outputs_of("the int8 network", Runner(graph).on_sample, held_out, self._work / "int8")
+        result, [scorer] = verify(spec, held_out, expected, actual, self._job.options.max_drop)
+        return result, scorer.recalls()
+
+    def _quantize(self, spec: ModelSpec) -> tuple[Graph, Recipe, Verification, list[ClassScore]]:
+        graph, recipe = self._calibrated(original := self._adapter(spec))
+        expected = self._answers(spec, "float", original)
+        before = self._checked(spec, graph, expected)
+        if not self._job.options.qat:
             return graph, recipe, *before
-        after = checked(trained := self._train_int8(graph))
+        after = self._checked(spec, trained := self._train_int8(spec, graph), expected)
         kl_before, kl_after = (result.outputs[0].distance.value for result, _ in (before, after))
         note(f"Held-out KL: {kl_before:.4f} after calibration, {kl_after:.4f} after training in int8.")
         if kl_after >= kl_before:
@@ -159,12 +194,12 @@ class Trainer:
             with_plain_names(original.graph()), card, calibration, settings, profile
         ).int8_network()
 
-    def _train_int8(self, graph: Graph) -> Graph:
+    def _train_int8(self, spec: ModelSpec, graph: Graph) -> Graph:
         from edgeproof.export.training.compression import QatLearner
         from edgeproof.quantize.optimization.qat import LEARNING_RATE
 
         self._history.update(write_graph(graph))
-        learner = QatLearner(self._model, graph, keep_zeros=bool(self._sparsity))
+        learner = QatLearner(self._model, spec, self._some_images(), graph, keep_zeros=bool(self._sparsity))
         self._fit(learner, self._brief(LEARNING_RATE))
         return learner.network.graph()
 

@@ -39,8 +39,9 @@ def load_model(source: Source, data: Dataset | None = None, calibration: Dataset
     )
     network = open_network(source.net, source.name, OpenSides(source.request.size, shapes))
     if source.spec:  # `train` does not record whether two classes have one output
-        output = source.spec.outputs[0].model_copy(update={"shape": network.outputs[0].shape})
-        source = replace(source, spec=source.spec.model_copy(update={"outputs": (output,)}))
+        first, *others = source.spec.outputs
+        first = first.model_copy(update={"shape": network.outputs[0].shape})
+        source = replace(source, spec=source.spec.model_copy(update={"outputs": (first, *others)}))
     else:
         source = detect(network, source, data, calibration)
     assert source.spec

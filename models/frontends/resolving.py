@@ -9,9 +9,11 @@ from edgeproof.models.limits import require_size
 from edgeproof.models.request import PROGRAM, ModelRequest
 from edgeproof.models.source import RANDOM, HeldNet, SavedNet, Source, file_name
 from edgeproof.models.trained import Training, training_of
-from edgeproof.spec.artifact import LABELS_NAME, sha256_of
+from edgeproof.spec.artifact import LABELS_NAME, Card, sha256_of, tflite_card
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.manifest import Weights
+from edgeproof.spec.model import ImageInput, ModelSpec
+from edgeproof.spec.preprocess import PIXEL_RANGES
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.file_kinds import ONNX, kind_of_file
 
@@ -24,6 +26,8 @@ def resolve_saved(request: ModelRequest) -> Source:
     source = Source(name, net, weights, request, stated_labels=labels)
     if training := training_of(path):
         return _remembered(source, training)
+    if spec := _spec_of_shrunk(path, request):
+        return replace(source, spec=spec)
     beside = path.with_name(LABELS_NAME)  # as in Teachable Machine's export
     return replace(source, nearby_labels=Labels.read(beside) if not labels and beside.is_file() else None)
 
@@ -77,6 +81,24 @@ def _remembered(source: Source, training: Training) -> Source:
         return source
     weights = source.weights.model_copy(update={"licence": training.start.licence})
     return replace(source, weights=weights, training=training)
+
+
+def _spec_of_shrunk(path: Path, request: ModelRequest) -> ModelSpec | None:
+    """The float file of `shrink` has its normalization and heads inside. Any option sets its card aside."""
+    stated = request.pixels, request.size, request.head, request.labels, request.weights
+    text = path.suffix == ".tflite" and not any(stated) and tflite_card(path)
+    if not (text and (card := Card.parse(text, path)).is_source):
+        return None
+    inputs = (
+        end.model_copy(
+            update={"normalization": PIXEL_RANGES["0..255"], "preprocess": request.resized(end.preprocess)}
+        )
+        if isinstance(end, ImageInput)
+        else end
+        for end in card.spec.inputs
+    )
+    outputs = (output.model_copy(update={"added": None}) for output in card.spec.outputs)
+    return ModelSpec(inputs=tuple(inputs), outputs=tuple(outputs))
 
 
 def _files(path: Path) -> list[Path]:

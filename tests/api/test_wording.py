@@ -15,7 +15,7 @@ from edgeproof.support.child import in_child
 from edgeproof.support.progress import note, stderr
 from edgeproof.support.wording import Caller, called_by, for_caller, with_keywords
 
-FUNCTIONS = ("bench", "build", "compare", "describe", "predict", "train")
+FUNCTIONS = ("bench", "build", "compare", "describe", "predict", "shrink", "train")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from edgeproof.spec.tradeoff import TradeOff
 from edgeproof.study.findings import Device, FileRow
+from edgeproof.study.report import tradeoffs
 from edgeproof.study.report.views import RUNTIMES, Point, headlines, ms_title, pareto_front
 from edgeproof.support.text import printable
 
@@ -77,6 +79,22 @@ def claims_chart(device: Device) -> str:
         _plain_ticks(axes.xaxis)
         marks = {line.get_label(): line for line in axes.get_legend_handles_labels()[0]}
         axes.legend(handles=marks.values(), loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0)
+    return svg.getvalue()
+
+
+def tradeoff_chart(found: TradeOff) -> str:
+    with _chart(tradeoffs.ms_title(found), "points lost, estimated") as (axes, svg):
+        for stage, colour in zip(("original", "pruned", "distilled"), (COLOURS[-1], *COLOURS), strict=False):
+            if own := [
+                (one.costs.ms, one.loss.points, one.loss.error) for one in found.tried if one.stage == stage
+            ]:
+                times, points, errors = zip(*own, strict=True)
+                axes.errorbar(times, points, errors, fmt="o", color=colour, markersize=4, label=stage)
+        chosen = found.tried[found.chosen]
+        axes.scatter(chosen.costs.ms, chosen.loss.points, 120, "none", edgecolors=_INK, label="written")
+        axes.axhline(found.max_drop, color=_INK, linewidth=0.7, linestyle="--", label="--max-drop")
+        axes.set_xlim(left=0)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
     return svg.getvalue()
 
 

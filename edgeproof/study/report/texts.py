@@ -10,14 +10,23 @@ from edgeproof.runtime_bench.tables import number
 from edgeproof.spec.artifact import FORMATS
 from edgeproof.study.claims.claim import RULE
 from edgeproof.study.findings import PRECISIONS, Finding, Findings
-from edgeproof.study.report import views
+from edgeproof.study.report import tradeoffs, views
 
 MARKDOWN_TITLE = "# edgeproof report"
 _COLUMNS = tuple(product(FORMATS, PRECISIONS))
 
 
 def markdown_of(findings: Findings) -> str:
-    return "\n\n".join([MARKDOWN_TITLE, *_verdicts(findings), *_files(findings)]) + "\n"
+    return "\n\n".join([MARKDOWN_TITLE, *_shrunk(findings), *_verdicts(findings), *_files(findings)]) + "\n"
+
+
+def _shrunk(findings: Findings) -> Iterator[str]:
+    for manifest in findings.shrunk:
+        assert manifest.tradeoff
+        rows = tradeoffs.rows_of(manifest.tradeoff)
+        yield from (f"## Shrinking {escaped(manifest.name)}", escaped(tradeoffs.outcome_of(manifest)))
+        yield _table(list(rows[0]), (list(map(escaped, row.values())) for row in rows))
+        yield from map(escaped, tradeoffs.remarks_on(manifest.tradeoff))
 
 
 def _verdicts(findings: Findings) -> Iterator[str]:

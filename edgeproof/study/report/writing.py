@@ -26,14 +26,22 @@ class Report:
     def __post_init__(self) -> None:
         if self.page.suffix != ".html" or not self.page.parent.is_dir():
             raise EdgeproofError(f"Cannot write {self.page}. Name an .html file in a folder that exists.")
-        for suffix, (_, mark) in _PARTS.items():
-            if (path := self.page.with_suffix(suffix)).exists():
-                with path.open("rb") as file:
-                    if mark.encode() not in file.read(300):
-                        raise EdgeproofError(f"The report would overwrite {path}. Give it another name.")
+        for suffix in _PARTS:
+            require_ours(self.page, suffix)
 
     def write(self, findings: Findings) -> None:
-        for suffix, (text_of, _) in _PARTS.items():
+        for suffix in _PARTS:
             if suffix != ".claims.csv" or any(device.findings for device in findings.devices):
-                encoding = "utf-8-sig" if suffix.endswith(".csv") else "utf-8"  # Excel needs the mark
-                self.page.with_suffix(suffix).write_bytes(text_of(findings).encode(encoding, "replace"))
+                write_page(self.page, findings, suffix)
+
+
+def require_ours(page: Path, suffix: str = ".html") -> None:
+    if (path := page.with_suffix(suffix)).exists():
+        with path.open("rb") as file:
+            if _PARTS[suffix][1].encode() not in file.read(300):
+                raise EdgeproofError(f"The report would overwrite {path}. Move that, or write elsewhere.")
+
+
+def write_page(page: Path, findings: Findings, suffix: str = ".html") -> None:
+    encoding = "utf-8-sig" if suffix.endswith(".csv") else "utf-8"  # Excel needs the mark
+    page.with_suffix(suffix).write_bytes(_PARTS[suffix][0](findings).encode(encoding, "replace"))

@@ -1,0 +1,94 @@
+"""edgeproof.shrink"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import Unpack
+
+from rich.console import RenderableType
+
+from edgeproof.api.build import BuildResult
+from edgeproof.api.call import calling, lists_keywords
+from edgeproof.api.keywords import (
+    Architecture,
+    File,
+    KerasModel,
+    OwnCode,
+    PathLike,
+    Pictures,
+    Samples,
+    Seed,
+    Weights,
+)
+from edgeproof.api.models import request_for, source_ends
+from edgeproof.api.samples import samples_path
+from edgeproof.data.memory import Reader
+from edgeproof.export import shrink as shrinking
+from edgeproof.export.shrink.options import Budget, ShrinkOptions
+from edgeproof.export.summary import report_of
+from edgeproof.models.resolving import resolve
+from edgeproof.models.source import file_name
+from edgeproof.runtime_bench.tables import plain, table_of
+from edgeproof.spec.manifest import Device
+from edgeproof.spec.tradeoff import TradeOff
+from edgeproof.study.findings import Findings
+from edgeproof.study.report import tradeoffs
+from edgeproof.study.report.writing import require_ours, write_page
+from edgeproof.support.errors import EdgeproofError
+
+PAGE = "report.html"
+
+
+class ShrinkResult(BuildResult):
+    @property
+    def tradeoff(self) -> TradeOff:
+        assert self.manifest.tradeoff
+        return self.manifest.tradeoff
+
+    def parts(self) -> Iterable[RenderableType]:
+        yield from (table_of(tradeoffs.rows_of(self.tradeoff)), "")
+        yield from map(plain, [*tradeoffs.remarks_on(self.tradeoff), ""])
+        yield from report_of(self)
+        yield from map(plain, ["", tradeoffs.outcome_of(self.manifest)])
+
+
+class ShrinkKeywords(Architecture, Pictures, OwnCode, total=False):
+    faster: float | None
+    max_ms: float | None
+    max_kb: float | None
+    max_ram_kb: float | None
+    max_drop: float
+    minutes: float
+    target: str
+    for_: Device
+    keep_size: bool
+    held_out: Samples
+    out: File | None
+    seed: Seed
+    ray: str | None
+    weights: Weights
+    head: str | Mapping[str, str] | None
+    name: str | None
+
+
+@lists_keywords
+def shrink(model: PathLike | KerasModel, data: Samples, **keywords: Unpack[ShrinkKeywords]) -> ShrinkResult:
+    """Prune and distil a model for the task that `data` shows, and write its checked files as `build` does.
+
+    The keywords are the options of `edgeproof shrink`, with `for_` for `--for`, and `name` for the files. If
+    the budget cannot be met, this raises CheckFailedError and writes none. The model is left as it is.
+    """
+    with calling(ShrinkKeywords, keywords) as call:
+        budget, call["data"] = call.make(Budget), data
+        call.join_heads()
+        source = resolve(request_for(model, call))
+        source = replace(source, name=file_name(call["name"])) if "name" in call else source
+        reader = partial(Reader, find_ends=cache(lambda: source_ends(source)), is_slow=not source.spec)
+        paths = {key: samples_path(call, key, reader(f"{key}=")) for key in ("data", "held_out")}
+        if not paths["data"]:
+            raise EdgeproofError("data= is None. Give samples of the model's task.")
+        options = call.make(ShrinkOptions, budget=budget, **paths)
+        require_ours(page := options.folder_for(source.name) / PAGE)
+        built = shrinking.shrink(source, options)
+        write_page(page, Findings.of_shrinking(built.manifest))
+        return ShrinkResult(built.folder, built.manifest)

@@ -1,0 +1,56 @@
+"""`shrink`: from a model and samples of its task to the checked files of a smaller, faster one."""
+
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from edgeproof.data import open_dataset
+from edgeproof.export.folder import open_folder
+from edgeproof.export.pipeline import Build
+from edgeproof.export.shrink.options import ShrinkOptions
+from edgeproof.export.training.machine import FOR_TRAINING
+from edgeproof.models.source import SavedNet, Source
+from edgeproof.runtime_bench.targets import open_target
+from edgeproof.spec.manifest import Manifest
+from edgeproof.support.child import in_child
+from edgeproof.support.environment import environment
+from edgeproof.support.errors import EdgeproofError
+
+
+def shrink(source: Source, options: ShrinkOptions, rank: Any = None) -> Build:
+    """If it is stopped, the same call goes on from its last candidate. `rank` is another pruner.Ranker."""
+    started, path = time.time(), options.folder_for(source.name)
+    open_target(options.target)  # these two tell of a slip before TensorFlow is imported
+    open_dataset(options.data)
+    if isinstance(source.net, SavedNet) and source.net.path.resolve().parent == path.resolve():
+        _require_no_build_in(path, source.net.path)
+    work = path.resolve().with_name(f".{path.resolve().name}.checkpoints")
+    with open_folder(path, source.name) as folder:
+        work.mkdir(exist_ok=True)
+        try:
+            with environment(**FOR_TRAINING):
+                manifest = in_child(
+                    f"Shrinking {source.name}", _run, source, options, work, folder.staging, started, rank
+                )
+        except BaseException:
+            if not any(work.iterdir()):
+                work.rmdir()
+            raise
+        folder.publish(manifest)
+        shutil.rmtree(work)
+    return Build(path, manifest)
+
+
+def _require_no_build_in(folder: Path, model: Path) -> None:
+    """A build removes the files of the one before it."""
+    if model.suffix in (".tflite", ".onnx"):
+        raise EdgeproofError(f"Writing to {folder} could replace {model.name}. Choose another --out.")
+
+
+def _run(
+    source: Source, options: ShrinkOptions, work: Path, staging: Path, started: float, rank: Any
+) -> Manifest:
+    from edgeproof.export.shrink.run import Folders, run
+
+    return run(source, options, Folders(work, staging), started, rank)

@@ -1,0 +1,159 @@
+"""What a student's int8 file costs: measured on the target, and foretold from its layers' widths."""
+
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from scipy.optimize import nnls
+
+from edgeproof.data.samples import Samples
+from edgeproof.export.compiler import Compiler
+from edgeproof.export.profiles import Profile
+from edgeproof.export.shrink.student import Student
+from edgeproof.graph.flatbuffer import read_graph
+from edgeproof.graph.graph import Graph
+from edgeproof.graph.memory import peak_bytes
+from edgeproof.quantize.settings import Settings
+from edgeproof.runtime_bench.targets import Target
+from edgeproof.runtime_bench.timing import time_files
+from edgeproof.spec.artifact import Card
+from edgeproof.spec.manifest import Origin
+from edgeproof.spec.model import ImageInput
+from edgeproof.spec.tradeoff import Costs
+from edgeproof.support.arrays import Array
+from edgeproof.support.errors import EdgeproofError
+
+# These passes change no op of the file, or none but a few that would stay in float.
+_QUICK = Settings().without("equalize", "clip_ranges", "refit", "gptq", "correct_bias", "mixed_precision")
+_SECONDS, _ROUNDS = 0.6, 2
+# A phone CPU's cycles for each kind of work that `Workload.work` counts. The target's own times correct them.
+_USUAL_CYCLES = np.array([0.035, 0.25, 0.5, 3.0, 0.6, 0.05, 500.0])
+_TRUST = 0.03  # in those: doubling one is as unlikely as a time that is off by this share
+_INPUT_TILE, _OUTPUT_TILE = 4, 8  # channels that a kernel takes at once
+_BYTES_A_FILTER, _BYTES_AN_OP = 12, 250  # a bias and two scales; names, shapes and options
+
+
+class Meter:
+    """Each file is timed beside the original's, so that a drifting device cancels."""
+
+    def __init__(
+        self, original: Student, samples: Samples, target: Target, profile: Profile, folder: Path
+    ) -> None:
+        if not (machine := target.machine()).has_times:
+            raise EdgeproofError(
+                f"{target.name} is {machine.emulation}, so its times mean nothing. "
+                "Shrink for a device or for sim:CORE."
+            )
+        self._target, self._profile, self._folder, self._samples = target, profile, folder, samples
+        self._base = self._quick_file(original, "original")
+        [timing] = time_files(target, [self._base], _SECONDS, _ROUNDS)
+        self._ms = timing.latency.typical
+        self.original = _costs_of(self._base, self._ms)
+
+    def measure(self, student: Student) -> Costs:
+        return self.measure_file(self._quick_file(student, "candidate"))
+
+    def measure_file(self, path: Path, care: int = 1) -> Costs:
+        """`care` multiplies the rounds."""
+        base, own = time_files(self._target, [self._base, path], care * _SECONDS, care * _ROUNDS)
+        return _costs_of(path, self._ms * own.over(base).value)
+
+    def _quick_file(self, student: Student, name: str) -> Path:
+        """Its ops are those of the real one, and its ranges are rough."""
+        rows = [
+            tuple(
+                np.resize(x, end.shape) if isinstance(end, ImageInput) else x
+                for end, x in zip(student.spec.inputs, sample, strict=True)
+            )
+            for sample in self._samples.inputs[:2]
+        ]
+        samples = Samples(rows, Origin(source=name, count=len(rows), stand_in=True))
+        card = Card(name=name, precision="int8", trained=True, spec=student.spec)
+        compiler = Compiler(student.graph, card, samples, _QUICK, self._profile)
+        return compiler.write(self._folder, "tflite", "int8").path
+
+
+def _costs_of(path: Path, ms: float) -> Costs:
+    content = path.read_bytes()
+    return Costs(ms=ms, kb=len(content) / 1000, ram_kb=peak_bytes(read_graph(content)) / 1000)
+
+
+class Workload:
+    """A Graph's work, size and memory, were its tensors of other widths.
+
+    `widths` has each tensor's channels, and `alive` a flag for each op. Both may have rows for many choices.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        ops = graph.ops
+        self.tensors = [*graph.inputs, *(op.output for op in ops)]
+        self.widths, self.alive = np.array([x.channels for x in self.tensors]), np.ones(len(ops), bool)
+        places, self._first = {x: index for index, x in enumerate(self.tensors)}, len(graph.inputs)
+        self._inputs = np.array([places[op.input] for op in ops])
+        self._pixels = np.array([x.size // x.channels for x in self.tensors])
+        self._is_depthwise = np.array([op.has_weights and op.kind == "DEPTHWISE_CONV_2D" for op in ops])
+        self._is_dense = np.array([op.has_weights for op in ops]) & ~self._is_depthwise
+        self._is_other = np.array([not op.has_weights and op.kind != "RESHAPE" for op in ops])
+        self._taps = np.array([np.prod(op.window.size) for op in ops])
+        self._sweeps = np.array([op.macs // op.inputs[1].size if op.has_weights else 0 for op in ops])
+        self._groups = np.array(
+            [op.groups if dense else 1 for op, dense in zip(ops, self._is_dense, strict=True)]
+        )
+        self._born = np.arange(len(self.tensors)) - self._first
+        last_reads = {x: step for step, op in enumerate(ops) for x in op.variables}
+        dies = np.array([last_reads.get(x, len(ops)) for x in self.tensors])
+        steps = np.arange(len(ops))
+        self._is_held = ((self._born[:, None] <= steps) & (steps <= dies[:, None])).astype(np.float32)
+
+    def work(self, widths: Array, alive: Array) -> Array:
+        """Dense and depthwise MACs, layers' outputs, taps to fetch, other ops' values, weights, and ops."""
+        reads, writes = widths[..., self._inputs], widths[..., self._first :]
+        fan_in = _rounded_up(reads / self._groups, _INPUT_TILE)
+        filters = _rounded_up(writes / self._groups, _OUTPUT_TILE) * self._groups
+        taps, sizes = self._sweeps * self._taps, widths * self._pixels
+        kinds = (
+            self._is_dense * taps * fan_in * filters,
+            self._is_depthwise * taps * filters,
+            self._sweeps * writes,
+            self._is_dense * (self._taps > 1) * taps * filters / _OUTPUT_TILE,
+            self._is_other * np.maximum(sizes[..., self._inputs], sizes[..., self._first :]),
+            self._weights(widths),
+            np.ones_like(writes),
+        )
+        return np.stack([(kind * alive).sum(-1) for kind in kinds], -1)
+
+    def file_bytes(self, widths: Array, alive: Array) -> Array:
+        filters = (self._is_dense | self._is_depthwise) * widths[..., self._first :]
+        return np.asarray(
+            ((self._weights(widths) + _BYTES_A_FILTER * filters + _BYTES_AN_OP) * alive).sum(-1)
+        )
+
+    def live_bytes(self, widths: Array, alive: Array) -> Array:
+        """While each op runs."""
+        exists = alive[..., np.maximum(self._born, 0)] | (self._born < 0)
+        return np.asarray((widths * self._pixels * exists).astype(np.float32) @ self._is_held * alive)
+
+    def _weights(self, widths: Array) -> Array:
+        fan_in = self._is_dense * widths[..., self._inputs] / self._groups + self._is_depthwise
+        return np.asarray(self._taps * fan_in * widths[..., self._first :])
+
+
+class TimeModel:
+    """Milliseconds for each kind of work, fitted to all the files that were measured on the target."""
+
+    def __init__(self) -> None:
+        self._rates: list[Array] = []  # each file's usual cycles of each kind, over its time
+
+    def add(self, graph: Graph, ms: float) -> None:
+        load = Workload(graph)
+        self._rates.append(load.work(load.widths, load.alive) * _USUAL_CYCLES / ms)
+
+    def ms_per_unit(self) -> Array:
+        cycles_a_ms = fmean(rates.sum() for rates in self._rates)
+        rows = np.vstack([np.array(self._rates) / cycles_a_ms, _TRUST * np.eye(len(_USUAL_CYCLES))])
+        wanted = np.concatenate([np.ones(len(self._rates)), np.full(len(_USUAL_CYCLES), _TRUST)])
+        return np.asarray(nnls(rows, wanted)[0] * _USUAL_CYCLES / cycles_a_ms)
+
+
+def _rounded_up(counts: Array, tile: int) -> Array:
+    return np.asarray(np.ceil(counts / tile) * tile)

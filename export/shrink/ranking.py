@@ -1,0 +1,154 @@
+"""In which order a layer's channels can go, and what each costs once the others stand in for it.
+
+This is Optimal Brain Surgeon on a layer's inputs. A channel's harm is the part of it that the others do not
+predict, weighed by how much the task's loss depends on it: the Gauss-Newton matrix, in Kronecker factors.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from edgeproof.export.shrink.channels import mixes_channels, period
+from edgeproof.export.shrink.distilling import BATCH
+from edgeproof.export.shrink.lessons import Lessons
+from edgeproof.export.shrink.refitting import damping
+from edgeproof.export.shrink.student import Student
+from edgeproof.export.shrink.tracing import outputs_of
+from edgeproof.export.training.distillation import Distillation
+from edgeproof.graph.channel_groups import ChannelGroups
+from edgeproof.graph.graph import Graph, Op
+from edgeproof.support.arrays import Array
+
+_SAMPLES = 96
+_ROWS_A_BATCH = 2048  # of a large map's pixels, which are much alike
+_UPDATES = 48  # of the inverse in one layer, so that a wide one loses several channels at each
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Of the ties that one layer is the first to write."""
+
+    ties: Array  # the least useful first
+    harms: Array  # of removing each, once those before it are gone
+
+
+def bundles(graph: Graph, ties: ChannelGroups) -> Iterator[Array]:
+    """The ties that can go, by the layer that first writes them."""
+    seen = np.array([ChannelGroups.PINNED])
+    for op in filter(mixes_channels, graph.ops):
+        if len(new := np.setdiff1d(ties.of[op.output], seen)):
+            seen = np.concatenate([seen, new])
+            yield new
+
+
+def rank_channels(student: Student, ties: ChannelGroups, lessons: Lessons) -> list[Ranking]:
+    readers = [one.settled() for one in _observed(student, ties, lessons)]
+    return [_ranked(bundle, readers) for bundle in bundles(student.graph, ties)]
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """A layer's view of the channels that it reads."""
+
+    ties: Array
+    precision: Array  # the inverse of their covariance
+    sensitivity: Array  # the covariance of the loss's gradients
+
+    def only(self, chosen: Array) -> "_Reader":
+        both = np.ix_(chosen, chosen)
+        return _Reader(self.ties[chosen], self.precision[both], self.sensitivity[both])
+
+    def harms(self) -> Array:
+        return np.asarray(np.diag(self.sensitivity) / np.diag(self.precision))
+
+    def without(self, ties: Array) -> tuple["_Reader", float]:
+        """With the rest standing in for those, and the harm that is done."""
+        gone = np.isin(self.ties, ties)
+        lost, rest, across = self.only(gone), self.only(~gone), np.ix_(gone, ~gone)
+        unexplained = np.linalg.inv(lost.precision)
+        prediction = -unexplained @ self.precision[across]
+        moved = prediction.T @ (self.sensitivity[across] + lost.sensitivity @ prediction / 2)
+        precision = rest.precision + self.precision[across].T @ prediction
+        harm = float(np.sum(unexplained * lost.sensitivity))
+        return _Reader(rest.ties, precision, rest.sensitivity + moved + moved.T), harm
+
+
+class _Sums:
+    """Of one layer's inputs and their gradients. Where the ties repeat, each round counts as a pixel."""
+
+    def __init__(self, ties: Array) -> None:
+        width = period(ties)
+        self._ties, self._rows, self._effects = ties[:width], 0, 0.0
+        self._sum = np.zeros(width)
+        self._squares, self._gradients = np.zeros((2, width, width))
+
+    def add(self, x: Array, gradient: Array, random: np.random.Generator) -> None:
+        x, gradient = (one.reshape(len(one), -1, len(self._ties)) for one in (x, gradient))
+        self._effects += np.square(np.einsum("npc,npc->nc", x - x.mean((0, 1)), gradient)).sum()
+        chosen = random.permutation(x.shape[1])[: _ROWS_A_BATCH // len(x)]
+        x, gradient = (
+            one[:, chosen].reshape(-1, len(self._ties)).astype(np.float64) for one in (x, gradient)
+        )
+        self._rows += len(x)
+        self._sum += x.sum(0)
+        self._squares += x.T @ x
+        self._gradients += gradient.T @ gradient
+
+    def settled(self) -> _Reader:
+        mean = self._sum / self._rows
+        covariance = self._squares / self._rows - np.outer(mean, mean)
+        variances = np.maximum(np.diag(covariance), 0)
+        floor = 1e-6 * variances.mean() + 1e-20  # under a dead channel
+        ridge = variances * damping(len(mean), self._rows) + floor
+        # The factors take pixels to err independently. They do not, so the sum is set to what was measured.
+        scale = self._effects / _SAMPLES / (variances @ np.diag(self._gradients) or 1.0)
+        return _Reader(self._ties, np.linalg.inv(covariance + np.diag(ridge)), scale * self._gradients)
+
+
+def _observed(student: Student, ties: ChannelGroups, lessons: Lessons) -> Iterator[_Sums]:
+    graph, random = student.taught, np.random.default_rng(0)
+    distillation = Distillation.of(student.spec.outputs, lessons.batch(student, 4 * BATCH, random).expected)
+    sums = {
+        op: _Sums(ties.of[op.input]) for op in graph.ops if mixes_channels(op) and ties.of[op.input].any()
+    }
+    inputs = lessons.plain(student.spec, _SAMPLES)
+    read: dict[Op, Any] = {}
+
+    def watched(op: Op, operands: list[Any]) -> list[Any]:
+        if op not in sums:
+            return operands
+        read[op] = tf.identity(operands[0])  # so that it has a gradient of its own
+        tape.watch(read[op])
+        return [read[op], *operands[1:]]
+
+    for start in range(0, _SAMPLES if sums else 0, BATCH):
+        with tf.GradientTape() as tape:
+            ends = distillation.whitened(
+                outputs_of(graph, [x[start : start + BATCH] for x in inputs], watched)
+            )
+            probe = sum(tf.reduce_sum(end * random.choice([-1.0, 1.0], end.shape)) for end in ends)
+        gradients = tape.gradient(probe, list(read.values()), unconnected_gradients="zero")
+        for op, gradient in zip(read, gradients, strict=True):
+            sums[op].add(read[op].numpy(), gradient.numpy(), random)
+    return iter(sums.values())
+
+
+def _ranked(bundle: Array, readers: Sequence[_Reader]) -> Ranking:
+    readers = [one.only(own) for one in readers if (own := np.isin(one.ties, bundle)).any()]
+    left, order, harms = bundle, list[int](), list[float]()
+    while len(left):
+        scores: dict[int, float] = defaultdict(float)
+        for reader in readers:
+            for tie, harm in zip(reader.ties.tolist(), reader.harms(), strict=True):
+                scores[tie] += harm
+        left = np.array(sorted(left.tolist(), key=scores.__getitem__))
+        gone, left = np.split(left, [-(-len(bundle) // _UPDATES)])
+        steps = [reader.without(gone) for reader in readers]
+        readers = [reader for reader, _ in steps]
+        order.extend(gone)
+        harms.extend([sum(harm for _, harm in steps) / len(gone)] * len(gone))
+    return Ranking(np.array(order), np.array(harms))

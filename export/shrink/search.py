@@ -1,0 +1,161 @@
+"""The search: prune in steps with a short training after each, and then distil for the time that is left."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeproof.export.shrink.distilling import Course, distil
+from edgeproof.export.shrink.journal import Candidate, Journal
+from edgeproof.export.shrink.judge import Judge
+from edgeproof.export.shrink.lessons import Lessons
+from edgeproof.export.shrink.pruner import Pruner
+from edgeproof.export.shrink.student import Student
+from edgeproof.export.shrink.workers import Workers
+from edgeproof.support.arrays import Array
+from edgeproof.support.progress import note, share_done, step
+
+STEP_VIEWS, LAST_VIEWS = 20_000, 300_000  # after which more training gains little
+_STEP = 1.5  # times as fast, or as small
+_LONG_STEP, _FAR_UNDER = 2.0, 0.3  # while the loss is under this share of --max-drop
+_STEPS_SHARE = 0.45  # of the time. The last training has the rest.
+_OPEN_STEPS = 4  # that are expected where no budget says how many
+_HEALED = 0.7  # the share of a briefly trained candidate's loss that is left after a long training
+_STEEPNESS = 1.5  # the loss grows about as this power of the speed
+_AIM = 0.9  # of --max-drop
+_NEAR = 1.05  # a ratio of costs that is not worth another cut
+_CHECKPOINT_SECONDS = 60
+
+
+@dataclass
+class Search:
+    """Each move follows from the journal and the clock, so a search that was killed can go on."""
+
+    journal: Journal
+    pruner: Pruner
+    judge: Judge
+    lessons: Lessons
+    workers: Workers
+    seconds: float  # by the journal's clock, at which it must end
+    overhead: float  # the seconds that a step takes beside its training: a guess, and then the last one's
+    seed: int
+
+    def within(self, limits: Array, max_drop: float) -> None:
+        """The last candidate is then the best that meets the limits, if any does."""
+        steps_end = self.journal.seconds + _STEPS_SHARE * self._left
+        while (to_go := (self._last.costs.vector / limits).max()) > 1:
+            seconds = max(0.0, steps_end - self.journal.seconds)
+            steps = max(1, min(round(math.log(to_go, _STEP)), int(seconds / (2 * self.overhead))))
+            parent, short_of = self._last, to_go ** (1 - 1 / steps)
+            self._step(parent, limits * short_of, seconds / steps, exact=steps == 1)
+            if (self._last.costs.vector / limits).max() >= to_go:
+                return
+        is_finished = self._last.stage == "distilled" and self._last.done == 1
+        has_new_time = self._left > self.overhead + self.seconds / 4
+        if self._last.loss.points > max_drop / 10 and (has_new_time or not is_finished):
+            self._distil(self._last, self._left)
+
+    def fastest(self, max_drop: float) -> None:
+        """Step down until the loss is too large, and then close in on `max_drop` with two long trainings."""
+        seconds = max(_STEPS_SHARE * self._left / _OPEN_STEPS, 2 * self.overhead)
+        while self._left > max(seconds, (1 - _STEPS_SHARE) * self.seconds) and not self._distilled():
+            parent = self._last
+            if _HEALED * parent.loss.points > _AIM * max_drop:
+                break
+            is_easy = parent.loss.points < _FAR_UNDER * max_drop
+            self._step(parent, _in_ms(parent.costs.ms / (_LONG_STEP if is_easy else _STEP)), seconds)
+            if self._last.costs.ms * _NEAR > parent.costs.ms:
+                break
+        rounds = 2 if self._left > 6 * self.overhead or self._distilled() else 1
+        while (done := sum(one.done == 1 for one in self._distilled())) < rounds:
+            end = self.journal.seconds + self._left / (rounds - done)
+            start = self._last if self._last.done < 1 else self._nearest_to(max_drop)
+            if start.stage == "original":
+                return
+            self._distil(start, end - self.journal.seconds)
+
+    def _nearest_to(self, max_drop: float) -> Candidate:
+        """The candidate that should lose a little under `max_drop` once it is distilled."""
+        last = self._last
+        expected = max(last.loss.points * (1 if last.stage == "distilled" else _HEALED), 1e-3)
+        ms = last.costs.ms * np.clip(
+            (expected / max(_AIM * max_drop, 1e-3)) ** (1 / _STEEPNESS), 1 / _STEP, _STEP
+        )
+        slower = [one for one in reversed(self.journal.candidates) if one.costs.ms * _NEAR >= ms]
+        parent = min(slower or self.journal.candidates[:1], key=lambda one: one.costs.ms)
+        if parent.costs.ms <= ms * _NEAR:
+            return parent
+        with step("Pruning"):
+            [(student, costs)] = self.pruner.candidates(parent.student, parent.costs, _in_ms(ms), 1, False)
+        return Candidate(student, "pruned", costs, self.judge.loss(student))
+
+    def _step(self, parent: Candidate, limits: Array, seconds: float, exact: bool = False) -> None:
+        started = self.journal.seconds
+        with step("Pruning"):
+            found = list(
+                self.pruner.candidates(parent.student, parent.costs, limits, self.workers.count, exact)
+            )
+        self.overhead = self.journal.seconds - started
+        students = [student for student, _ in found]
+        if (seconds := min(seconds - self.overhead, self._left)) > 0:
+            with step(f"Training {len(found)} candidate{'s' * bool(found[1:])}"):
+                students = self.workers.distil_all(students, self._course(seconds, STEP_VIEWS))
+        candidates = [
+            Candidate(student, "pruned", costs, self.judge.loss(student))
+            for student, (_, costs) in zip(students, found, strict=True)
+        ]
+
+        def merit(one: Candidate) -> tuple[bool, float]:
+            share = (one.costs.vector / limits).max()
+            return share > (1 if exact else _STEP**0.5), max(one.loss.points, 1e-3) * (1 if exact else share)
+
+        self._record(min(candidates, key=merit))
+
+    def _distil(self, start: Candidate, seconds: float) -> None:
+        """If it ends worse than it started, the start stands."""
+        saved = self.journal.seconds
+
+        def watch(done: float, so_far: Callable[[], Student]) -> None:
+            nonlocal saved
+            show(done)
+            if self.journal.seconds > saved + _CHECKPOINT_SECONDS:
+                self.journal.add(replace(start, student=so_far(), stage="distilled", done=done))
+                saved = self.journal.seconds
+
+        student = start.student
+        if seconds > 0:
+            with share_done("Distilling") as show:
+                course = replace(self._course(seconds, LAST_VIEWS), done=start.done % 1)
+                student = distil(student, self.lessons, course, watch)
+        results = ((one, self.judge.loss(one)) for one in (student, start.student))
+        student, loss = min(results, key=lambda result: result[1].points)
+        self._record(Candidate(student, "distilled", start.costs, loss))
+
+    def _course(self, seconds: float, views: int) -> Course:
+        return Course(seconds, views, seed=self.seed * 1000 + len(self.journal.candidates))
+
+    def _record(self, candidate: Candidate) -> None:
+        self.journal.add(candidate)
+        tried, speedup = candidate.tried, self.journal.candidates[0].costs.ms / candidate.costs.ms
+        size = f" at {tried.size[0]}x{tried.size[1]}" if tried.size else ""
+        note(
+            f"{self.journal.seconds / 60:4.1f} min: {tried.stage} to {speedup:.2f} times as fast{size}, in "
+            f"{tried.costs.kb:,.0f} kB. "
+            f"It loses about {tried.loss.points:.1f} points ({tried.loss.distance})."
+        )
+
+    def _distilled(self) -> list[Candidate]:
+        return [one for one in self.journal.candidates if one.stage == "distilled"]
+
+    @property
+    def _last(self) -> Candidate:
+        return self.journal.candidates[-1]
+
+    @property
+    def _left(self) -> float:
+        return self.seconds - self.journal.seconds
+
+
+def _in_ms(ms: float) -> Array:
+    return np.array([ms, math.inf, math.inf])

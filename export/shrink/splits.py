@@ -1,0 +1,82 @@
+"""The samples to train on, those to choose on, and those to check on. None is in two."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from edgeproof.data import Dataset
+from edgeproof.data.photos import Photos
+from edgeproof.export.shrink.lessons import is_class
+from edgeproof.export.training.job import held_out_of
+from edgeproof.models.source import Source
+from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.progress import note
+from edgeproof.support.text import some_of
+
+_FEWEST_A_CLASS, _FEWEST = 20, 40
+_SHARE, _MOST = 0.12, 1000  # to choose on, and as many to check on
+_ENOUGH_FOR_BOTH = 400  # samples that are new to the model
+_MOST_TO_TRAIN, _MOST_BYTES = 30_000, 2 * 10**9  # they are held in memory
+
+
+@dataclass(frozen=True)
+class Splits:
+    training: Dataset
+    choosing: Dataset
+    checking: Dataset
+    chooses_on_seen: bool  # that the model is known to have been trained on
+
+    @classmethod
+    def of(cls, source: Source, data: Dataset, held_out: Dataset | None) -> "Splits":
+        """`held_out` is new to the model. A model is right more often on its own training samples."""
+        assert source.spec
+        _require_enough(source, data)
+        fresh, seed = held_out or _left_out_by_train(source, data), source.seed
+        count = min(math.ceil(_SHARE * len(data)), _MOST)
+        checking, rest = (fresh, data.apart_from(fresh)) if fresh else data.split(count, seed)
+        if has_own := bool(fresh and len(fresh) >= _ENOUGH_FOR_BOTH):
+            choosing, checking = checking.split(min(len(checking) // 2, _MOST), seed)
+        else:
+            choosing, rest = rest.split(count, seed)
+        if not (choosing and len(rest) >= _FEWEST // 2):
+            raise EdgeproofError(
+                f"{data.root} has too few different {data.kind} beside those to check on. Give it more."
+            )
+        sample_bytes = sum(
+            math.prod(end.shape) * (1 if end.kind == "image" else 4) for end in source.spec.inputs
+        )
+        training = rest.sample(min(_MOST_TO_TRAIN, _MOST_BYTES // sample_bytes), seed)
+        checking = checking.sample(_MOST, seed)
+        note(
+            f"Training on {training.origin()}, choosing on {len(choosing)} and checking on {len(checking)} "
+            f"others{', which are new to the model' * bool(fresh)}."
+        )
+        return cls(training, choosing, checking, chooses_on_seen=bool(fresh) and not has_own)
+
+
+def _left_out_by_train(source: Source, data: Dataset) -> Dataset | None:
+    """If `train` made the model of these very photos."""
+    if not (source.training and isinstance(data, Photos) and data.names):
+        return None
+    training = source.training
+    counts = training.held_out.images.count, training.photos.count
+    if len(data) != sum(counts) and data.origin().source == training.photos.source:
+        data = data.readable()
+    held_out, rest = held_out_of(data, len(source.labels), training.seed)
+    return held_out if (len(held_out), len(rest)) == counts else None
+
+
+def _require_enough(source: Source, data: Dataset) -> None:
+    assert source.spec
+    _, truths = next(data.examples(source.spec))
+    sizes = Counter(data.strata()) if is_class(truths[0]) else Counter()
+    if rare := sorted(str(name) for name, size in sizes.items() if size < _FEWEST_A_CLASS):
+        raise EdgeproofError(
+            f"{data.root} has under {_FEWEST_A_CLASS} {data.kind} of {some_of(rare)}, too few to train, "
+            "choose and check on. Add some, or give all without classes, to go by the model's own outputs."
+        )
+    if len(data) < _FEWEST:
+        raise EdgeproofError(
+            f"{data.root} has {len(data)} {data.kind}, too few to train, choose and check on. "
+            f"Give it {_FEWEST} or more."
+        )

@@ -1,0 +1,224 @@
+"""From a model and its samples to a smaller one's files."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ai_edge_litert.schema_py_generated import SoftmaxOptionsT
+
+import edgeproof
+from edgeproof.data import open_dataset
+from edgeproof.data.samples import Samples
+from edgeproof.export.shrink import costs, distilling, search
+from edgeproof.export.shrink.channels import tie_channels
+from edgeproof.export.shrink.cut import Cut
+from edgeproof.export.shrink.journal import Journal
+from edgeproof.export.shrink.judge import Judge
+from edgeproof.export.shrink.lessons import Lessons
+from edgeproof.export.shrink.ranking import rank_channels
+from edgeproof.export.shrink.refitting import refitted
+from edgeproof.export.shrink.splits import Splits
+from edgeproof.export.shrink.student import Student
+from edgeproof.export.training.job import held_out_of
+from edgeproof.graph.flatbuffer import read_graph, write_graph
+from edgeproof.graph.graph import Tensor
+from edgeproof.graph.memory import peak_bytes
+from edgeproof.graph.runner import Runner
+from edgeproof.models.cost import macs
+from edgeproof.models.request import ModelRequest
+from edgeproof.models.resolving import resolve
+from edgeproof.runtime_bench.latency import Round
+from edgeproof.runtime_bench.timing import Timing
+from edgeproof.spec.manifest import Manifest, Origin
+from edgeproof.spec.model import ArrayInput, ModelSpec, Output
+from edgeproof.spec.tradeoff import Loss
+from edgeproof.support.errors import CheckFailedError
+from tests.blocks import Net
+from tests.colours import write_photos
+
+WIDTH = 48
+
+
+@pytest.fixture(autouse=True)
+def counted(monkeypatch, no_child, tmp_path):
+    """Times are counts of MACs and trainings end by their views, so that no clock decides a test."""
+
+    def time_files(target, paths, *_):
+        counts = (macs(read_graph(path.read_bytes())) for path in paths)
+        return [Timing((Round(ms=(count / 1e6,), cycles=count),)) for count in counts]
+
+    monkeypatch.setattr(costs, "time_files", time_files)
+    monkeypatch.setattr(search, "STEP_VIEWS", 64)
+    monkeypatch.setattr(search, "LAST_VIEWS", 64)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("photos"), count=25)
+
+
+def write_colour_net(path, width=WIDTH):
+    """Its channels are mixtures of the three colours, so a few would do."""
+    net, pixels = Net(0), Tensor("pixels", (1, 20, 20, 3))
+    mixtures = net.random.uniform(0, 1, (width, 3))
+    x = net.conv(pixels, np.tile(mixtures[:, None, None], (1, 3, 3, 1)) / 9 / 255, activation="RELU")
+    logits = net.dense(net.mean(x), 20 * np.linalg.pinv(mixtures))
+    path.write_bytes(
+        write_graph(net.graph(pixels, net.emit("SOFTMAX", [logits], options=SoftmaxOptionsT(1.0))))
+    )
+    return path
+
+
+def perceptron(rank):
+    """Its hidden layer has so many different units, each several times."""
+    net, x = Net(0), Tensor("x", (1, 24))
+    units = np.resize(net.random.normal(size=(rank, 24)), (WIDTH, 24))
+    hidden = net.dense(x, units * net.random.uniform(0.5, 2, (WIDTH, 1)), activation="RELU")
+    return net.graph(x, net.dense(hidden, net.random.normal(size=(4, WIDTH))))
+
+
+def lessons_of(graph, count=60):
+    spec = ModelSpec(inputs=(ArrayInput(name="x", shape=(1, 24)),), outputs=(Output(name="y", shape=(1, 4)),))
+    rows = np.random.default_rng(0).normal(size=(count, 1, 24)).astype(np.float32)
+    samples = Samples([(row,) for row in rows], Origin(source="rows", count=count, stand_in=False))
+    return Lessons(Student.of(graph, spec), samples, seed=0)
+
+
+def relative_error(graph, original):
+    rows = np.random.default_rng(1).normal(size=(200, 24))
+    ours, theirs = (Runner(one)(rows)[0] for one in (graph, original))
+    return np.std(ours - theirs) / theirs.std(0).mean()
+
+
+def cut_to(lessons, width):
+    ties = tie_channels(lessons.teacher.graph)
+    [ranking] = rank_channels(lessons.teacher, ties, lessons)
+    return Cut(lessons.teacher, ties, ~np.isin(np.arange(ties.count), ranking.ties[:-width]))
+
+
+def test_ranking_and_refitting_find_the_channels_that_stand_in_for_the_rest():
+    lessons = lessons_of(graph := perceptron(rank=6))
+    cut = cut_to(lessons, 8)
+    assert relative_error(cut.applied()[0], graph) > 0.5
+    assert relative_error(refitted(cut, lessons), graph) < 0.06
+
+
+@pytest.mark.parametrize(("rate", "most"), [(0.01, 0.9), (10.0, 2.5)])
+def test_distilling_on_few_samples_gains_and_recovers_from_a_rate_that_diverges(monkeypatch, rate, most):
+    monkeypatch.setattr(distilling, "_RATE", rate)
+    lessons = lessons_of(graph := perceptron(rank=6), count=20)
+    start = cut_to(lessons, 16).student()
+    trained = distilling.distil(start, lessons, distilling.Course(seconds=1e9, views=2400, seed=0))
+    assert relative_error(trained.graph, graph) < most * relative_error(start.graph, graph)
+
+
+def test_a_budget_is_met_and_the_float_file_is_taken_again(tmp_path, photos, command):
+    model = write_colour_net(tmp_path / "net.tflite")
+    before = model.read_bytes()
+    line = f"shrink net.tflite --data {photos} --pixels 0..255 --labels names --faster 3 --max-ram-kb 5"
+    Path("names").write_text("red\ngreen\nblue")
+    status, printed, _ = command(line)
+    folder = Path("artifacts/net_shrunk")
+    manifest = Manifest.read(folder / "manifest.json")
+    small = read_graph((folder / "net.int8.tflite").read_bytes())
+    assert (status, model.read_bytes(), len(manifest.files)) == (0, before, 4)
+    assert 3 * macs(small) <= macs(read_graph(before)) and peak_bytes(small) <= 5000
+    assert {(file.verification.top1, file.verification.original_top1) for file in manifest.files} == {
+        (100, 100)
+    }
+    assert "that the search never saw" in printed and "<svg" in (folder / "report.html").read_text()
+    assert [path.name for path in Path("artifacts").iterdir()] == ["net_shrunk"]
+
+    again = edgeproof.build(folder / "net.float32.tflite", format="tflite", data=photos).manifest
+    assert (again.preprocess, again.spec.labels) == (manifest.preprocess, manifest.spec.labels)
+    assert again.files[0].verification.top1 == 100
+    assert (
+        command(f"report {folder}/manifest.json")[0] == 0 and "| original |" in Path("report.md").read_text()
+    )
+    status, _, errors = command(f"shrink {folder}/net.float32.tflite --data {photos} --out {folder}")
+    assert status == 2 and "could replace net.float32.tflite" in errors
+
+
+def write_perceptron(rank):
+    Path("net.tflite").write_bytes(write_graph(perceptron(rank)))
+    return np.random.default_rng(0).normal(size=(100, 24)).astype(np.float32)
+
+
+def test_with_no_labels_and_no_budget_a_killed_search_goes_on_to_the_fastest_file(monkeypatch, capsys):
+    rows = write_perceptron(rank=6)
+
+    def add_and_stop(journal, candidate, add=Journal.add):
+        add(journal, candidate)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Journal, "add", add_and_stop)
+        edgeproof.shrink("net.tflite", rows, out="out")
+    [first] = json.loads(Path(".out.checkpoints/journal.json").read_text())["entries"][1:]
+    shrunk = edgeproof.shrink("net.tflite", rows, out="out")
+    found = shrunk.tradeoff
+    assert "Going on after" in capsys.readouterr().err and found.tried[1].loss == Loss(
+        **first["tried"]["loss"]
+    )
+    assert found.speedup(found.tried[found.chosen]) >= 3
+    assert max(file.verification.outputs[0].distance.value for file in shrunk.manifest.files) < 0.1
+
+
+def test_a_file_that_loses_too_much_is_never_written_whatever_the_search_believes(monkeypatch):
+    rows = write_perceptron(rank=WIDTH)
+    with pytest.raises(CheckFailedError, match=r"times as fast .* but it loses about .*\n.*Raise max_drop=1"):
+        edgeproof.shrink("net.tflite", rows, faster=1.9, out="out")
+    shutil.rmtree(".out.checkpoints")
+    monkeypatch.setattr(Judge, "_loss_in", lambda *_: Loss())
+    with pytest.raises(CheckFailedError, match=r"but it has a relative error of .* on 12 arrays"):
+        edgeproof.shrink("net.tflite", rows, faster=1.9, out="out")
+    assert not Path("out").exists()
+
+
+def test_a_budget_that_is_met_already_prunes_nothing(capsys):
+    shrunk = edgeproof.shrink("net.tflite", write_perceptron(rank=6), max_kb=100, for_="mcu")
+    assert "meets max_kb=100 already" in capsys.readouterr().err
+    assert [one.stage for one in shrunk.tradeoff.tried] == ["original"]
+    assert {file.profile for file in shrunk.manifest.files} == {"mcu"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("net.tflite --faster 1", 2, "Give a factor over 1"),
+        ("net.tflite --faster 2 --max-ms 3", 2, "Leave one out"),
+        ("net.tflite --max-kb nan", 2, "--max-kb nan is out of range"),
+        ("net.tflite --minutes 0", 2, "--minutes 0 is out of range"),
+        ("net.tflite --target moon", 2, "--target moon is unknown"),
+        ("net.tflite --data few", 2, "under 20 photos of red"),
+        ("narrow.tflite --keep-size", 2, "nothing to prune"),
+        ("net.tflite --faster 500", 1, "Relax the budget beyond --faster 9.9"),
+    ],
+)
+def test_bad_input_names_its_cause_and_leaves_nothing(tmp_path, photos, command, arguments, status, message):
+    write_colour_net(tmp_path / "net.tflite"), write_colour_net(tmp_path / "narrow.tflite", width=3)
+    Path("names").write_text("red\ngreen\nblue")
+    shutil.copytree(photos, "few", ignore=lambda folder, names: names[:6] if folder.endswith("red") else [])
+    before = set(tmp_path.iterdir())
+    outcome = command(f"shrink --data {photos} --pixels 0..255 --labels names {arguments}")
+    assert (outcome[0], set(tmp_path.iterdir())) == (status, before) and message in outcome[2]
+
+
+def test_the_check_takes_the_photos_that_train_held_out_and_no_photo_is_in_two_sets(photos):
+    source, data = (
+        resolve(ModelRequest(str(Path(__file__).parents[1] / "trained_format_1.keras"))),
+        open_dataset(photos),
+    )
+    held_out, rest = held_out_of(data, 3, seed=7)
+    figures = source.training.held_out.model_copy(update={"images": held_out.origin()})
+    training = source.training.model_copy(update={"seed": 7, "photos": rest.origin(), "held_out": figures})
+    splits = Splits.of(replace(source, training=training), data, None)
+    assert splits.chooses_on_seen and set(splits.checking.paths) == set(held_out.paths)
+    assert sorted([*splits.training.paths, *splits.choosing.paths, *splits.checking.paths]) == sorted(
+        data.paths
+    )
+    assert not Splits.of(source, data, None).chooses_on_seen
