@@ -1,4 +1,4 @@
-"""Load a model, once, and settle its spec. This imports TensorFlow unless the model is a .tflite."""
+"""Load a model, once, and settle its spec. A .tflite or an .onnx needs no TensorFlow."""
 
 from dataclasses import dataclass, replace
 

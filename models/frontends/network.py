@@ -78,7 +78,7 @@ class OpenSides:
 
     def _sides(self, title: str, sides: list[int | None], sample: Shape | None) -> list[int]:
         if self.size is None and sample and len(sides) - len(sample) in (0, 1):
-            return [side or own for side, own in zip(sides, (*sample, 1), strict=False)]
+            return [side or own for side, own in zip(sides, _laid_out(sample, sides), strict=False)]
         if self.size is None and None in sides:
             raise EdgeproofError(
                 f"{title} is of any size. Pass the --size that it was trained on, or arrays as --calibration."
@@ -92,6 +92,14 @@ class OpenSides:
             shown, size = _joined(spatial), _joined(np.ravel(self.size).tolist())
             raise EdgeproofError(f"{title} is {shown}, and not --size {size}. Leave --size out.")
         return [side or asked.get(axis, self._pair[0]) for axis, side in enumerate(sides)]
+
+
+def _laid_out(sample: Shape, sides: Sequence[int | None]) -> Shape:
+    """An array may lack an axis of one channel, or hold pictures for a model that has its channels first."""
+    if len(sample) < len(sides):
+        return (1, *sample) if sides[0] == 1 and sides[-1] != 1 else (*sample, 1)
+    is_turned = is_channels_first(sides) and sample[0] != sides[0] == sample[2]
+    return (sample[2], *sample[:2]) if is_turned else sample
 
 
 def _joined(sides: Sequence[int | None]) -> str:

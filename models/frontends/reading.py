@@ -9,11 +9,12 @@ from pathlib import Path
 from edgeproof.models.frontends.network import Network, OpenSides
 from edgeproof.models.source import SavedNet
 from edgeproof.support.errors import EdgeproofError
-from edgeproof.support.file_kinds import HDF5, ONNX, TFLITE, ZIP, kind_of_file, unreadable
+from edgeproof.support.file_kinds import HDF5, ONNX, TFLITE, TORCH, ZIP, kind_of_file, unreadable
 from edgeproof.support.text import first_line, printable
 
 _READABLE = TFLITE, ONNX, ZIP, HDF5
 _FIX = "Name a .keras, .h5, .onnx or .tflite file, or a SavedModel."
+_TORCH_FIX = 'Build the file that torch.onnx.export(model.eval(), (example,), "model.onnx") writes.'
 # How HDF5, protobuf and TensorFlow's checkpoints tell of a file that is not whole.
 _SIGNS_OF_DAMAGE = "truncated file|bad object header|wrong B-tree|DecodeError: Error parsing|DataLossError"
 _FIXES = {
@@ -55,7 +56,7 @@ def _read(net: SavedNet, sides: OpenSides) -> Network:
         from edgeproof.models.frontends.keras_file import read_keras
 
         return read_keras(net, kind == HDF5, sides)
-    raise unreadable(path, "a model that can be built", _READABLE, _FIX)
+    raise unreadable(path, "a model that can be built", _READABLE, _TORCH_FIX if kind == TORCH else _FIX)
 
 
 def _explained(path: Path, error: BaseException) -> EdgeproofError:

@@ -60,7 +60,7 @@ class _Unpickler(pickle.Unpickler):
                 return lambda storage, offset, shape, strides, *_: _Tensor(
                     storage.key, storage.offset + offset, shape, strides
                 )
-            case "torch._utils", "_rebuild_parameter":
+            case ("torch._utils", "_rebuild_parameter") | ("torch.nn.parameter", "Parameter"):
                 return lambda tensor, *_: tensor
             case "torch" | "torch.cuda", _ if name in _STORAGES:
                 return _STORAGES[name]

@@ -41,6 +41,8 @@ def comparison(kind: str) -> Translate:
 
 
 def where(edit: Importer, node: Node) -> View:
+    if any(not isinstance(x, View) and x.dtype.kind != "f" for x in node.operands[1:]):
+        raise UnsupportedError("chooses between integers")
     return edit.combine("SELECT_V2", *node.operands)
 
 
@@ -95,6 +97,8 @@ def clip(edit: Importer, node: Node) -> View:
     x = node.x
     if low == 0 and 0 < high <= 6:
         return _relu6(edit, x, 6 / high, 0, high / 6)
+    if (low, high) == (-1, 1):
+        return edit.unary("RELU_N1_TO_1", x)
     if low > -_NO_BOUND:
         x = edit.unary("RELU", x) if low == 0 else edit.combine("MAXIMUM", x, low)
     return edit.combine("MINIMUM", x, high) if high < _NO_BOUND else x

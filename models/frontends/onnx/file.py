@@ -1,6 +1,7 @@
 """Read an .onnx and the files that hold its weights."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from graphlib import CycleError
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from onnx import external_data_helper, inliner
 from edgeproof.models.frontends.onnx.dataflow import replace_nodes
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.file_kinds import ONNX, unreadable
-from edgeproof.support.text import printable
+from edgeproof.support.text import first_line, printable
 
 OWN_DOMAINS = ("", "ai.onnx")
 
@@ -19,8 +20,9 @@ OWN_DOMAINS = ("", "ai.onnx")
 def read_onnx(path: Path) -> onnx.ModelProto:
     """With its weights, no functions, and just the nodes that its outputs need, in an order that runs."""
     model = _parsed(path)
-    _require_weights(path, model)
-    external_data_helper.load_external_data_for_model(model, str(path.parent))
+    with _reading_weights(path):
+        _require_weights(path, model)
+        external_data_helper.load_external_data_for_model(model, str(path.parent))
     if model.functions:
         model = inliner.inline_local_functions(model, convert_version=True)
     graph = model.graph
@@ -38,7 +40,9 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 
 def weight_files(path: Path) -> list[Path]:
     """Those that the model's external data is in."""
-    return sorted(_require_weights(path, _parsed(path)))
+    model = _parsed(path)
+    with _reading_weights(path):
+        return sorted(_require_weights(path, model))
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -53,6 +57,17 @@ def _parsed(path: Path) -> onnx.ModelProto:
     if not (model.graph.output and model.opset_import):  # a file that is cut between two fields still parses
         raise unreadable(path, ONNX, [ONNX], "Export it again.")
     return model
+
+
+@contextmanager
+def _reading_weights(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError, onnx.checker.ValidationError) as error:  # onnx follows no link
+        raise EdgeproofError(
+            f"The external data of {path} does not load ({first_line(error)}). "
+            "Put a plain copy of it beside the model, or export both again."
+        ) from None
 
 
 def _require_weights(path: Path, model: onnx.ModelProto) -> set[Path]:

@@ -14,7 +14,7 @@ from edgeproof.graph.layers import scale_outputs
 from edgeproof.support.arrays import Array
 
 ERF = "ERF"  # TFLite has no such op, and `fused` leaves none
-_RELUS = ("RELU", "RELU6")
+_RELUS = ("RELU", "RELU6", "RELU_N1_TO_1")
 # Abramowitz and Stegun's 7.1.26, which is within 1.5e-7 of erf.
 _ERF_P, _ERF_A = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 

@@ -1,5 +1,6 @@
 """ONNX files become Graphs that compute what ONNX Runtime does."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from benchmarks import onnx_conformance as conformance
 from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.graph.runner import Runner
 from edgeproof.models.frontends.network import OpenSides
+from edgeproof.models.frontends.onnx.ops import OPS
 from edgeproof.models.frontends.reading import read_network
 from edgeproof.models.source import SavedNet
 from tests.models.frontends.onnx_models import EXPORTS, model_of
@@ -34,6 +36,14 @@ def imported(text, opset=17, **weights):
 def exported(net, exporter):
     size = 32 if net == "unet" else None
     return read_network(SavedNet(EXPORTS / f"{net}.{exporter}.onnx"), OpenSides(size))
+
+
+def test_the_manual_lists_each_op():
+    table = (
+        (Path(__file__).parents[3] / "docs" / "from-onnx.md").read_text().split("| Ops |")[1].split("\n\n")[0]
+    )
+    cells = " ".join(row.split("|")[2] for row in table.strip().splitlines())
+    assert set(re.findall(r"[A-Z]\w+", cells)) == set(OPS)
 
 
 def test_onnxs_own_cases_are_right_or_refused():
@@ -80,6 +90,23 @@ def test_exports_have_the_forms_that_the_rewrites_know(exporter):
 def test_paddles_files(shared_data, name, size):
     kinds = checked(read_network(SavedNet(Path(shared_data, "models", f"{name}.onnx")), OpenSides(size)))
     assert kinds["TRANSPOSE"] == 1 and kinds["HARD_SWISH"] >= 18 and not kinds["DIV"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "sides", "settled"),
+    [
+        ([3, None, None], OpenSides((48, 192)), (3, 48, 192)),
+        ([3, 48, None], OpenSides((48, 192)), (3, 48, 192)),
+        ([4, None, None], OpenSides(32), (4, 32, 32)),
+        ([None, None, 3], OpenSides((48, 192)), (48, 192, 3)),
+        ([1, None], OpenSides(8000), (1, 8000)),
+        ([1, None], OpenSides(samples={"x": (8000,)}), (1, 8000)),
+        ([1, None, None], OpenSides(samples={"x": (40, 98)}), (1, 40, 98)),
+        ([3, None, None], OpenSides(samples={"x": (48, 192, 3)}), (3, 48, 192)),
+    ],
+)
+def test_open_sides_behind_the_channels(declared, sides, settled):
+    assert sides.settle("net", "x", [None, *declared]).shape == (1, *settled)
 
 
 def test_a_file_from_tf2onnx_needs_no_transpose():

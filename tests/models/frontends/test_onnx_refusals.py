@@ -67,6 +67,10 @@ def test_inputs(tmp_path, x, cause):
     assert cause in refusal(saved(tmp_path, "y = Cast<to=1>(x)", x))
 
 
+def test_pytorchs_own_file_is_told_the_way_to_onnx():
+    assert "torch.onnx.export" in refusal(EXPORTS / "module.pth")
+
+
 def test_a_size_that_the_model_cannot_take():
     message = refusal(EXPORTS / "unet.script.onnx", 30)
     assert "on [1, 3, 30, 30]" in message and "Add" in message and "Try the --size" in message
@@ -98,6 +102,15 @@ def test_external_data_that_is_cut_off_or_missing(split):
     assert "keeps weights in net.data, which is cut off" in refusal(split)
     split.with_name("net.data").unlink()
     assert "keeps weights in net.data, which is missing" in refusal(split)
+
+
+@pytest.mark.parametrize(("key", "value"), [("offset", "-4"), ("length", "many"), ("location", "a\0b")])
+def test_external_data_with_a_bad_address(split, key, value):
+    model = onnx.load(split, load_external_data=False)
+    next(entry for entry in model.graph.initializer[0].external_data if entry.key == key).value = value
+    split.write_bytes(model.SerializeToString())
+    with pytest.raises(EdgeproofError, match=r"The external data of .* does not load"):
+        resolve(ModelRequest(str(split)))
 
 
 @pytest.mark.parametrize("location", ["../net.data", "{outside}", "link"])
