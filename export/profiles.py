@@ -36,7 +36,15 @@ NPU = Profile(
             "relu_as_requantize",
         }
     ),
-    adds=frozenset({"centre_four_columns", "centre_on_grey", "gated_map_in_strips", "unframe_pixels"}),
+    adds=frozenset(
+        {
+            "centre_four_columns",
+            "centre_on_grey",
+            "gated_map_in_strips",
+            "pad_before_long_stride",
+            "unframe_pixels",
+        }
+    ),
 )
 MCU = replace(NPU, name="mcu", writes_c=True)
 ALL_INT8 = replace(NPU, name="all-int8", integer_ends=False, adds=NPU.adds | {"convert_pixels_in_rows"})

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import CONVOLUTIONS, Op, Tensor
+from edgeproof.graph.graph import CONVOLUTIONS, Op, Pads, Tensor
 
 
 def fold_pad(edit: Editor, op: Op) -> Tensor | None:
@@ -21,11 +21,14 @@ def pad_whole_rows(edit: Editor, op: Op) -> Tensor | None:
     """pad(x) = pad(x with each row as one vector). XNNPACK's pad makes a call for each innermost vector."""
     if not op.spatial_pads or op.input.shape[0] != 1 or op.input.shape[1] == 1:
         return None
-    (rows, (left, right)), (_, height, width, channels) = op.spatial_pads, op.input.shape
-    x = edit.reshape(op.input, (1, 1, height, width * channels))
-    return edit.reshape(
-        edit.pad(x, [(0, 0), (0, 0), rows, (left * channels, right * channels)]), op.output.shape
-    )
+    return padded_by_rows(edit, op.input, op.spatial_pads)
+
+
+def padded_by_rows(edit: Editor, x: Tensor, pads: Pads) -> Tensor:
+    (rows, (left, right)), (batch, height, width, channels) = pads, x.shape
+    flat = edit.reshape(x, (batch, 1, height, width * channels))
+    padded = edit.pad(flat, [(0, 0), (0, 0), rows, (left * channels, right * channels)])
+    return edit.reshape(padded, (batch, height + sum(rows), left + width + right, channels))
 
 
 def merge_reshapes(edit: Editor, op: Op) -> Tensor | None:

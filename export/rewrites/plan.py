@@ -25,6 +25,7 @@ from edgeproof.export.rewrites import (
     shuffles,
     siblings,
     slices,
+    strides,
     strips,
     upsampling,
 )
@@ -147,6 +148,7 @@ LOWER = (
     Rewrite(centring.unframe_pixels, Files.NONE),
     Rewrite(centring.centre_four_columns, Files.NONE),
     Rewrite(centring.convert_pixels_in_rows, Files.NONE),
+    Rewrite(strides.pad_before_long_stride, Files.NONE),
     Rewrite(strips.gated_map_in_strips, Files.NONE),
     Rewrite(layout.pad_whole_rows, Files.TFLITE, tunable=Files.TFLITE),
     Rewrite(layout.merge_reshapes),

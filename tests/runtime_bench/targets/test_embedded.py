@@ -27,7 +27,7 @@ from edgeproof.runtime_bench.worker import Micro
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import ModelSpec
 from tests import blocks
-from tests.graphs import CLASSES, card_for, classifier, images_for
+from tests.graphs import CLASSES, card_for, classifier, images_for, run_tflite
 from tests.integer_files import compiler_of, int8_file, stemmed
 from tests.runtime_bench import peers
 
@@ -106,6 +106,15 @@ def test_vela_takes_all_of_a_file_for_an_npu(run_cli, tmp_path, files, target):
     assert one.footprint.flash_bytes > 12 * 12 * 16 * CLASSES / 2
     assert sum(op.cycles for op in one.profile.ops) == pytest.approx(one.cycles, rel=0.05)
     assert "estimated" in out and "Vela's estimates" in out and "simulated" not in out
+
+
+@with_vela
+def test_vela_takes_a_padded_layer_with_a_long_stride(tmp_path, cpu):
+    graph = stemmed(body=lambda net, x: net.layer(x, size=5, stride=4))
+    model, images = Model.open(int8_file(tmp_path, graph, NPU)), images_for(graph, 4)
+    assert not open_target("ethos-u55").survey(Case(model)).placement.outside
+    given = np.array(list(outputs(cpu, [model], zip(images)))).reshape(4, -1)
+    np.testing.assert_allclose(given, run_tflite(graph, images), atol=0.04)
 
 
 @with_vela
