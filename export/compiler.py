@@ -117,7 +117,7 @@ class Compiler:
         if self._profile.integer_ends:
             graph = with_integer_ends(graph, _END_TYPES[format_])
             self._refuse([op for op in graph.ops if op.kind != "DEQUANTIZE" and not op.output.quantization])
-        return in_leanest_order(graph) if self._profile.saves_memory else graph
+        return in_leanest_order(graph) if self._profile.saves_memory and format_ == "tflite" else graph
 
     def _refuse(self, float_ops: Sequence[Op]) -> None:
         if float_ops:

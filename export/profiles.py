@@ -12,7 +12,7 @@ class Profile:
     runs_int8_on_cpu: bool  # so that it gains from rewrites that add work or float ops for a CPU's kernels
     on_gpu: bool = False  # a .tflite keeps to what LiteRT's delegate takes, an .onnx to TensorRT's
     integer_ends: bool = False  # of an int8 file, in place of uint8 pixels in and float32 out
-    saves_memory: bool = False  # by the order of an int8 file's ops
+    saves_memory: bool = False  # by the order of an int8 .tflite's ops
     writes_c: bool = False  # the int8 .tflite as an array too, with all that it takes to run it
     skips: frozenset[str] = frozenset()  # these two name rewrites, and hold for int8 files
     adds: frozenset[str] = frozenset()

@@ -27,6 +27,8 @@ def require_real_times(target: Target) -> None:
 
 def tune(compiler: Compiler, default: Draft, target: Target, passes: Callable[[Draft], bool]) -> Draft:
     """The fastest candidate that `passes`, in the place of `default`. One must win by its whole interval."""
+    if not target.runs_files and (default.format, default.precision) != ("tflite", "int8"):
+        return default  # an NPU's compiler takes no other
     folders = (default.path.parent / f"{default.path.name}.{number}" for number in count())
 
     def write(flipped: Collection[str]) -> Draft:

@@ -57,6 +57,7 @@ class Rewrite:
     default: Files = Files.ALL  # where it measured faster
     tunable: Files = Files.NONE  # where that may depend on the device, so that `--tune` tries the other way
     suits: Literal["all", "cpus", "accelerators"] = "all"  # an NPU pays for added work and float ops
+    optional: Files = Files.NONE  # where a profile may add it
 
     @property
     def name(self) -> str:
@@ -108,7 +109,7 @@ SIMPLIFY = (
 PREPARE = (
     Rewrite(shuffles.fold_gathers_into_previous_layer),
     Rewrite(affine.affine_as_depthwise, Files.INT8 | Files.ONNX, tunable=Files.FLOAT),
-    Rewrite(centring.centre_on_grey, Files.NONE),
+    Rewrite(centring.centre_on_grey, Files.NONE, optional=Files.INT8),
     Rewrite(kernels.depthwise_in_strips, Files.TFLITE, tunable=Files.TFLITE),
 )
 # Only in a .tflite for a GPU, and repeated until none matches: forms that LiteRT's delegate takes.
@@ -145,11 +146,11 @@ LOWER = (
     Rewrite(kernels.fold_two_columns, Files.TFLITE_INT8, tunable=Files.TFLITE_INT8, suits="cpus"),
     Rewrite(kernels.fold_four_columns, Files.ONNX_INT8, tunable=Files.ONNX_INT8, suits="cpus"),
     Rewrite(kernels.fold_colours_into_columns, Files.ONNX_FLOAT, tunable=Files.ONNX_FLOAT),
-    Rewrite(centring.unframe_pixels, Files.NONE),
-    Rewrite(centring.centre_four_columns, Files.NONE),
-    Rewrite(centring.convert_pixels_in_rows, Files.NONE),
-    Rewrite(strides.pad_before_long_stride, Files.NONE),
-    Rewrite(strips.gated_map_in_strips, Files.NONE),
+    Rewrite(centring.unframe_pixels, Files.NONE, optional=Files.INT8),
+    Rewrite(centring.centre_four_columns, Files.NONE, optional=Files.TFLITE_INT8),
+    Rewrite(centring.convert_pixels_in_rows, Files.NONE, optional=Files.TFLITE_INT8),
+    Rewrite(strides.pad_before_long_stride, Files.NONE, optional=Files.TFLITE_INT8),
+    Rewrite(strips.gated_map_in_strips, Files.NONE, optional=Files.TFLITE_INT8),
     Rewrite(layout.pad_whole_rows, Files.TFLITE, tunable=Files.TFLITE),
     Rewrite(layout.merge_reshapes),
     Rewrite(pixels.convert_pixels_through_float, Files.TFLITE_INT8, Files.TFLITE_INT8, suits="cpus"),
@@ -214,9 +215,9 @@ class RewritePlan:
         is_suited = rewrite.suits in ("all", "cpus" if on_cpu else "accelerators")
         if not is_suited or (self.as_written and rewrite.rule not in PLUMBING):
             return False
-        is_default = self.files in rewrite.default
-        if self.files in Files.INT8 and rewrite.name in self.profile.skips | self.profile.adds:
-            is_default = rewrite.name in self.profile.adds
+        is_skipped = self.files in Files.INT8 and rewrite.name in self.profile.skips
+        is_added = self.files in rewrite.optional and rewrite.name in self.profile.adds
+        is_default = is_added or (self.files in rewrite.default and not is_skipped)
         return is_default != (rewrite.name in self.flipped)
 
     def _apply(self, rewrites: Sequence[Rewrite], graph: Graph, matched: list[str]) -> Graph:

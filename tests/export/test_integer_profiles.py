@@ -19,14 +19,15 @@ from edgeproof.runtime_bench.compare.outputs import compare_outputs
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import micro, open_target
-from edgeproof.spec.artifact import Artifact, Card
+from edgeproof.spec.artifact import FORMATS, Artifact, Card
 from edgeproof.spec.metrics import distances
 from edgeproof.spec.model import ArrayInput, ModelSpec, Output
 from edgeproof.spec.predictions import within_rounding
 from edgeproof.support.errors import EdgeproofError
+from tests import blocks
 from tests.blocks import Net
 from tests.colours import COLOURS, colour_model
-from tests.graphs import images_for, quantize_classifier, run_tflite, seeds
+from tests.graphs import classifier, images_for, quantize_classifier, run_tflite, seeds
 from tests.integer_files import compiler_of, int8_file, stemmed
 
 pytestmark = pytest.mark.usefixtures("no_child")
@@ -61,6 +62,14 @@ def test_a_classifier_takes_raw_pixels_and_gives_integers(tmp_path, format_, dty
     images = images_for(graph, 8)
     [actual] = answers(model, [(image,) for image in images])
     np.testing.assert_allclose(actual[:, 0], run_tflite(graph, images), atol=0.04)
+
+
+@pytest.mark.parametrize("block", blocks.INTEGER_BLOCKS, ids=lambda block: block.__name__)
+def test_both_formats_agree(tmp_path, block):
+    graph = classifier([block], seed=1)
+    compiler, samples = compiler_of(graph, NPU), list(zip(images_for(graph, 2)))
+    tflite, onnx = (answers(compiler.write(tmp_path, format_, "int8").path, samples) for format_ in FORMATS)
+    np.testing.assert_allclose(onnx, tflite, atol=0.03)
 
 
 @pytest.mark.parametrize("profile", [NPU, ALL_INT8], ids=lambda profile: profile.name)
