@@ -300,6 +300,20 @@ def differences(net, x):
     return net.concat([net.binary("SUB", a, b, "RELU"), a, b])
 
 
+def odd_groups(net, x):
+    return net.layer(net.layer(x, 24), 36, net.pick(1, 3), groups=2)
+
+
+def scaled_steps(net, x):
+    """A vector that is broadcast at rank 3."""
+    steps = net.emit("TANH", [net.reshape(x, (1, x.size // x.channels, x.channels))])
+    return net.reshape(net.binary("MAXIMUM", steps, constant(np.linspace(0, 0.5, x.channels))), x.shape)
+
+
+def gelu(net, x):
+    return net.layer(net.emit("GELU", [net.layer(x)], options=schema.GeluOptionsT()))
+
+
 def unit_length(net, x):
     return net.emit("L2_NORMALIZATION", [net.layer(x)], options=schema.L2NormOptionsT())
 
@@ -343,6 +357,9 @@ OTHER_BLOCKS = (
     arithmetic,
     padded_channels,
     differences,
+    odd_groups,
+    scaled_steps,
+    gelu,
 )
 INTEGER_BLOCKS = (
     padded_layer,

@@ -2,8 +2,8 @@
 
     python reader.py READER FOLDER...
 
-Each folder has model.onnx and inputs.npz. It gets outputs.npz from a runtime, nodes.json from a compiler, or
-error.txt.
+Each folder has model.onnx, inputs.npz, and the outputs' names in outputs.json. It gets outputs.npz from a
+runtime, nodes.json from a compiler, or error.txt.
 """
 
 import json
@@ -20,12 +20,12 @@ def opencv(model: Path, feeds: list[dict[str, Any]]) -> list[list[Any]]:
 
     cv2.setNumThreads(1)
     net = cv2.dnn.readNetFromONNX(str(model))
-    rows = []
+    outputs, rows = json.loads(model.with_name("outputs.json").read_text()), []
     for feed in feeds:
         for name, values in feed.items():
             # Without this, OpenCV takes the last of three axes for an image's channels.
             net.setInput(cv2.Mat(values, wrap_channels=False), name)
-        rows.append([np.array(values) for values in net.forward(net.getUnconnectedOutLayersNames())])
+        rows.append([np.array(values) for values in net.forward(outputs)])
     return rows
 
 

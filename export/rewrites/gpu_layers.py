@@ -57,37 +57,35 @@ def gather_on_a_gpu(edit: Editor, op: Op) -> Tensor | None:
     return edit.reshape(y, op.output.shape)
 
 
-def transpose_as_convolution(edit: Editor, op: Op) -> Tensor | None:
-    """Swapping the last two blocks of axes turns rows into channels or back, as identity weights can."""
-    if op.kind != "TRANSPOSE" or not op.inputs[1].is_constant or not (blocks := _swapped_blocks(op)):
+def transpose_as_convolutions(edit: Editor, op: Op) -> Tensor | None:
+    """Any transpose is a few swaps of the last two blocks of axes, each putting one more in its place."""
+    if op.kind != "TRANSPOSE" or not op.inputs[1].is_constant:
         return None
-    outer, rows, columns = blocks
-    if (count := min(rows, columns)) > _WIDEST_IDENTITY:
-        return None
-    identity, window = np.eye(count), Window((count, 1), (count, 1))
-    if rows <= columns:
-        x = edit.reshape(op.input, (1, outer * rows, columns, 1))
-        y = edit.conv(x, identity.reshape(rows, rows, 1, 1), stride=window.stride)
-    else:
-        x, weights = edit.reshape(op.input, (1, outer, rows, columns)), identity.reshape(1, count, 1, count)
-        inputs = [x, constant(weights), constant([0.0])]
-        y = edit.emit("TRANSPOSE_CONV", inputs, (1, outer * columns, rows, 1), window=window)
-    return edit.reshape(y, op.output.shape)
-
-
-def _swapped_blocks(op: Op) -> tuple[int, int, int] | None:
-    """(a, b, c), if the op turns an a x b x c array into an a x c x b one."""
-    shape = op.input.shape
+    x, shape = op.input, op.input.shape
     order = [axis for axis in op.inputs[1].value % len(shape) if shape[axis] > 1]
     axes = sorted(order)
-    start = next((place for place, axis in enumerate(order) if axis != axes[place]), None)
-    if start is None:
-        return None
-    middle = axes.index(order[start])
-    if order != axes[:start] + axes[middle:] + axes[start:middle]:
-        return None
-    a, b, c = (math.prod(shape[axis] for axis in part) for part in np.split(axes, [start, middle]))
-    return a, b, c
+    for place, axis in enumerate(order):
+        blocks = axes[:place], axes[place : axes.index(axis)], axes[axes.index(axis) :]
+        outer, rows, columns = (math.prod(shape[one] for one in block) for block in blocks)
+        if min(rows, columns) > _WIDEST_IDENTITY:
+            return None
+        x, axes = (
+            _swapped(edit, x, outer, rows, columns) if rows > 1 else x,
+            blocks[0] + blocks[2] + blocks[1],
+        )
+    return edit.reshape(x, op.output.shape)
+
+
+def _swapped(edit: Editor, x: Tensor, outer: int, rows: int, columns: int) -> Tensor:
+    """Identity weights turn a few rows into channels, and in a transposed convolution the other way."""
+    count = min(rows, columns)
+    identity, window = np.eye(count), Window((count, 1), (count, 1))
+    if rows <= columns:
+        x = edit.reshape(x, (1, outer * rows, columns, 1))
+        return edit.conv(x, identity.reshape(rows, rows, 1, 1), stride=window.stride)
+    x, weights = edit.reshape(x, (1, outer, rows, columns)), identity.reshape(1, count, 1, count)
+    inputs = [x, constant(weights), constant([0.0])]
+    return edit.emit("TRANSPOSE_CONV", inputs, (1, outer * columns, rows, 1), window=window)
 
 
 def reduction_as_pool(edit: Editor, op: Op) -> Tensor | None:

@@ -119,7 +119,7 @@ FIT_GPU: tuple[Rule, ...] = (
     gpu_layers.unfuse_transposed,
     gpu_layers.flattening_dense_as_convolution,
     gpu_layers.gather_on_a_gpu,
-    gpu_layers.transpose_as_convolution,
+    gpu_layers.transpose_as_convolutions,
     gpu_layers.open_l2_normalization,
     gpu_layers.reduction_as_pool,
     gpu_shapes.pixelwise_on_a_map,

@@ -21,7 +21,7 @@ _TOO_WIDE_FOR_HALF = {"CAST", "EXP", "L2_NORMALIZATION", "LOG_SOFTMAX", "POW", "
 
 def write_onnx(graph: Graph, card: Card, symmetric: bool = False) -> bytes:
     inputs, outputs = _end_names(card.spec)
-    values = Values({*inputs, *outputs}, symmetric)
+    values = Values({*inputs, *outputs}, card.precision == "int8", symmetric)
     for name, tensor in zip(inputs, graph.inputs, strict=True):
         values.define_input(tensor, name)
     translated = translate([op for op in graph.ops if not emitter_for(op)])

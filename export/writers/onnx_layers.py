@@ -11,6 +11,8 @@ from edgeproof.graph.graph import Op, Window
 
 Emit: TypeAlias = Callable[[Values, Op, Form], str]
 
+_OPENCV_BLOCK = 8  # channels that it computes together
+
 
 def axis_in(axis: int, form: Form) -> int:
     return TO_NHWC[axis] if form.channels_first else axis
@@ -27,7 +29,10 @@ def _window(window: Window) -> dict[str, Any]:
 
 def convolution(values: Values, op: Op, form: Form) -> str:
     order = (3, 0, 1, 2) if op.kind == "DEPTHWISE_CONV_2D" else TO_NCHW
-    inputs = [values.real(op.input, form), values.weights(op.inputs[1], op.weights.transpose(order), form)]
+    x, filters = values.real(op.input, form), op.output.channels // op.groups
+    if values.holds_integers(op.input) and op.groups > 1 and filters > 1 and filters % _OPENCV_BLOCK:
+        x = values.node("Identity", x)  # keeps OpenCV 5 off an int8 kernel that gets such groups wrong
+    inputs = [x, values.weights(op.inputs[1], op.weights.transpose(order), form)]
     inputs += [values.weights(bias, bias.value, form) for bias in op.inputs[2:]]
     return values.node("Conv", *inputs, group=op.groups, dilations=op.window.dilation, **_window(op.window))
 

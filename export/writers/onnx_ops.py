@@ -19,6 +19,7 @@ from edgeproof.graph.graph import FLOAT32, Op
 _SEVERAL_INPUTS = {"ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"}
 _SEVERAL_INPUTS |= {"BATCH_MATMUL", "CONCATENATION", "GREATER", "LESS"}
 _ANY_TYPE = {"ARG_MAX", "ARG_MIN", "CAST", "GREATER", "LESS", "RESHAPE"}
+_GELU_IS_ZERO = -10.0  # from here down, to 1e-22
 _LEAST_NORM = 1e-6  # that TFLite divides by
 
 
@@ -74,7 +75,7 @@ def _tile(values: Values, op: Op, form: Form) -> str:
 
 def _plain(kind: str, **attributes: Any) -> Emit:
     return lambda values, op, form: values.node(
-        kind, *(values.real(x, form) for x in op.inputs), **attributes
+        kind, *(values.real(x, form) for x in portable.operands(op)), **attributes
     )
 
 
@@ -94,12 +95,15 @@ def _gelu(values: Values, op: Op, form: Form) -> str:
         return values.node(kind, name, values.constant(number, form.floats))
 
     x = values.real(op.input, form)
-    if op.options.approximate:
-        cubic = values.node("Mul", x, by("Add", by("Mul", values.node("Mul", x, x), 0.044715), 1))
-        bend = values.node("Tanh", by("Mul", cubic, np.sqrt(2 / np.pi)))
+    if values.is_int8:  # ONNX Runtime fuses no GELU that reads a DequantizeLinear itself
+        x = by("Max", x, _GELU_IS_ZERO)
+    # The two are within 0.0005, far less than int8 rounds away, and Qualcomm's NPU has no Erf.
+    if op.options.approximate or values.is_int8:
+        quadratic = by("Add", values.node("Mul", by("Mul", x, 0.044715), x), 1)
+        bend = values.node("Tanh", values.node("Mul", by("Mul", x, np.sqrt(2 / np.pi)), quadratic))
     else:
         bend = values.node("Erf", by("Div", x, np.sqrt(2)))
-    return by("Mul", values.node("Mul", x, by("Add", bend, 1)), 0.5)
+    return values.node("Mul", by("Mul", x, 0.5), by("Add", bend, 1))
 
 
 def _rsqrt(values: Values, op: Op, form: Form) -> str:

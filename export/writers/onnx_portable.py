@@ -1,4 +1,4 @@
-"""The emitters of the int8 ops whose plain form some runtime gets wrong, or runs slowly."""
+"""The emitters of the ops whose plain form some runtime gets wrong, or runs slowly."""
 
 from dataclasses import replace
 
@@ -8,6 +8,17 @@ from onnx import numpy_helper
 from edgeproof.export.writers.onnx_layers import by_axis
 from edgeproof.export.writers.onnx_values import Form, Values
 from edgeproof.graph.graph import Op, Tensor
+
+
+def operands(op: Op) -> list[Tensor]:
+    """With each constant at the output's rank, or OpenCV 4 would broadcast a vector along the wrong axis."""
+    rank = len(op.output.shape)
+
+    def raised(x: Tensor) -> Tensor:
+        shape = (1,) * (rank - len(x.shape)) + x.shape
+        return replace(x, shape=shape, data=x.value.reshape(shape))
+
+    return [raised(x) if x.is_constant and x.size > 1 else x for x in op.inputs]
 
 
 def pad(values: Values, op: Op, form: Form) -> str:
@@ -41,7 +52,7 @@ def sigmoid(values: Values, op: Op, form: Form) -> str:
 
 def difference(values: Values, op: Op, form: Form) -> str:
     """OpenCV 5 takes an int8 Sub for an Add, so this is a + (-b)."""
-    a, b = op.inputs
+    a, b = operands(op)
     if not _is_uint8(values, b):
         return values.node("Sub", values.real(a, form), values.real(b, form))
     if b.is_constant:

@@ -32,8 +32,8 @@ class Values:
     If `symmetric`, they are int8 around zero, as TensorRT asks, and any other stays in float.
     """
 
-    def __init__(self, reserved: Collection[str], symmetric: bool) -> None:
-        self._reserved, self.symmetric = reserved, symmetric
+    def __init__(self, reserved: Collection[str], is_int8: bool, symmetric: bool) -> None:
+        self._reserved, self.is_int8, self.symmetric = reserved, is_int8, symmetric
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
         self.scope = ""

@@ -24,7 +24,7 @@ def scattered(net, x):
 
 
 def transposes(net, x):
-    return net.transpose(net.layer(x, net.pick(2, 70)), net.pick((0, 3, 1, 2), (0, 1, 3, 2), (0, 2, 3, 1)))
+    return net.transpose(net.layer(x, net.pick(2, 70)), (0, *net.pick((3, 1, 2), (2, 1, 3), (3, 2, 1))))
 
 
 def rows_as_a_batch(net, x):

@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from benchmarks.onnx_readers import Job, is_installed, read_with
+from benchmarks.onnx_readers import RUNTIMES, Job, is_installed, read_with
 from edgeproof.export.profiles import CPU, GPU
 from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.export.writers.onnx_file import write_onnx
@@ -17,7 +17,6 @@ from tests import blocks
 from tests.graphs import card_for, classifier, images_for, quantize_classifier
 
 BLOCKS = (*blocks.INTEGER_BLOCKS, *blocks.OTHER_BLOCKS)
-RUNTIMES = ("opencv4", "opencv5", "openvino")
 # Of a probability, where rounding goes another way. Each fault that these tests know of moves one by 0.06.
 TOLERANCE = {"float32": 1e-4, "int8": 0.02}
 
