@@ -88,23 +88,23 @@ def _swapped(edit: Editor, x: Tensor, outer: int, rows: int, columns: int) -> Te
     return edit.emit("TRANSPOSE_CONV", inputs, (1, outer * columns, rows, 1), window=window)
 
 
-def reduction_as_pool(edit: Editor, op: Op) -> Tensor | None:
-    """A reduction over neighbouring axes is a pool whose window is those axes."""
+def reduction_as_pools(edit: Editor, op: Op) -> Tensor | None:
+    """A reduction is a pool for each run of neighbouring axes, whose window is those axes."""
     if op.kind not in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN") or len(op.variables) != 1:
         return None
-    shape, axes = op.input.shape, op.reduced_axes
-    if op.is_spatial_mean and is_one_sample(op.input):
+    if not op.reduced_axes or (op.is_spatial_mean and is_one_sample(op.input)):
         return None
-    count = op.input.size // op.output.size
-    if not axes or math.prod(shape[axes[0] : axes[-1] + 1]) != count:
-        return None
-    x = edit.reshape(op.input, (1, math.prod(shape[: axes[0]]), count, math.prod(shape[axes[-1] + 1 :])))
-    window = Window((1, count))
+    kind = "AVERAGE_POOL_2D" if op.kind in ("MEAN", "SUM") else "MAX_POOL_2D"
+    x, shape = edit.emit("NEG", [op.input]) if op.kind == "REDUCE_MIN" else op.input, op.input.shape
+    for run in reversed(runs_in(np.array(op.reduced_axes))):
+        outer, count = math.prod(shape[: run[0]]), math.prod(shape[run[0] : run[-1] + 1])
+        x = edit.reshape(x, (1, outer, count, x.size // outer // count))
+        x = edit.pool(kind, x, Window((1, count)))
     if op.kind == "REDUCE_MIN":
-        y = edit.emit("NEG", [edit.pool("MAX_POOL_2D", edit.emit("NEG", [x]), window)])
-    else:
-        y = edit.pool("MAX_POOL_2D" if op.kind == "REDUCE_MAX" else "AVERAGE_POOL_2D", x, window)
-    return edit.reshape(edit.binary("MUL", y, constant(count)) if op.kind == "SUM" else y, op.output.shape)
+        x = edit.emit("NEG", [x])
+    elif op.kind == "SUM":
+        x = edit.binary("MUL", x, constant(op.input.size // op.output.size))
+    return edit.reshape(x, op.output.shape)
 
 
 def open_l2_normalization(edit: Editor, op: Op) -> Tensor | None:

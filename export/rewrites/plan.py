@@ -121,7 +121,7 @@ FIT_GPU: tuple[Rule, ...] = (
     gpu_layers.gather_on_a_gpu,
     gpu_layers.transpose_as_convolutions,
     gpu_layers.open_l2_normalization,
-    gpu_layers.reduction_as_pool,
+    gpu_layers.reduction_as_pools,
     gpu_shapes.pixelwise_on_a_map,
     gpu_shapes.one_axis_on_a_map,
     gpu_shapes.spell_out_broadcast,

@@ -68,7 +68,7 @@ def _declared(names: Sequence[str], tensors: Sequence[Tensor]) -> list[ValueInfo
 
 def _channels_first(values: Values, op: Op, emitter: Emitter) -> bool:
     if emitter.layout != "either":
-        return emitter.layout == "NCHW"
+        return emitter.layout == "NCHW" and len(op.input.shape) == 4
     all_maps = all(len(tensor.shape) == 4 for tensor in op.variables) and len(op.output.shape) <= 4
     return all_maps and any(values.first_form(tensor).channels_first for tensor in op.variables)
 

@@ -189,7 +189,7 @@ _EMITTERS = {
     "NEG": Emitter(_plain("Neg")),
     "PAD": Emitter(portable.pad),
     "POW": Emitter(_plain("Pow")),
-    "PRELU": Emitter(_plain("PRelu")),
+    "PRELU": Emitter(_plain("PRelu"), "NCHW"),  # OpenCV lays the slopes along axis 1, whatever their shape
     "QUANTIZE": Emitter(_identity),
     "REDUCE_MAX": Emitter(layers.reduction("ReduceMax")),
     "REDUCE_MIN": Emitter(layers.reduction("ReduceMin")),

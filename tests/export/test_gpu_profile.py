@@ -48,6 +48,12 @@ def shared_slope(net, x):
     )
 
 
+def group_norm(net, x):
+    groups = net.reshape(x, (1, x.size // x.channels, 2, x.channels // 2))
+    mean = net.emit("MEAN", [groups, constant([1, 3], np.int32)], (1, 1, 2, 1))
+    return net.reshape(net.binary("SUB", groups, mean), x.shape)
+
+
 def many_groups(net, x):
     return net.layer(net.layer(x, 48), 48, 3, groups=12)
 
@@ -59,6 +65,7 @@ AWKWARD = (
     rows_as_a_batch,
     broadcasts,
     shared_slope,
+    group_norm,
     many_groups,
     blocks.reduced,
     blocks.unit_length,

@@ -9,14 +9,22 @@ import onnxruntime
 import pytest
 
 from benchmarks.onnx_readers import RUNTIMES, Job, is_installed, read_with
-from edgeproof.export.profiles import CPU, GPU
+from edgeproof.export.profiles import CPU, GPU, NPU
 from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.export.writers.onnx_file import write_onnx
+from edgeproof.graph.graph import constant
 from edgeproof.quantize.settings import PLAIN
 from tests import blocks
 from tests.graphs import card_for, classifier, images_for, quantize_classifier
+from tests.integer_files import int8_file, stemmed
 
-BLOCKS = (*blocks.INTEGER_BLOCKS, *blocks.OTHER_BLOCKS)
+
+def prelu_behind_the_stem(net, x):
+    """Where the map is still NHWC."""
+    return net.layer(net.emit("PRELU", [x, constant(np.linspace(-1, 1, x.channels).reshape(1, 1, -1))]))
+
+
+BLOCKS = (*blocks.INTEGER_BLOCKS, *blocks.OTHER_BLOCKS, prelu_behind_the_stem)
 # Of a probability, where rounding goes another way. Each fault that these tests know of moves one by 0.06.
 TOLERANCE = {"float32": 1e-4, "int8": 0.02}
 
@@ -80,6 +88,17 @@ def test_a_runtime_gives_onnx_runtime_s_outputs(reader, precision):
 def test_qualcomm_s_compiler_takes_every_node():
     found = readings("qnn", [job_for(block, "int8") for block in BLOCKS])
     assert {block: one for block, one in zip(BLOCKS, found, strict=True) if one.error or one.left_out} == {}
+
+
+@pytest.mark.peer
+def test_qualcomm_s_compiler_takes_a_file_with_integer_ends(tmp_path):
+    graphs = [
+        stemmed(body=block) for block in (blocks.hard_swish, blocks.shuffled_halves, blocks.average_pool)
+    ]
+    jobs = [Job(int8_file(tmp_path, graph, NPU, "onnx").read_bytes()) for graph in graphs]
+    for reading in readings("qnn", jobs):
+        assert not reading.error
+        assert {kind for kind, _ in reading.left_out} <= {"QuantizeLinear", "DequantizeLinear"}
 
 
 @pytest.mark.parametrize("block", BLOCKS)

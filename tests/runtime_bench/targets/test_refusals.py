@@ -4,14 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from edgeproof.data.samples import Samples
-from edgeproof.export.compiler import Compiler
 from edgeproof.export.profiles import CPU, GPU
-from edgeproof.quantize.settings import PLAIN
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.targets import TargetOptions, open_target
 from edgeproof.runtime_bench.targets.gpu import Adapter, GpuTarget
 from tests import blocks, graphs
+from tests.integer_files import compiler_of
 from tests.runtime_bench import tiny
 
 
@@ -19,10 +17,8 @@ def built(folder, profile, format_, precision):
     graph = graphs.classifier(
         [lambda net, x: net.layer(net.layer(x, 48), 48, groups=3), blocks.residual], seed=0
     )
-    samples = Samples(list(zip(graphs.images_for(graph, 4))), None)
     (folder := folder / profile.name).mkdir(exist_ok=True)
-    compiler = Compiler(graph, graphs.card_for(graph), samples, PLAIN, profile)
-    return Model.open(compiler.write(folder, format_, precision).path)
+    return Model.open(compiler_of(graph, profile).write(folder, format_, precision).path)
 
 
 def phone_with(accelerator):
