@@ -28,13 +28,19 @@ def _window(window: Window) -> dict[str, Any]:
 
 
 def convolution(values: Values, op: Op, form: Form) -> str:
-    order = (3, 0, 1, 2) if op.kind == "DEPTHWISE_CONV_2D" else TO_NCHW
-    x, filters = values.real(op.input, form), op.output.channels // op.groups
-    if values.holds_integers(op.input) and op.groups > 1 and filters > 1 and filters % _OPENCV_BLOCK:
+    x, window, filters = values.real(op.input, form), op.window, op.output.channels // op.groups
+    weights = op.weights.transpose((3, 0, 1, 2) if op.kind == "DEPTHWISE_CONV_2D" else TO_NCHW)
+    is_int8 = values.holds_integers(op.input)
+    if is_int8 and op.groups > 1 and filters > 1 and filters % _OPENCV_BLOCK:
         x = values.node("Identity", x)  # keeps OpenCV 5 off an int8 kernel that gets such groups wrong
-    inputs = [x, values.weights(op.inputs[1], op.weights.transpose(order), form)]
+    if is_int8 and op.input.step == 1 and window.size == (1, 1) != window.stride:
+        # OpenVINO loses the stride of a 1x1 layer on raw pixels, so it gets a second column, of zeros.
+        rows, (left, right) = window.pads
+        window = Window((1, 2), window.stride, (rows, (left, right + 1)))
+        weights = np.concatenate([weights, np.zeros_like(weights)], axis=3)
+    inputs = [x, values.weights(op.inputs[1], weights, form)]
     inputs += [values.weights(bias, bias.value, form) for bias in op.inputs[2:]]
-    return values.node("Conv", *inputs, group=op.groups, dilations=op.window.dilation, **_window(op.window))
+    return values.node("Conv", *inputs, group=op.groups, dilations=window.dilation, **_window(window))
 
 
 def transposed_convolution(values: Values, op: Op, form: Form) -> str:

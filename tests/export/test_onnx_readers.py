@@ -15,7 +15,7 @@ from edgeproof.export.writers.onnx_file import write_onnx
 from edgeproof.graph.graph import constant
 from edgeproof.quantize.settings import PLAIN
 from tests import blocks
-from tests.graphs import card_for, classifier, images_for, quantize_classifier
+from tests.graphs import card_for, classifier, images_for, quantize_classifier, run_tflite
 from tests.integer_files import int8_file, stemmed
 
 
@@ -82,6 +82,15 @@ def test_a_runtime_gives_onnx_runtime_s_outputs(reader, precision):
         np.testing.assert_allclose(
             reading.outputs[0], in_onnx_runtime(job), atol=TOLERANCE[precision], err_msg=block.__name__
         )
+
+
+@pytest.mark.peer
+def test_openvino_keeps_the_stride_of_a_pointwise_stem(tmp_path):
+    graph = stemmed(size=1, colour=(0, 0, 0))
+    job = Job(int8_file(tmp_path, graph, CPU, "onnx").read_bytes(), {"pixels": images_for(graph, 2)[:, None]})
+    [reading] = readings("openvino", [job])
+    np.testing.assert_allclose(reading.outputs, [in_onnx_runtime(job)], atol=TOLERANCE["int8"])
+    np.testing.assert_allclose(in_onnx_runtime(job)[:, 0], run_tflite(graph, images_for(graph, 2)), atol=0.05)
 
 
 @pytest.mark.peer
