@@ -50,7 +50,8 @@ def quantize(graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings:
     if is_classifier:
         settings = settings.without(*VALUE_PASSES)
     with threadpool_limits(1):  # sums split across threads would round differently on each machine
-        grids = grid_ranges(graph, samples) | shifted_pixel_ranges(graph)
+        # A range that has to lie around zero no longer hits a grid's values.
+        grids = {} if settings.symmetric else grid_ranges(graph, samples) | shifted_pixel_ranges(graph)
         arrays = set(graph.inputs) - graph.images - grids.keys()  # the inputs that int8 would round
         floats = _kept_in_float(graph, arrays, settings, is_classifier)
         if settings.absorb_biases:
