@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import small_models
-from benchmarks.stock import run_original, stock_folder, stock_int8_file
+from benchmarks.stock import run_original, stock_files_of_saved, stock_folder
 from edgeproof.data import Dataset, open_dataset
 from edgeproof.export.pipeline import Options, build
 from edgeproof.models.request import ModelRequest
@@ -74,7 +74,7 @@ def rows_of(subject: Subject, options: Options, cpu: Target, core: Target) -> It
     source, calibration = subject.source, open_dataset(subject.calibration)
     built = build(source, replace(options, calibration=subject.calibration))
     hints = Hints(source.request.pixels or "0..255") if built.manifest.spec.image else Hints(arrays=True)
-    stock = Model.open(stock_int8_file(source, calibration), hints)
+    stock = Model.open(stock_files_of_saved(source, calibration)["int8.tflite"], hints)
     files = [*map(Model.open, built.paths), stock]  # float32 in both formats, int8 in both, and stock's
     samples, rows = in_child(f"Running {source.name}", run_original, source, calibration, subject.unseen)
     expected = by_output(rows)

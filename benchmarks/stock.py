@@ -5,14 +5,16 @@ ours are timed with.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from edgeproof.data import Dataset
 from edgeproof.data.samples import Sample
-from edgeproof.data.stand_ins import CALIBRATION_PHOTOS, stand_ins
+from edgeproof.data.stand_ins import CALIBRATION_PHOTOS, stand_in_samples, stand_ins
 from edgeproof.graph.flatbuffer import write_graph
 from edgeproof.models.frontends.loading import load_model
 from edgeproof.models.source import SavedNet, Source
@@ -22,6 +24,8 @@ from edgeproof.support.environment import NO_TELEMETRY
 from edgeproof.support.logs import cache_folder
 
 FILES = ("float32.tflite", "float32.onnx", "int8.tflite", "int8.onnx")
+TIMING_IMAGES = 4  # to calibrate a file that is only timed
+_OPSET = 14  # the first with HardSwish
 
 
 def stock_folder(name: str) -> Path:
@@ -41,52 +45,64 @@ def run_original(
     return samples, list(map(loaded.adapter.run, samples))
 
 
-def stock_int8_file(source: Source, calibration: Dataset) -> Path:
-    """Of a saved model of any kind, with float32 inputs and outputs as the original has them."""
-    path = stock_folder(f"{source.name}-{source.weights.sha256}-{calibration.sha256()[:16]}") / "int8.tflite"
-    if not path.exists():
-        in_child(f"Converting {source.name} with the stock tools", _write_int8, source, calibration, path)
-    return path
+def stock_files(source: Source, images: Sequence[Pixels], tag: str) -> dict[str, Path]:
+    """The four files of a net in the zoo, calibrated on `images`, which `tag` names."""
+    return _kept(source, tag, write_all, images)
 
 
-def _write_int8(source: Source, calibration: Dataset, path: Path) -> None:
+def stock_files_of_saved(source: Source, calibration: Dataset | None) -> dict[str, Path]:
+    """The same of a saved model, with float32 ends as it has them. By default calibrated on stand-ins."""
+    return _kept(source, calibration.sha256()[:16] if calibration else "timing", _write_saved, calibration)
+
+
+def _kept(source: Source, tag: str, write: Callable[..., None], calibration: object) -> dict[str, Path]:
+    size = f"-at-{source.request.size}" if source.request.size else ""
+    folder = stock_folder(f"{source.name}-{source.weights.sha256 or 'random'}{size}-{tag}")
+    if not (folder / "done").exists():
+        in_child(f"Converting {source.name} with the stock tools", write, source, calibration, folder)
+        (folder / "done").touch()
+    return {name: folder / name for name in FILES}
+
+
+def write_all(source: Source, images: Sequence[Pixels], folder: Path) -> None:
+    _write_keras(_bare_network(source), list(normalized(source, images)), folder)
+
+
+def _write_keras(model: Any, batches: Sequence[Array], folder: Path) -> None:
+    import tensorflow as tf
+
+    _write_tflite(partial(tf.lite.TFLiteConverter.from_keras_model, model), batches, folder)
+    # From Keras, tf2onnx writes an invalid graph for a grouped convolution.
+    if any(getattr(layer, "groups", 1) > 1 for layer in model.layers[1].layers):
+        _onnx_from_tflite(folder)
+    else:
+        _onnx_from_keras(model, folder)
+    _quantize_onnx(folder, iter(batches))
+
+
+def _write_saved(source: Source, calibration: Dataset | None, folder: Path) -> None:
     """The converter takes no .tflite, so one of those gets the two steps with which it quantizes its own."""
-    import keras
     import tensorflow as tf
     from tensorflow.lite.python.convert import mlir_quantize
     from tensorflow.lite.python.optimize.calibrator import Calibrator
 
     assert isinstance(source.net, SavedNet)
     saved, adapter = source.net.path, load_model(source, calibration=calibration).adapter
-    batches = [adapter.batches(sample) for sample, _ in calibration.examples(adapter.spec, with_truths=False)]
-    if saved.suffix == ".tflite":
-        with_float32_weights = write_graph(adapter.network.graph)
-        path.write_bytes(mlir_quantize(Calibrator(with_float32_weights).calibrate(lambda: iter(batches))))
-    elif saved.is_dir():
-        path.write_bytes(_converted(tf.lite.TFLiteConverter.from_saved_model(str(saved)), batches))
+    if calibration:
+        samples = [sample for sample, _ in calibration.examples(adapter.spec, with_truths=False)]
     else:
-        model = keras.models.load_model(saved)
-        x = keras.Input(model.input_shape[1:], batch_size=1)
-        path.write_bytes(
-            _converted(tf.lite.TFLiteConverter.from_keras_model(keras.Model(x, model(x))), batches)
-        )
-
-
-def stock_files(source: Source, images: Sequence[Pixels], tag: str) -> dict[str, Path]:
-    """The four files, calibrated on `images`, which `tag` names."""
-    folder = stock_folder(f"{source.name}-{source.weights.sha256 or 'random'}-{tag}")
-    if not (folder / "done").exists():
-        in_child(f"Converting {source.name} with the stock tools", write_all, source, images, folder)
-        (folder / "done").touch()
-    return {name: folder / name for name in FILES}
-
-
-def write_all(source: Source, images: Sequence[Pixels], folder: Path) -> None:
-    model = _bare_network(source)
-    (folder / "float32.tflite").write_bytes(_tflite(model))
-    (folder / "int8.tflite").write_bytes(_tflite(model, normalized(source, images)))
-    _onnx(model, folder)
-    _quantize_onnx(folder, normalized(source, images))
+        samples = stand_in_samples(adapter.spec, CALIBRATION_PHOTOS, TIMING_IMAGES, seed=0).inputs
+    batches = [adapter.batches(sample)[0] for sample in samples]
+    if saved.suffix == ".tflite":
+        shutil.copyfile(saved, folder / "float32.tflite")
+        calibrator = Calibrator(write_graph(adapter.network.graph))  # which needs float32 weights
+        (folder / "int8.tflite").write_bytes(mlir_quantize(calibrator.calibrate(lambda: _rows(batches))))
+    elif saved.is_dir():
+        _write_tflite(partial(tf.lite.TFLiteConverter.from_saved_model, str(saved)), batches, folder)
+    else:
+        return _write_keras(_for_one_sample(adapter.network.model), batches, folder)
+    _onnx_from_tflite(folder)
+    return _quantize_onnx(folder, iter(batches))
 
 
 def normalized(source: Source, images: Iterable[Pixels]) -> Iterator[Array]:
@@ -99,41 +115,45 @@ def _bare_network(source: Source) -> Any:
     from edgeproof.models.zoo import load
 
     whole = load(source, stand_ins(CALIBRATION_PHOTOS, 16, source.preprocess, source.seed))
-    net = keras.Model(whole.get_layer("normalize").output, whole.get_layer("probabilities").input)
-    image = keras.Input(source.preprocess.shape, batch_size=1, name="image")
-    return keras.Model(image, net(image))
+    ends = whole.get_layer("normalize").output, whole.get_layer("probabilities").input
+    return _for_one_sample(keras.Model(*ends))
 
 
-def _tflite(model: Any, calibration: Iterable[Array] | None = None) -> bytes:
+def _for_one_sample(model: Any) -> Any:
+    import keras
+
+    image = keras.Input(model.input_shape[1:], batch_size=1, name="image")
+    return keras.Model(image, model(image))
+
+
+def _write_tflite(new_converter: Callable[[], Any], batches: Sequence[Array], folder: Path) -> None:
     import tensorflow as tf
 
-    converter = tf.lite.TFLiteConverter.from_keras_model(model)
-    if calibration is None:
-        return bytes(converter.convert())
-    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
-    return _converted(converter, ([image] for image in calibration))
-
-
-def _converted(converter: Any, calibration: Iterable[list[Array]]) -> bytes:
-    import tensorflow as tf
-
+    (folder / "float32.tflite").write_bytes(new_converter().convert())
+    converter = new_converter()
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: iter(calibration)
-    return bytes(converter.convert())
+    converter.representative_dataset = lambda: _rows(batches)
+    (folder / "int8.tflite").write_bytes(converter.convert())
 
 
-def _onnx(model: Any, folder: Path) -> None:
+def _rows(batches: Iterable[Array]) -> Iterator[list[Array]]:
+    return ([batch] for batch in batches)
+
+
+def _onnx_from_keras(model: Any, folder: Path) -> None:
     import tensorflow as tf
     import tf2onnx
 
-    path = str(folder / "float32.onnx")
-    if any(getattr(layer, "groups", 1) > 1 for layer in model.layers[1].layers):
-        # From Keras, tf2onnx writes an invalid graph for a grouped convolution.
-        tf2onnx.convert.from_tflite(str(folder / "float32.tflite"), opset=14, output_path=path)
-    else:
-        signature = [tf.TensorSpec(model.input_shape, name="image")]
-        function = tf.function(lambda image: model(image, training=False))
-        tf2onnx.convert.from_function(function, signature, opset=14, output_path=path)
+    signature = [tf.TensorSpec(model.input_shape, name="image")]
+    function = tf.function(lambda image: model(image, training=False))
+    tf2onnx.convert.from_function(function, signature, opset=_OPSET, output_path=str(folder / "float32.onnx"))
+
+
+def _onnx_from_tflite(folder: Path) -> None:
+    import tf2onnx
+
+    tflite, onnx = str(folder / "float32.tflite"), str(folder / "float32.onnx")
+    tf2onnx.convert.from_tflite(tflite, opset=_OPSET, output_path=onnx)
 
 
 def _quantize_onnx(folder: Path, calibration: Iterator[Array]) -> None:
