@@ -28,7 +28,12 @@ OTHER_FAMILIES = {
     "preresnet18": 96, "resnext50_32x4d": 64, "se_resnet50": 64, "densenet121": 64, "dpn68": 64,
     "mixnet105": 64, "enas_macro": None,
 }  # fmt: skip
-KERAS_APPLICATIONS = {"EfficientNetB0": 128, "EfficientNetV2B0": 128, "MobileNetV3Large": 128, "ConvNeXtTiny": 96}
+KERAS_APPLICATIONS = {
+    "EfficientNetB0": 128,
+    "EfficientNetV2B0": 128,
+    "MobileNetV3Large": 128,
+    "ConvNeXtTiny": 96,
+}
 SAVED = ("face_detection_short_range", "keyword_spotter")
 NAMES = (*MOBILE, *OTHER_FAMILIES, *KERAS_APPLICATIONS, *SAVED)
 

@@ -46,7 +46,7 @@ def run_original(
 
 
 def stock_files(source: Source, images: Sequence[Pixels], tag: str) -> dict[str, Path]:
-    """The four files of a net in the zoo, calibrated on `images`, which `tag` names."""
+    """Those files of a net in the zoo that the tools can make, calibrated on `images`, which `tag` names."""
     return _kept(source, tag, write_all, images)
 
 
@@ -61,16 +61,13 @@ def _kept(source: Source, tag: str, write: Callable[..., None], calibration: obj
     if not (folder / "done").exists():
         in_child(f"Converting {source.name} with the stock tools", write, source, calibration, folder)
         (folder / "done").touch()
-    return {name: folder / name for name in FILES}
+    return {name: folder / name for name in FILES if (folder / name).exists()}
 
 
 def write_all(source: Source, images: Sequence[Pixels], folder: Path) -> None:
-    _write_keras(_bare_network(source), list(normalized(source, images)), folder)
-
-
-def _write_keras(model: Any, batches: Sequence[Array], folder: Path) -> None:
     import tensorflow as tf
 
+    model, batches = _bare_network(source), list(normalized(source, images))
     _write_tflite(partial(tf.lite.TFLiteConverter.from_keras_model, model), batches, folder)
     # From Keras, tf2onnx writes an invalid graph for a grouped convolution.
     if any(getattr(layer, "groups", 1) > 1 for layer in model.layers[1].layers):
@@ -82,6 +79,7 @@ def _write_keras(model: Any, batches: Sequence[Array], folder: Path) -> None:
 
 def _write_saved(source: Source, calibration: Dataset | None, folder: Path) -> None:
     """The converter takes no .tflite, so one of those gets the two steps with which it quantizes its own."""
+    import onnx
     import tensorflow as tf
     from tensorflow.lite.python.convert import mlir_quantize
     from tensorflow.lite.python.optimize.calibrator import Calibrator
@@ -100,9 +98,15 @@ def _write_saved(source: Source, calibration: Dataset | None, folder: Path) -> N
     elif saved.is_dir():
         _write_tflite(partial(tf.lite.TFLiteConverter.from_saved_model, str(saved)), batches, folder)
     else:
-        return _write_keras(_for_one_sample(adapter.network.model), batches, folder)
+        model = _for_one_sample(adapter.network.model)
+        _write_tflite(partial(tf.lite.TFLiteConverter.from_keras_model, model), batches, folder)
     _onnx_from_tflite(folder)
-    return _quantize_onnx(folder, iter(batches))
+    try:
+        onnx.checker.check_model(folder / "float32.onnx")
+    except onnx.checker.ValidationError:  # tf2onnx has no GELU
+        (folder / "float32.onnx").unlink()
+    else:
+        _quantize_onnx(folder, iter(batches))
 
 
 def normalized(source: Source, images: Iterable[Pixels]) -> Iterator[Array]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeproof.export.compiler import Draft
+from edgeproof.export.half_check import HALF_CORE, for_the_simulator
 from edgeproof.export.reference import Outputs, Reference, outputs_of
 from edgeproof.export.verify import guesses_and_classes, verify
 from edgeproof.graph.graph import Graph
@@ -60,6 +61,19 @@ class Checker:
         """
         training = self._reference.source.training
         return training.held_out if training and self._stored_outputs and draft.precision == "int8" else None
+
+    def in_half_math(self, draft: Draft) -> Verification | None:
+        """This machine ran such a file in float32. Raises CheckFailedError if it falls short in float16."""
+        if not draft.recipe.half_math:
+            return None
+        few = for_the_simulator(self._reference)
+        actual = _outputs_of_file(draft, few, HALF_CORE)
+        result, _ = verify(few.spec, few.checking, few.expected, actual, self._max_drop)
+        if cause := self._shortfall(draft, result):
+            raise CheckFailedError(
+                f"In half arithmetic, {draft.path.name} {cause}. Nothing was written. Leave --half-math out."
+            )
+        return result
 
     def _shortfall(self, draft: Draft, result: Verification) -> str | None:
         trained = self._reference.source.weights.trained
@@ -146,9 +160,9 @@ def require_skill(reference: Reference) -> None:
             )
 
 
-def _outputs_of_file(draft: Draft, reference: Reference) -> Iterator[Sequence[Array]]:
+def _outputs_of_file(draft: Draft, reference: Reference, where: str = "cpu") -> Iterator[Sequence[Array]]:
     samples = reference.checking
-    with open_target("cpu") as target:
+    with open_target(where) as target:
         rows = outputs(target, [draft.path], samples.inputs)
         for (row,) in track(rows, f"Checking {draft.path.name}", len(samples)):
             if not all(np.isfinite(values).all() for values in row):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeproof.data.samples import Samples
+from edgeproof.data.samples import Sample, Samples
 from edgeproof.export.profiles import Profile
 from edgeproof.export.rewrites.integer_ends import ends_of, with_integer_ends
 from edgeproof.export.rewrites.layout import fold_pad
@@ -19,6 +19,7 @@ from edgeproof.graph.graph import Graph, Op
 from edgeproof.graph.memory import in_leanest_order
 from edgeproof.graph.op_versions import oldest_runtime
 from edgeproof.quantize.ends import float_only_ops
+from edgeproof.quantize.half_range import in_half_range
 from edgeproof.quantize.quantizer import Quantized, quantize, with_images_marked
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
@@ -54,8 +55,11 @@ class Compiler:
         settings: Settings,
         profile: Profile,
         stored: tuple[Graph, Recipe] | None = None,
+        half_math: Sequence[Sample] = (),
     ) -> None:
-        """Without `calibration`, int8 files come from `stored`, the network that `train` kept."""
+        """Without `calibration`, int8 files come from `stored`, the network that `train` kept. With samples
+        for `half_math`, the float16 .tflite computes in half precision."""
+        self._half_math = half_math
         self._graph = with_images_marked(graph, card.spec)
         self._card, self._calibration, self._profile, self._stored = card, calibration, profile, stored
         self._settings = settings if profile.allows_float_ops else settings.without_float_layers()
@@ -76,7 +80,9 @@ class Compiler:
             graph, recipe = self._in_int8(plan)
         else:
             graph, early = plan.before_quantizing(self._graph)
-            recipe = Recipe(rewrites=early)
+            recipe = Recipe(rewrites=early, half_math=plan.files is Files.TFLITE_HALF)
+            if recipe.half_math:
+                graph = in_half_range(graph, self._half_math)
         graph, late = plan.after_quantizing(graph)
         if precision == "int8":
             graph = self._finished(graph, format_)
@@ -85,7 +91,7 @@ class Compiler:
         ends = ends_of(graph, self._card.spec) if precision == "int8" and self._profile.integer_ends else None
         card = self._card.model_copy(update={"precision": precision, "quantization": ends})
         path = folder / file_name_of(card.name, format_, precision, as_written)
-        path.write_bytes(self._encoded(graph, card, format_))
+        path.write_bytes(self._encoded(graph, card, format_, recipe.half_math))
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
         return Draft(path, format_, precision, runtime, recipe, ends)
 
@@ -104,14 +110,14 @@ class Compiler:
         """The rewrites that are worth flipping for such a file."""
         return self._plan(format_, precision).tunable
 
-    def _encoded(self, graph: Graph, card: Card, format_: Format) -> bytes:
+    def _encoded(self, graph: Graph, card: Card, format_: Format, half_math: bool) -> bytes:
         if format_ == "onnx":
             return write_onnx(graph, card, symmetric=self._profile.on_gpu)
         if self._profile.on_gpu and (obstacle := next(obstacles(graph), None)):
             raise EdgeproofError(
                 f"{obstacle}. Replace that layer, or build with --format onnx or without --for gpu."
             )
-        return write_tflite(graph, card)
+        return write_tflite(graph, card, half_math)
 
     def _finished(self, graph: Graph, format_: Format) -> Graph:
         if self._profile.integer_ends:
@@ -130,7 +136,8 @@ class Compiler:
     def _plan(
         self, format_: Format, precision: Precision, flipped: Collection[str] = (), as_written: bool = False
     ) -> RewritePlan:
-        return RewritePlan(Files.of(format_, precision), flipped, self._profile, as_written)
+        files = Files.of(format_, precision, bool(self._half_math))
+        return RewritePlan(files, flipped, self._profile, as_written)
 
     def _in_int8(self, plan: RewritePlan) -> tuple[Graph, Recipe]:
         graph, rewrites = plan.before_quantizing(self._graph)
@@ -140,7 +147,11 @@ class Compiler:
             assert self._stored, "int8 needs calibration samples or a stored network"
             network, recipe = self._stored
             return apply_rule(network, fold_pad), recipe
-        settings = replace(self._settings, symmetric=self._profile.on_gpu and plan.files in Files.ONNX)
+        settings = replace(
+            self._settings,
+            symmetric=self._profile.on_gpu and plan.files in Files.ONNX,
+            band_gates=self._settings.band_gates and self._profile.runs_int8_on_cpu,
+        )
         if (key := (frozenset(rewrites), settings)) not in self._quantized:
             self._quantized[key] = quantize(graph, self._card.spec, self._calibration.inputs, settings)
         quantized = self._quantized[key]

@@ -15,6 +15,7 @@ from edgeproof.export.checker import Checker
 from edgeproof.export.compiler import Compiler, Draft
 from edgeproof.export.firmware import write_sources
 from edgeproof.export.folder import has_sha256, open_folder
+from edgeproof.export.half_check import require_half_core
 from edgeproof.export.profiles import PROFILES, Profile, profile_for
 from edgeproof.export.reference import Reference, reference_of
 from edgeproof.export.sampling import Sampling
@@ -53,6 +54,7 @@ class Options:
     tune: str | None = None  # the target on which candidates are timed
     settings: Settings = Settings()  # noqa: RUF009 (it is frozen)
     for_: Device = "cpu"  # "npu" and "mcu" imply int8
+    half_math: bool = False  # implies float16
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.max_drop) and 0 <= self.max_drop <= 100):
@@ -63,6 +65,8 @@ class Options:
             raise EdgeproofError(f"--format {', '.join(self.formats)} is unknown. Use tflite or onnx.")
         if self.for_ not in PROFILES:
             raise EdgeproofError(f"--for {self.for_} is unknown. Use one of {', '.join(PROFILES)}.")
+        if self.half_math and "tflite" not in self.formats:
+            raise EdgeproofError("--half-math is for the .tflite. Leave it out, or --format onnx.")
         # Arrays also say what the inputs are, which a float file needs to know too.
         has_photos = self.calibration and self.calibration.suffix.lower() not in ARRAY_SUFFIXES
         if has_photos and "int8" not in self.precisions:
@@ -75,7 +79,7 @@ class Options:
     def precisions(self) -> tuple[Precision, ...]:
         wanted: dict[Precision, bool] = {
             "float32": True,
-            "float16": self.float16,
+            "float16": self.float16 or self.half_math,
             "int8": self.int8 or not self.profile.allows_float_ops,
         }
         return tuple(precision for precision, is_wanted in wanted.items() if is_wanted)
@@ -96,6 +100,7 @@ class Build:
 
 
 _FLOAT32_ONLY = Options()
+_RANGE_SAMPLES = 32  # for half arithmetic, which leaves room for peaks many thousand times theirs
 
 
 def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) -> Build:
@@ -107,6 +112,8 @@ def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) 
         target = stack.enter_context(open_target(options.tune)) if options.tune else None
         if target:
             require_real_times(target)
+        if options.half_math:
+            require_half_core()
         inputs = _cache_key(source, options, sampling)
         folder = stack.enter_context(open_folder(path, source.name))
         reference = _reference(source, sampling, folder.staging)
@@ -221,7 +228,10 @@ def compiler_for(
         macs=macs(graph),
         weights_sha256=reference.weights_sha256,
     )
-    return Compiler(graph, card, reference.calibration, settings, options.profile, stored)
+    half_math = (
+        (reference.calibration or reference.checking).inputs[:_RANGE_SAMPLES] if options.half_math else ()
+    )
+    return Compiler(graph, card, reference.calibration, settings, options.profile, stored, half_math)
 
 
 def _kinds(options: Options) -> list[tuple[bool, Precision, Format]]:
@@ -243,6 +253,7 @@ def file_entry(draft: Draft, checker: Checker, inputs: str, profile: Profile) ->
         inputs_sha256=inputs,
         recipe=draft.recipe,
         verification=verification,
+        in_half_math=checker.in_half_math(draft),
         held_out=checker.held_out(draft),
         quantization=draft.quantization,
         sources=write_sources(draft.path) if is_firmware else (),

@@ -8,6 +8,7 @@ from edgeproof.graph.graph import Graph, Op, Tensor
 from edgeproof.quantize.equalize import equalize
 from edgeproof.quantize.islands import idle_islands
 from edgeproof.quantize.kinds import integer_ops
+from edgeproof.quantize.probing import Judge
 from edgeproof.quantize.ranges import (
     Ranges,
     around_zero,
@@ -20,6 +21,7 @@ from edgeproof.quantize.ranges import (
 from edgeproof.quantize.scales import Scales, choose_scales
 from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import ChannelRanges
+from edgeproof.quantize.tables import band_gates
 
 _HISTOGRAM_SAMPLES = 48  # each gives thousands of values
 _FEW_SAMPLES = 16  # so few have not shown a map's rare peaks yet
@@ -38,6 +40,7 @@ def calibrate(
     grids: Ranges,
     floats: Collection[Tensor],
     samples: Sequence[Sample],
+    judge: Judge,
     settings: Settings,
     is_classifier: bool,
 ) -> Calibrated:
@@ -46,6 +49,9 @@ def calibrate(
         floats = {*floats, *(op.output for op in idle_islands(graph, integer_ops(graph, floats)))}
     if settings.equalize:
         graph, channel_ranges = equalize(graph, channel_ranges, floats)
+    if settings.equalize and settings.band_gates:
+        worth = settings.harm_for_time * settings.budget
+        graph, channel_ranges = band_gates(graph, channel_ranges, floats, judge, worth)
     if settings.clip_ranges:
         ranges = least_error_ranges(graph, channel_ranges, samples[:_HISTOGRAM_SAMPLES])
     else:

@@ -14,6 +14,11 @@ _CALL = 4000  # to start an op, which shows in a net of a few microseconds
 _NEGLIGIBLE = 0.005  # of the network's work
 _DOT_PRODUCT = 4  # input channels that an int8 instruction takes where a float one takes one
 
+# For each value of a swish, as counted on a Cortex-A76, where a cycle is some 27 multiply-adds.
+_GATE, _TABLE = 80, 19
+_BAND = 1400  # for each pixel: the calls that copy a band of channels out and back
+_MOST_BANDS = 16  # two levels of concats
+
 
 def work(ops: Iterable[Op]) -> int:
     return sum(op.macs + _MACS_PER_VALUE * op.output.size for op in ops)
@@ -31,6 +36,18 @@ def float_surcharge(op: Op) -> float:
         padded = _DOT_PRODUCT * math.ceil(channels / _DOT_PRODUCT)
         surcharge += op.macs * (_DOT_PRODUCT - padded / channels)
     return surcharge
+
+
+def table_saving(x: Tensor, bands: int) -> float:
+    """How much less a gate on `x` costs as so many tables."""
+    apart = 0 if bands == 1 else _BAND * bands * x.size / x.channels
+    return (_GATE - _TABLE) * x.size - apart
+
+
+def most_bands(x: Tensor) -> int:
+    """That still save a third of what one table does."""
+    counts = range(1, _MOST_BANDS + 1)
+    return max(bands for bands in counts if 3 * table_saving(x, bands) >= table_saving(x, 1))
 
 
 def is_negligible_step(graph: Graph, x: Tensor) -> bool:

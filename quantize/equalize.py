@@ -30,9 +30,9 @@ def equalize(
 ) -> tuple[Graph, ChannelRanges]:
     """Exact. Channels under ReLU6 stay as they are, because they would clip elsewhere."""
     groups = group_channels(graph)
-    headroom = _headroom(graph, channel_ranges, groups, integer_ops(graph, floats))
+    headroom = headroom_of(graph, channel_ranges, groups, integer_ops(graph, floats))
     factors = headroom * _importance(graph, headroom, groups) ** (1 - _ALPHA)
-    return _rescale(graph, channel_ranges, groups, np.clip(factors, 1 / _MOST, _MOST))
+    return rescale(graph, channel_ranges, groups, np.clip(factors, 1 / _MOST, _MOST))
 
 
 def stretch_gates(graph: Graph, channel_ranges: ChannelRanges) -> tuple[Graph, ChannelRanges]:
@@ -53,10 +53,10 @@ def stretch_gates(graph: Graph, channel_ranges: ChannelRanges) -> tuple[Graph, C
         if op.activation == "RELU6":
             room = 6 / np.maximum(_cautious(channel_ranges[op.output]) * _GATE_MARGIN, _DEAD)
             np.minimum.at(factors, groups.of[op.output], np.maximum(room, 1))
-    return _rescale(graph, channel_ranges, groups, factors)
+    return rescale(graph, channel_ranges, groups, factors)
 
 
-def _rescale(
+def rescale(
     graph: Graph, channel_ranges: ChannelRanges, groups: ChannelGroups, factors: Array
 ) -> tuple[Graph, ChannelRanges]:
     factors[groups.PINNED] = 1
@@ -80,7 +80,7 @@ def _cautious(seen: ChannelRange) -> Array:
     return np.asarray(np.maximum(sizes, towards_typical))
 
 
-def _headroom(
+def headroom_of(
     graph: Graph, channel_ranges: ChannelRanges, groups: ChannelGroups, rounding: list[Op]
 ) -> Array:
     """How far each group can grow before it widens the range of some tensor."""

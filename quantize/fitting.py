@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgeproof.data.samples import Sample
+from edgeproof.graph.gates import gates_in
 from edgeproof.graph.graph import BOUNDS, Graph, Op
 from edgeproof.quantize.activations import Activations, peak_from_here_on
 from edgeproof.quantize.integer import IntegerGraph, real_values
@@ -36,6 +37,9 @@ def fit_weights(
     floats, integers = Activations(graph), Activations(integer_net.graph)
     peaks, most, joined = peak_from_here_on(graph), min(len(samples), MAX_SAMPLES), 0
     ops, noise = [], {}
+    # A fit would give each channel of a gate a function of its own, which no table or float kernel has.
+    kept = {gate.layer for gate in gates_in(graph)}
+    as_they_are = settings.without("refit", "gptq", "correct_bias")
     for op in track(integer_net.graph.ops, "Fitting layers"):
         original = integer_net.originals.get(op, graph.ops[0] if not joined else None)
         if original:
@@ -51,7 +55,8 @@ def fit_weights(
             integers.advance(op)
         elif op.has_weights:
             [targets] = floats.compute(replace(original, activation="NONE"))
-            op = fit_layer(op, draw_patches(op, integers.values[op.input], targets, random), settings)
+            patches = draw_patches(op, integers.values[op.input], targets, random)
+            op = fit_layer(op, patches, as_they_are if original in kept else settings)
             if original.activation != "NONE":
                 np.clip(targets, *BOUNDS[original.activation], out=targets)
             floats.advance(original, [targets])

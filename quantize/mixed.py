@@ -9,12 +9,13 @@ from itertools import chain
 import numpy as np
 
 from edgeproof.data.samples import Sample
+from edgeproof.graph.gates import gates_in
 from edgeproof.graph.graph import Graph, Op, Tensor
 from edgeproof.quantize.calibration import Calibrated
-from edgeproof.quantize.costs import most_float_weights, weight_count, work
+from edgeproof.quantize.costs import float_surcharge, most_float_weights, weight_count, work
 from edgeproof.quantize.fitting import Fit
 from edgeproof.quantize.kinds import MOVES
-from edgeproof.quantize.probing import Judge, with_rounding
+from edgeproof.quantize.probing import PROBE_SAMPLES, Judge, with_rounding
 from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import TINY
 from edgeproof.spec.model import ModelSpec
@@ -24,8 +25,8 @@ from edgeproof.support.progress import note, track
 _FLOAT_WORK = 1 / 3  # of the network's at most, so that the file stays fast
 _FLOAT_WORK_TO_PASS = 0.85  # where it would fail its check otherwise. Beyond that, it is a float file.
 _NEAR_FAILING, _SAFE = 0.75, 0.5  # shares of the check's limit, which is measured on other samples
-_MAX_STAGES = 48  # each costs a run on the probe samples
-_PROBE_SAMPLES = 12
+_STAGES = 48, 128  # the fewest and the most that a deep network is cut into. Each costs a run on the samples.
+_PROBING_WORK = 2e10  # for each sample, between those bounds
 _ROUNDS = 2  # each costs a fit. The second mends the first one's estimate.
 
 
@@ -48,6 +49,10 @@ class _Allowance:
         """Of whichever limit they come nearer to."""
         return max(work(floats) / self.work, weight_count(floats) / self.weights)
 
+    def price_of(self, floats: Collection[Op]) -> float:
+        """The same, but for the time that they add."""
+        return max(sum(map(float_surcharge, floats)) / self.work, weight_count(floats) / self.weights)
+
 
 def within_budget(
     net: Calibrated,
@@ -65,7 +70,7 @@ def within_budget(
 
     @cache
     def stages() -> list[_Stage]:
-        return _probed_stages(net, Judge(graph, spec, samples[:_PROBE_SAMPLES]))
+        return _probed_stages(net, Judge(graph, spec, samples[:PROBE_SAMPLES]))
 
     best = fit_without(())
     harms = judge.cautious_harms(best.graph)
@@ -103,17 +108,18 @@ def _probed_stages(net: Calibrated, judge: Judge) -> list[_Stage]:
 def _stage_tensors(graph: Graph, rounded: Collection[Tensor]) -> list[list[Tensor]]:
     """Each layer's output with those of the pointwise ops behind it; in a deep network, of several layers.
 
-    The first stage is what array inputs go through on their way to a layer.
+    A gate starts a stage of its own. The first stage is what array inputs go through on their way to a layer.
     """
     arrays = set(graph.inputs) - graph.images
+    gates = {gate.layer for gate in gates_in(graph)}
     layers = [[x for x in graph.inputs if x in arrays]]
     for op in graph.ops:
-        if op.is_layer:
+        if op.is_layer or op in gates:
             layers.append([])
         if op.kind not in MOVES and (arrays or layers[1:]):
             layers[-1].append(op.output)
     layers = [kept for layer in layers if (kept := [x for x in layer if x in rounded])]
-    step = math.ceil(len(layers) / _MAX_STAGES) or 1
+    step = math.ceil(len(layers) / np.clip(_PROBING_WORK / work(graph.ops), *_STAGES)) or 1
     return [list(chain(*layers[start : start + step])) for start in range(0, len(layers), step)]
 
 
@@ -125,7 +131,7 @@ def _with_worst_stages(
     owed = share * sum(stage.harms[output] for stage in left)
     while owed > 0 and (left := [stage for stage in left if allowance.share_for(floats | stage.ops) <= 1]):
         worst = max(
-            left, key=lambda stage: stage.harms[output] / (allowance.share_for(stage.ops - floats) + TINY)
+            left, key=lambda stage: stage.harms[output] / (allowance.price_of(stage.ops - floats) + TINY)
         )
         floats, owed = floats | worst.ops, owed - worst.harms[output]
         left.remove(worst)

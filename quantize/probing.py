@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,14 +15,15 @@ from edgeproof.spec.metrics import RelativeError, metric_for
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import Array
 
+PROBE_SAMPLES = 12  # enough to rank layers
+
 
 class Judge:
     """The harm to each output on some samples, from another form of a network. 1 is the default limit."""
 
     def __init__(self, graph: Graph, spec: ModelSpec, samples: Sequence[Sample]) -> None:
-        self._samples = list(samples)
+        self._graph, self._samples = graph, list(samples)
         self._metrics = [metric_for(output) for output in spec.outputs]
-        self._expected = Runner(graph).on_samples(self._samples)
 
     def mean_harms(self, graph: Graph) -> Array:
         return np.array([harms.mean() for harms in self._harms(graph)])
@@ -33,6 +35,10 @@ class Judge:
     def allowed_harms(self, points: float) -> Array:
         """A relative error's harm is its square."""
         return np.array([points**2 if isinstance(one, RelativeError) else points for one in self._metrics])
+
+    @cached_property
+    def _expected(self) -> list[Array]:
+        return Runner(self._graph).on_samples(self._samples)
 
     def _harms(self, graph: Graph) -> list[Array]:
         outputs = zip(self._metrics, self._expected, Runner(graph).on_samples(self._samples), strict=True)

@@ -19,6 +19,7 @@ from edgeproof.quantize.grids import grid_ranges, shifted_pixel_ranges
 from edgeproof.quantize.integer import integer_graph
 from edgeproof.quantize.kinds import FASTER_IN_FLOAT
 from edgeproof.quantize.mixed import within_budget
+from edgeproof.quantize.probing import PROBE_SAMPLES, Judge
 from edgeproof.quantize.saturation import trim_channel_ranges
 from edgeproof.quantize.settings import VALUE_PASSES, Settings
 from edgeproof.quantize.standardize import standardize_ends
@@ -63,11 +64,12 @@ def quantize(graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings:
         if settings.stretch_gates:
             graph, channel_ranges = stretch_gates(graph, channel_ranges)
         judging = min(_JUDGING_SAMPLES, len(samples) // 4) if settings.mixed_precision else 0
+        judge = Judge(graph, spec, samples[:PROBE_SAMPLES])
 
         @cache
         def calibrated(floats: frozenset[Tensor]) -> Calibrated:
             """Anew for each choice of float layers, whose channels then hold no others back."""
-            return calibrate(graph, channel_ranges, grids, floats, samples, settings, is_classifier)
+            return calibrate(graph, channel_ranges, grids, floats, samples, judge, settings, is_classifier)
 
         def fit_without(spared: Collection[Op]) -> Fit:
             net = calibrated(frozenset(floats).union(op.output for op in spared))

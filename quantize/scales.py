@@ -80,6 +80,17 @@ def _is_copy(maker: Op | None, group: list[Tensor]) -> bool:
     return maker is not None and maker.kind in MOVES - {"CONCATENATION"} and maker.input in group
 
 
+def has_supported_ratios(op: Op) -> bool:
+    """Whether XNNPACK takes the scales of this int8 op, if it is a sum or a product."""
+    if op.kind == "MUL":
+        return (
+            1 / _FINEST_PRODUCT <= math.prod(x.step for x in op.inputs) / op.output.step <= _COARSEST_PRODUCT
+        )
+    return op.kind != "ADD" or all(
+        1 / _FINEST_ADDEND <= x.step / op.output.step <= _COARSEST for x in op.inputs
+    )
+
+
 def _mend_ratios(op: Op, scales: dict[Tensor, _Scale]) -> Iterator[bool]:
     """XNNPACK leaves an op to the slow kernels, or fails, when its scales are too far apart."""
     out, ins = scales[op.output], [scales[tensor] for tensor in op.variables]

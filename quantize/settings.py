@@ -23,10 +23,12 @@ class Settings:
     float_ends: bool = True
     standardize: bool = True
     absorb_biases: bool = True
+    band_gates: bool = True  # so that XNNPACK runs swish and hard-swish as tables
+    harm_for_time: float = 2.0  # bands may take 2% of the budget for each 1% of the time that they save
     prefer_float_kernels: bool = True  # for an op that a CPU runs faster on them
     symmetric: bool = False  # every range lies evenly around zero, as TensorRT asks
     integer_outputs: bool = False  # so that not even the ops behind the last layers stay in float
-    budget: float = 1 / 3  # points of top-1, beyond which layers stay in float: a KL of 0.028 on ImageNet
+    budget: float = 1 / 4  # points of top-1, beyond which layers stay in float: a KL of 0.021 on ImageNet
     max_drop: float = 1.0  # points beyond which the file fails its check
     damping: float = 0.003  # added to the diagonal of each least-squares fit, as a share of it
     margin: float = 1.0  # each range is widened this many times

@@ -28,6 +28,9 @@ class ChannelRange:
     def scaled(self, factors: Array) -> "ChannelRange":
         return ChannelRange(self.low * factors, self.high * factors, self.usual * factors)
 
+    def taken(self, order: Array) -> "ChannelRange":
+        return ChannelRange(self.low[order], self.high[order], self.usual[order])
+
     @property
     def size(self) -> Array:
         return np.asarray(np.maximum(-self.low, self.high))

@@ -84,6 +84,33 @@ def inverted_bottleneck(net, x):
     return net.layer(net.spatial(net.layer(x, net.pick(9, 20), activation="RELU6"), activation="RELU6"))
 
 
+def nearly_a_vector(net, x):
+    return net.layer(net.spatial(net.layer(x, net.pick(11, 28), activation="RELU6"), activation="RELU6"))
+
+
+def two_linear_layers(net, x):
+    return net.layer(net.layer(x, 12, size=net.pick(1, 3), stride=net.pick(1, 2)), 6, activation="RELU")
+
+
+def summed_layers(net, x):
+    other = net.spatial(x, activation="RELU")
+    return net.binary("ADD", net.layer(x, 7), net.layer(other, 7), net.pick("NONE", "RELU"))
+
+
+def doubled_pool(net, x):
+    pooled = net.pool("AVERAGE_POOL_2D", x, Window((3, 3), pads=((1, 1), (1, 1))))
+    return net.binary("ADD", pooled, pooled)
+
+
+def one_channel_groups(net, x):
+    x = net.layer(x, activation="RELU")
+    return net.layer(x, x.channels, size=net.pick(3, 7), stride=net.pick(1, 2), groups=x.channels)
+
+
+def widely_padded(net, x):
+    return net.conv(x, *net.filters(5, 3, x.channels), pads=((2, 0), (1, 2)))
+
+
 def hard_swish(net, x):
     return net.layer(net.emit("HARD_SWISH", [net.layer(x)]), size=net.pick(1, 3))
 
@@ -168,6 +195,10 @@ def shuffled_groups(net, x, groups=None, width=None):
 
 def even_shuffle(net, x):
     return shuffled_groups(net, x, groups=4, width=net.pick(4, 8))
+
+
+def uneven_shuffle(net, x):
+    return shuffled_groups(net, x, groups=3, width=net.pick(10, 20))
 
 
 def shuffled_halves(net, x):
@@ -368,6 +399,10 @@ INTEGER_BLOCKS = (
     norm_then_layer,
     residual,
     inverted_bottleneck,
+    two_linear_layers,
+    summed_layers,
+    doubled_pool,
+    one_channel_groups,
     hard_swish,
     swish,
     squeeze_and_excite,

@@ -57,6 +57,7 @@ class BuildResult(Printable, Build):
 class BuildKeywords(Architecture, Pictures, OwnCode, total=False):
     int8: bool
     float16: bool
+    half_math: bool
     all_int8: bool
     for_: Device
     out: File | None

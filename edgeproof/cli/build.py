@@ -18,6 +18,9 @@ def command(
     models: Annotated[list[str], Argument(metavar="MODEL...", help=model_options.MODEL_HELP)],
     int8: Annotated[bool, Option("--int8", help="Write int8 files too.")] = False,
     float16: Annotated[bool, Option("--float16", help="Write float16 files too.")] = False,
+    half_math: Annotated[
+        bool, Option("--half-math", help="The float16 .tflite computes in half precision on ARMv8.2.")
+    ] = False,
     all_int8: Annotated[
         bool, Option("--all-int8", help="int8 with no layer left in float, and float32 outputs.")
     ] = False,

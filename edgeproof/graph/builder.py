@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.schema_py_generated import ResizeNearestNeighborOptionsT
 
-from edgeproof.graph.graph import NO_PADS, Activation, Graph, Op, Pads, Tensor, Window, constant
+from edgeproof.graph.graph import (
+    NO_PADS,
+    Activation,
+    Graph,
+    Op,
+    Pads,
+    Quantization,
+    Tensor,
+    Window,
+    constant,
+)
 from edgeproof.support.arrays import Array, Shape
 
 
@@ -139,6 +149,12 @@ class Builder:
             return x
         shape = (*x.shape[:-1], len(channels))
         return self.emit("GATHER", [x, constant(channels, np.int32)], shape, axis=len(shape) - 1)
+
+    def on_scale(self, y: Tensor, quantization: Quantization | None) -> Tensor:
+        """The op that made `y` once more, with an output on this scale."""
+        output = replace(y, quantization=quantization)
+        self.register(replace(self.producers[y], outputs=(output,)))
+        return output
 
     def clone(self, op: Op, *variables: Tensor, shape: Shape | None = None, **changes: Any) -> Tensor:
         """`op` once more, on other variable inputs if any are given."""

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgeproof.graph.graph import Op, Tensor, constant
+from edgeproof.graph.graph import POOLS, Op, Tensor, Window, constant
 from edgeproof.support.arrays import Array
+
+_POINTWISE = POOLS | {"RELU", "RELU6", "LEAKY_RELU", "ELU", "HARD_SWISH", "LOGISTIC", "TANH"}
 
 
 def filters_of(op: Op) -> Array:
@@ -47,6 +49,21 @@ def per_filter(op: Op, values: Array) -> Array:
     # A dense layer flattens its input, so its channels may come round several times.
     by_group = np.resize(values, op.groups * fan_in).reshape(op.groups, 1, fan_in)
     return np.repeat(by_group, op.output.channels // op.groups, axis=0)
+
+
+def is_pointwise(op: Op) -> bool:
+    return op.kind == "CONV_2D" and op.has_weights and op.window == Window()
+
+
+def is_dense_convolution(op: Op) -> bool:
+    return op.kind == "CONV_2D" and op.has_weights and op.groups == 1
+
+
+def is_channelwise(op: Op) -> bool:
+    """Whether each channel of its one input makes the same channel of its output."""
+    if op.kind == "DEPTHWISE_CONV_2D":
+        return op.has_weights and op.input.channels == op.output.channels
+    return op.kind in _POINTWISE or op.is_spatial_mean or op.spatial_pads is not None
 
 
 def reads_whole_pixels(op: Op) -> bool:

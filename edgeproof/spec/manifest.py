@@ -120,6 +120,7 @@ class Recipe(Record):
     passes: tuple[str, ...] = ()
     float_layers: tuple[str, ...] = ()
     layers: tuple[LayerError, ...] = ()
+    half_math: bool = False  # it asks an ARMv8.2 CPU to compute in float16
     tuning: tuple[str, ...] = ()  # what `--tune` timed and chose
 
 
@@ -160,6 +161,7 @@ class File(Record):
     recipe: Recipe
     verification: Verification
     held_out: Verification | None = None  # what `train` measured of the stored int8 network
+    in_half_math: Verification | None = None  # on a simulated core that has it
     quantization: IntegerEnds | None = None
     sources: tuple[SourceFile, ...] = ()  # the C++ beside it, for a microcontroller
 

@@ -8,12 +8,23 @@ import numpy as np
 
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import NO_PADS, Op, Tensor, Window
-from edgeproof.graph.layers import filters_of, with_filters
+from edgeproof.graph.layers import filters_of, is_dense_convolution, with_filters
 
 MAX_TAPS = 25  # of XNNPACK's depthwise kernels; beyond them it runs a convolution for each channel
 _DOT_PRODUCT = 4  # bytes
 _TINY_LAYER = 2**15  # multiply-adds, which take less time than a pad, two reshapes and a slice around them
-_LANES = 16  # channels in a vector; ONNX Runtime's fast depthwise kernels take only whole ones
+
+
+def grouped_as_depthwise(edit: Editor, op: Op) -> Tensor | None:
+    """A convolution with a group for each channel is a depthwise one. Keras' ConvNeXt is written so."""
+    if (
+        op.kind != "CONV_2D"
+        or not op.has_weights
+        or not 1 < op.groups == op.input.channels == op.output.channels
+    ):
+        return None
+    weights = op.weights.swapaxes(0, 3)
+    return edit.weighted("DEPTHWISE_CONV_2D", op.input, weights, op.bias, op.window, op.activation)
 
 
 def depthwise_in_strips(edit: Editor, op: Op) -> Tensor | None:
@@ -77,27 +88,6 @@ def _merge_groups(edit: Editor, op: Op, width: int) -> Tensor | None:
     )
 
 
-def round_up_depthwise(edit: Editor, op: Op) -> Tensor | None:
-    """conv(depthwise(conv(x))) is the same with more channels in the middle, if their weights are zero."""
-    middle = edit.private_producer(op.input, "DEPTHWISE_CONV_2D") if _is_dense(op) else None
-    first = edit.private_producer(middle.input) if middle and middle.has_weights else None
-    if not (middle and first and _is_dense(first)) or middle.input.channels != middle.output.channels:
-        return None
-    channels = middle.output.channels
-    if not (extra := -channels % _LANES):
-        return None
-    x, origins = first.input, np.arange(channels + extra) % channels
-    for layer in (first, middle):
-        filters, bias = (
-            np.pad(filters_of(layer), ((0, extra), (0, 0), (0, 0))),
-            np.pad(layer.bias, (0, extra)),
-        )
-        x = edit.clone(
-            with_filters(layer, filters, bias, origins), x, shape=(*layer.output.shape[:3], len(origins))
-        )
-    return edit.clone(with_filters(op, np.pad(filters_of(op), ((0, 0), (0, 0), (0, extra))), op.bias), x)
-
-
 def fold_two_columns(edit: Editor, op: Op) -> Tensor | None:
     """A convolution on grey or RGB is one on pixels side by side, whose bytes fill an int8 dot product."""
     return _fold_columns(edit, op, 2)
@@ -110,7 +100,7 @@ def fold_four_columns(edit: Editor, op: Op) -> Tensor | None:
 
 def _fold_columns(edit: Editor, op: Op, fold: int) -> Tensor | None:
     window, x = op.window, op.inputs[0]
-    if not (_is_dense(op) and x.quantization and x.channels <= 3 and window.dilation == (1, 1)):
+    if not (is_dense_convolution(op) and x.quantization and x.channels <= 3 and window.dilation == (1, 1)):
         return None
     if x.channels < 3 and op.macs < _TINY_LAYER:
         return None
@@ -140,7 +130,7 @@ def _fold_columns(edit: Editor, op: Op, fold: int) -> Tensor | None:
 def fold_colours_into_columns(edit: Editor, op: Op) -> Tensor | None:
     """A convolution on RGB is one on a grey image thrice as wide, which needs no transpose to be NCHW."""
     window, x = op.window, op.inputs[0]
-    if not (_is_dense(op) and x.channels == 3 and window.dilation == (1, 1)):
+    if not (is_dense_convolution(op) and x.channels == 3 and window.dilation == (1, 1)):
         return None
     left, right = window.pads[1]
     wide = Window(
@@ -150,7 +140,3 @@ def fold_colours_into_columns(edit: Editor, op: Op) -> Tensor | None:
     )
     layer = with_filters(replace(op, window=wide), op.weights.reshape(op.output.channels, -1, 1), op.bias)
     return edit.clone(layer, edit.reshape(x, (*x.shape[:2], 3 * x.shape[2], 1)))
-
-
-def _is_dense(op: Op) -> bool:
-    return op.kind == "CONV_2D" and op.has_weights and op.groups == 1

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import CONVOLUTIONS, Op, Pads, Tensor
+from edgeproof.graph.graph import CONVOLUTIONS, NO_PADS, Op, Pads, Tensor
 
 
 def fold_pad(edit: Editor, op: Op) -> Tensor | None:
@@ -15,6 +15,14 @@ def fold_pad(edit: Editor, op: Op) -> Tensor | None:
         return None
     (top, bottom), (left, right) = np.add(pad.spatial_pads, op.window.pads).tolist()
     return edit.clone(op, pad.input, window=replace(op.window, pads=((top, bottom), (left, right))))
+
+
+def pad_apart(edit: Editor, op: Op) -> Tensor | None:
+    """The reverse, for pads that a .tflite cannot hold in the layer. In half precision XNNPACK fuses none."""
+    if op.kind not in CONVOLUTIONS or op.window.pads in (NO_PADS, op.window.same_pads(op.inputs[0].shape)):
+        return None
+    padded = edit.pad(op.input, [(0, 0), *op.window.pads, (0, 0)])
+    return edit.clone(op, padded, window=replace(op.window, pads=NO_PADS))
 
 
 def pad_whole_rows(edit: Editor, op: Op) -> Tensor | None:

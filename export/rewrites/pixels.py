@@ -18,7 +18,7 @@ def frame_pixels(edit: Editor, op: Op) -> Tensor | None:
     x, colour = normalization.x, -normalization.shift / normalization.scale
     if colour.min() < 0 or colour.max() > 255:
         return None
-    for axis in (2, 1):
+    for axis in (1, 2):
         before = op.window.pads[axis - 1][0]
         reach = (op.output.shape[axis] - 1) * op.window.stride[axis - 1] + op.window.span[axis - 1]
         after = max(0, reach - before - x.shape[axis])  # a stride may never reach the far border
@@ -26,6 +26,21 @@ def frame_pixels(edit: Editor, op: Op) -> Tensor | None:
         x = edit.concat([part for part in parts if part.size], axis)
     folded = scale_inputs(shift_inputs(op, normalization.shift), normalization.scale)
     return edit.clone(folded, x, window=replace(op.window, pads=NO_PADS))
+
+
+def widen_frame(edit: Editor, op: Op) -> Tensor | None:
+    """pad(concat(x, strip)) = concat(x, a wider strip), which copies the image once less."""
+    frame = edit.private_producer(op.input, "CONCATENATION") if op.spatial_pads else None
+    if not (frame and frame.axis == 2 and op.spatial_pads and len(frame.variables) == 1):
+        return None
+    rows, (left, right) = op.spatial_pads
+    if any(rows) or left:
+        return None
+    parts, like = list(frame.inputs), op.output
+    zero = like.quantization.zero_point if like.quantization else 0
+    strips = [parts.pop().value] if parts[-1].is_constant else []
+    strips.append(np.full((*like.shape[:2], right, like.channels), zero))
+    return edit.concat([*parts, constant(np.concatenate(strips, 2), like.dtype, like.quantization)], 2)
 
 
 def centre_pixels(edit: Editor, op: Op) -> Tensor | None:

@@ -17,6 +17,7 @@ from edgeproof.export.rewrites import (
     gpu_shapes,
     kernels,
     layout,
+    linear,
     pixels,
     pools,
     response_norm,
@@ -27,11 +28,16 @@ from edgeproof.export.rewrites import (
     slices,
     strides,
     strips,
+    tiles,
     upsampling,
 )
 from edgeproof.graph.editor import Rule, apply_rule
 from edgeproof.graph.graph import Graph
 from edgeproof.spec.manifest import Format, Precision
+
+_MOST_GROWTH = 0.05  # of a file, for a rewrite that only gains time
+_FEW_BYTES = 1024  # that any file can afford: its metadata takes more
+_OP_BYTES = 200  # in a .tflite, with its output's name, shape and scale
 
 
 class Files(Flag):
@@ -40,15 +46,18 @@ class Files(Flag):
     TFLITE_INT8 = auto()
     ONNX_FLOAT = auto()
     ONNX_INT8 = auto()
-    TFLITE = TFLITE_FLOAT | TFLITE_INT8
+    TFLITE_HALF = auto()  # which computes in float16
+    TFLITE = TFLITE_FLOAT | TFLITE_HALF | TFLITE_INT8
     ONNX = ONNX_FLOAT | ONNX_INT8
-    FLOAT = TFLITE_FLOAT | ONNX_FLOAT
+    FLOAT = TFLITE_FLOAT | TFLITE_HALF | ONNX_FLOAT
     INT8 = TFLITE_INT8 | ONNX_INT8
     ALL = TFLITE | ONNX
 
     @classmethod
-    def of(cls, format_: Format, precision: Precision) -> "Files":
-        return cls[format_.upper()] & (cls.INT8 if precision == "int8" else cls.FLOAT)
+    def of(cls, format_: Format, precision: Precision, half_math: bool = False) -> "Files":
+        if half_math and (format_, precision) == ("tflite", "float16"):
+            return cls.TFLITE_HALF
+        return cls[f"{format_.upper()}_{'INT8' if precision == 'int8' else 'FLOAT'}"]
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,7 @@ class Rewrite:
 OPEN = (
     Rewrite(upsampling.tiles_as_resize),
     Rewrite(sequences.sequence_as_row),
+    Rewrite(kernels.grouped_as_depthwise),
     Rewrite(affine.open_pointwise_depthwise),
 )
 # These open the way for one another, and are repeated until none matches.
@@ -84,6 +94,7 @@ SIMPLIFY = (
     Rewrite(activations.relu_before_concat),
     Rewrite(affine.fold_into_previous_layer),
     Rewrite(concats.fold_across_concat),
+    Rewrite(linear.merge_convolutions),
     Rewrite(siblings.merge_sibling_convolutions, Files.ONNX),
     Rewrite(pixels.frame_pixels, Files.INT8),
     Rewrite(pixels.centre_pixels, Files.FLOAT),
@@ -93,6 +104,7 @@ SIMPLIFY = (
     Rewrite(pools.pool_before_convolution),
     Rewrite(pools.pool_after_convolution),
     Rewrite(pools.average_pool_as_depthwise, Files.INT8, tunable=Files.ALL),
+    Rewrite(linear.double_as_scale, Files.INT8),
     Rewrite(dense.centre_logits, Files.INT8),
     Rewrite(dense.dense_as_convolution, Files.INT8, suits="accelerators"),
     Rewrite(dense.dense_in_cnn_as_convolution, Files.INT8),
@@ -108,6 +120,7 @@ SIMPLIFY = (
 # Once each, in this order. Most make new tensors, for which the quantizer has to find ranges.
 PREPARE = (
     Rewrite(shuffles.fold_gathers_into_previous_layer),
+    Rewrite(linear.sum_as_one_convolution, Files.INT8, tunable=Files.ALL, suits="cpus"),
     Rewrite(affine.affine_as_depthwise, Files.INT8 | Files.ONNX, tunable=Files.FLOAT),
     Rewrite(centring.centre_on_grey, Files.NONE, optional=Files.INT8),
     Rewrite(kernels.depthwise_in_strips, Files.TFLITE, tunable=Files.TFLITE),
@@ -130,6 +143,13 @@ FIT_GPU: tuple[Rule, ...] = (
 )
 # These are exact on integers too. They come after the quantizer, so that both formats can share its work.
 LOWER = (
+    Rewrite(gates.close_plain_gate, Files.INT8, suits="cpus"),
+    Rewrite(gates.gate_as_tables, Files.TFLITE_INT8, tunable=Files.TFLITE_INT8, suits="cpus"),
+    Rewrite(gates.slopes_as_product, Files.TFLITE_INT8, tunable=Files.INT8, suits="cpus"),
+    Rewrite(gates.close_float_gate, Files.INT8),
+    Rewrite(affine.fold_into_previous_layer, Files.INT8),
+    Rewrite(affine.fold_into_next_layer, Files.INT8),
+    Rewrite(tiles.even_out_shuffle, Files.TFLITE_INT8, tunable=Files.ALL, suits="cpus"),
     Rewrite(selections.gather_as_transpose, Files.TFLITE | Files.ONNX_INT8),
     Rewrite(selections.gather_as_slices, Files.TFLITE | Files.ONNX_INT8, tunable=Files.ONNX),
     Rewrite(upsampling.resize_as_concats, Files.TFLITE, tunable=Files.ALL, suits="cpus"),
@@ -142,7 +162,11 @@ LOWER = (
     Rewrite(kernels.merge_groups_to_16, tunable=Files.ALL, suits="cpus"),
     # Again, for groups that have merged into one: OpenVINO folds that Gather itself, the wrong way round.
     Rewrite(shuffles.fold_gather_into_next_layer, Files.ONNX_FLOAT),
-    Rewrite(kernels.round_up_depthwise, Files.ONNX, tunable=Files.ALL, suits="cpus"),
+    Rewrite(tiles.round_up_depthwise, Files.ONNX, tunable=Files.ALL, suits="cpus"),
+    Rewrite(tiles.fill_last_vector, Files.TFLITE_INT8, tunable=Files.TFLITE, suits="cpus"),
+    Rewrite(
+        tiles.round_up_filters, Files.TFLITE_FLOAT | Files.TFLITE_INT8, tunable=Files.TFLITE, suits="cpus"
+    ),
     Rewrite(kernels.fold_two_columns, Files.TFLITE_INT8, tunable=Files.TFLITE_INT8, suits="cpus"),
     Rewrite(kernels.fold_four_columns, Files.ONNX_INT8, tunable=Files.ONNX_INT8, suits="cpus"),
     Rewrite(kernels.fold_colours_into_columns, Files.ONNX_FLOAT, tunable=Files.ONNX_FLOAT),
@@ -151,6 +175,8 @@ LOWER = (
     Rewrite(centring.convert_pixels_in_rows, Files.NONE, optional=Files.TFLITE_INT8),
     Rewrite(strides.pad_before_long_stride, Files.NONE, optional=Files.TFLITE_INT8),
     Rewrite(strips.gated_map_in_strips, Files.NONE, optional=Files.TFLITE_INT8),
+    Rewrite(pixels.widen_frame, Files.INT8),
+    Rewrite(layout.pad_apart, Files.TFLITE_HALF, tunable=Files.TFLITE_HALF),
     Rewrite(layout.pad_whole_rows, Files.TFLITE, tunable=Files.TFLITE),
     Rewrite(layout.merge_reshapes),
     Rewrite(pixels.convert_pixels_through_float, Files.TFLITE_INT8, Files.TFLITE_INT8, suits="cpus"),
@@ -221,7 +247,22 @@ class RewritePlan:
         return is_default != (rewrite.name in self.flipped)
 
     def _apply(self, rewrites: Sequence[Rewrite], graph: Graph, matched: list[str]) -> Graph:
-        return _applied([rewrite.rule for rewrite in rewrites if self._wants(rewrite)], graph, matched)
+        for rewrite in filter(self._wants, rewrites):
+            rewritten = apply_rule(graph, rewrite.rule)
+            if rewritten is not graph and not (rewrite.suits == "cpus" and _is_much_larger(rewritten, graph)):
+                graph = rewritten
+                matched.append(rewrite.name)
+        return graph
+
+
+def _is_much_larger(new: Graph, old: Graph) -> bool:
+    before = _file_size(old)
+    return _file_size(new) - before > max(_MOST_GROWTH * before, _FEW_BYTES)
+
+
+def _file_size(graph: Graph) -> int:
+    """Roughly, in bytes."""
+    return sum(_OP_BYTES + sum(x.value.nbytes for x in op.inputs if x.is_constant) for op in graph.ops)
 
 
 def _applied(rules: Sequence[Rule], graph: Graph, matched: list[str]) -> Graph:

@@ -6,8 +6,8 @@ import numpy as np
 
 from edgeproof.export.rewrites.activations import is_never_negative
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import NO_PADS, Op, Tensor, Window, constant
-from edgeproof.graph.layers import filters_of, with_filters
+from edgeproof.graph.graph import NO_PADS, Op, Tensor, constant
+from edgeproof.graph.layers import filters_of, is_pointwise, with_filters
 from edgeproof.support.arrays import Array
 
 
@@ -15,7 +15,7 @@ def pool_before_convolution(edit: Editor, op: Op) -> Tensor | None:
     """average(conv1x1(x)) = conv1x1(average(x)), which leaves the convolution fewer pixels."""
     shrinks = op.kind == "AVERAGE_POOL_2D" and 2 * op.output.size <= op.input.size
     layer = edit.private_producer(op.input) if shrinks else None
-    if not (layer and _is_pointwise(layer) and layer.activation == "NONE"):
+    if not (layer and is_pointwise(layer) and layer.activation == "NONE"):
         return None
     pooled = edit.pool(op.kind, layer.input, op.window)
     return edit.clone(layer, pooled, shape=op.output.shape, activation=op.activation)
@@ -23,7 +23,7 @@ def pool_before_convolution(edit: Editor, op: Op) -> Tensor | None:
 
 def pool_after_convolution(edit: Editor, op: Op) -> Tensor | None:
     """conv1x1(average(x), W, b) = average(conv1x1(x, W)) + b, which leaves the pool fewer channels."""
-    narrows = _is_pointwise(op) and 2 * op.output.size <= op.input.size
+    narrows = is_pointwise(op) and 2 * op.output.size <= op.input.size
     pool = edit.private_producer(op.input, "AVERAGE_POOL_2D") if narrows else None
     if not pool or pool.activation != "NONE":
         return None
@@ -60,10 +60,6 @@ def fold_pad_into_max_pool(edit: Editor, op: Op) -> Tensor | None:
     if any(max(pair) >= size for pair, size in zip(pads, op.window.size, strict=True)):
         return None
     return edit.clone(op, pad.input, window=replace(op.window, pads=pads))
-
-
-def _is_pointwise(op: Op) -> bool:
-    return op.kind == "CONV_2D" and op.has_weights and op.window == Window()
 
 
 def _taps_inside(op: Op, axis: int) -> Array:

@@ -9,11 +9,9 @@ import numpy as np
 
 from edgeproof.export.rewrites.selections import block_transpose, gathered, runs_in
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import POOLS, Op, Tensor
-from edgeproof.graph.layers import filters_of, take_filters, with_filters
+from edgeproof.graph.graph import Op, Tensor
+from edgeproof.graph.layers import filters_of, is_channelwise, take_filters, with_filters
 from edgeproof.support.arrays import Array
-
-_POINTWISE = POOLS | {"RELU", "RELU6", "LEAKY_RELU", "ELU", "HARD_SWISH", "LOGISTIC", "TANH"}
 
 
 def merge_gathers(edit: Editor, op: Op) -> Tensor | None:
@@ -58,7 +56,7 @@ def gather_after_concat(edit: Editor, op: Op) -> Tensor | None:
 
 def gather_after_channelwise(edit: Editor, op: Op) -> Tensor | None:
     """f(x[..., order]) = f(x)[..., order], for an f that treats each channel alone."""
-    if not _is_channelwise(op):
+    if not is_channelwise(op):
         return None
     x, order = _sorted(edit, op.input)
     if x is op.input:
@@ -120,7 +118,7 @@ def fold_gathers_into_previous_layer(edit: Editor, op: Op) -> Tensor | None:
 def _back_to_convolution(edit: Editor, x: Tensor) -> list[Op]:
     """The convolution that makes the channels of `x` and the ops that they pass, if no other reads them."""
     chain, op = [], edit.producer(x)
-    while op and _is_channelwise(op):
+    while op and is_channelwise(op):
         chain.append(op)
         op = edit.private_producer(op.input)
     return [op, *reversed(chain)] if op and op.kind == "CONV_2D" and op.has_weights else []
@@ -141,9 +139,3 @@ def _joins_channels(op: Op) -> bool:
         and op.variables == op.inputs
         and op.activation == "NONE"
     )
-
-
-def _is_channelwise(op: Op) -> bool:
-    if op.kind == "DEPTHWISE_CONV_2D":
-        return op.has_weights and op.input.channels == op.output.channels
-    return op.kind in _POINTWISE or op.is_spatial_mean or op.spatial_pads is not None

@@ -14,11 +14,13 @@ from edgeproof.graph.op_versions import UNKNOWN, oldest_runtime
 from edgeproof.spec.artifact import Card
 
 
-def write_tflite(graph: Graph, card: Card) -> bytes:
+def write_tflite(graph: Graph, card: Card, half_math: bool = False) -> bytes:
     graph = with_named_ends(graph, card.spec)
     metadata = {"TFLITE_METADATA": metadata_of(card)}
     if (runtime := oldest_runtime(graph.ops)) != UNKNOWN:
         metadata["min_runtime_version"] = runtime.encode().ljust(16, b"\0")  # as wide as the converter's
+    if half_math:
+        metadata["reduced_precision_support"] = b"fp16accfp16"  # to multiply in it, and to accumulate
     if card.precision == "float16":
         graph = with_half_weights(graph)
     elif card.precision == "float32" and is_pruned(graph):

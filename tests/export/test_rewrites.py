@@ -15,10 +15,21 @@ BEFORE, AFTER = (
     [one for one in stage if one.default or one.tunable] for stage in ((*OPEN, *SIMPLIFY, *PREPARE), LOWER)
 )
 REWRITES = {rewrite.name: rewrite for rewrite in (*BEFORE, *AFTER)}
-EARLY = {rewrite.rule for rewrite in SIMPLIFY}
+LATE = [rewrite.name for rewrite in AFTER if rewrite.rule not in {one.rule for one in SIMPLIFY}]
+TESTED_APART = {"close_float_gate", "round_up_filters", "widen_frame"}
 # The block in which each rewrite finds its pattern, once the rewrites before it have run.
 PATTERNS = {
     "tiles_as_resize": blocks.tiled_pixels,
+    "grouped_as_depthwise": blocks.one_channel_groups,
+    "merge_convolutions": blocks.two_linear_layers,
+    "sum_as_one_convolution": blocks.summed_layers,
+    "double_as_scale": blocks.doubled_pool,
+    "close_plain_gate": blocks.hard_swish,
+    "gate_as_tables": blocks.swish,
+    "slopes_as_product": blocks.swish,
+    "even_out_shuffle": blocks.uneven_shuffle,
+    "fill_last_vector": blocks.nearly_a_vector,
+    "pad_apart": blocks.widely_padded,
     "sequence_as_row": blocks.sequence,
     "open_pointwise_depthwise": blocks.pointwise_depthwise,
     "pack_as_concat": blocks.stacked,
@@ -97,7 +108,7 @@ def test_a_rewrite_matches_its_pattern_and_changes_no_output(name, seed):
         np.testing.assert_allclose(run_tflite(result, images), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [rewrite.name for rewrite in AFTER if rewrite.rule not in EARLY])
+@pytest.mark.parametrize("name", [name for name in LATE if name not in TESTED_APART])
 @few
 @given(seed=seeds)
 def test_a_late_rewrite_changes_no_output_of_an_int8_graph(name, seed):
@@ -106,8 +117,9 @@ def test_a_late_rewrite_changes_no_output_of_an_int8_graph(name, seed):
     graph = quantize_classifier(graph, images, PLAIN).graph
     rewritten = apply_rule(graph, REWRITES[name].rule)
     assert rewritten is not graph
-    # These two run on other kernels, which may round a tie the other way.
-    tolerance = 0.02 if name in ("relu_as_requantize", "open_response_norm") else 0
+    # These run on other kernels, which may round a tie the other way.
+    is_gate = REWRITES[name].rule.__module__.endswith(".gates")
+    tolerance = 0.02 if is_gate or name in ("relu_as_requantize", "open_response_norm") else 0
     if name == "fold_pad_into_max_pool":  # TFLite has no such pads
         np.testing.assert_array_equal(run_onnx(rewritten, images, "int8"), run_onnx(graph, images, "int8"))
     else:
@@ -155,3 +167,44 @@ def test_folding_the_columns_of_one_or_two_channels_changes_no_output(name, seed
     folded = apply_rule(graph, REWRITES[name].rule)
     assert not any(op.window.size == (7, 7) for op in folded.ops)
     np.testing.assert_array_equal(run_tflite(folded, images), run_tflite(graph, images))
+
+
+@few
+@given(seed=seeds)
+def test_float_layers_get_whole_tiles_of_filters(seed):
+    def block(net, x):
+        groups = net.pick(1, 2)
+        return net.layer(net.layer(x, 64), groups * net.pick(20, 22), groups=groups, activation="RELU")
+
+    graph = classifier([block], seed)
+    rewritten, images = apply_rule(graph, REWRITES["round_up_filters"].rule), images_for(graph, 2)
+    assert all(op.output.channels // op.groups % 8 == 0 for op in rewritten.ops if op.kind == "CONV_2D")
+    np.testing.assert_allclose(run_tflite(rewritten, images), run_tflite(graph, images), atol=1e-5)
+
+
+def test_a_framed_image_is_not_copied_again_to_pad_it():
+    widened = 0
+    for seed in range(6):
+        plan = RewritePlan(Files.TFLITE_INT8)
+        graph, _ = plan.before_quantizing(classifier([], seed))
+        images = images_for(graph, 4)
+        graph = quantize_classifier(graph, images, PLAIN).graph
+        rewritten, matched = plan.after_quantizing(graph)
+        widened += "widen_frame" in matched
+        assert "PAD" not in {op.kind for op in rewritten.ops}
+        np.testing.assert_array_equal(run_tflite(rewritten, images), run_tflite(graph, images))
+    assert widened
+
+
+@pytest.mark.parametrize(("others", "is_merged"), [(0, False), (4, True)])
+def test_a_rewrite_that_only_gains_time_makes_no_file_much_larger(others, is_merged):
+    def block(net, x):
+        x = net.layer(
+            net.layer(net.layer(x, 128), 128, 3, groups=32, activation="RELU"), 1, activation="RELU"
+        )
+        for _ in range(others):
+            x = net.layer(x, 128, 3, stride=2, activation="RELU")
+        return x
+
+    _, matched = RewritePlan(Files.TFLITE_FLOAT).after_quantizing(classifier([block], seed=0))
+    assert ("merge_groups_to_8" in matched) == is_merged

@@ -1,0 +1,103 @@
+"""Channel counts rounded up to what a kernel does at once. Added weights are zeros."""
+
+import math
+
+import numpy as np
+
+from edgeproof.export.rewrites.selections import gathered, runs_in
+from edgeproof.graph.editor import Editor
+from edgeproof.graph.graph import FLOAT32, Op, Tensor
+from edgeproof.graph.layers import filters_of, is_dense_convolution, with_filters
+from edgeproof.support.arrays import Array
+
+_ADDED = -1  # in a list of channels
+_LANES = 16  # int8 channels in a vector, and in a tile of XNNPACK's matrix kernels on ARM
+_FLOAT_TILE, _NARROW_TILE = 8, 2  # of its two float kernels there. The narrow one does half the work a cycle.
+_SLICE = 400  # multiply-adds that take as long as to copy a pixel's channels, twice over
+
+
+def round_up_depthwise(edit: Editor, op: Op) -> Tensor | None:
+    """conv(depthwise(conv(x))) is the same with more channels in the middle. ONNX Runtime's fast depthwise
+    kernels take only whole vectors."""
+    return _round_up_depthwise(edit, op, most_added=_LANES - 1)
+
+
+def fill_last_vector(edit: Editor, op: Op) -> Tensor | None:
+    """The same for XNNPACK, which takes a last vector in halves: slower, if it is over half full."""
+    return _round_up_depthwise(edit, op, most_added=_LANES // 2 - 1)
+
+
+def _round_up_depthwise(edit: Editor, op: Op, most_added: int) -> Tensor | None:
+    layers = _convolution_and_depthwise(edit, op.input) if is_dense_convolution(op) else None
+    if not layers or layers[0].groups > 1 or not 0 < (added := -op.input.channels % _LANES) <= most_added:
+        return None
+    channels = np.r_[: op.input.channels, [_ADDED] * added]
+    filters = np.pad(filters_of(op), ((0, 0), (0, 0), (0, added)))
+    return edit.clone(with_filters(op, filters, op.bias), _with_channels(edit, layers, channels))
+
+
+def round_up_filters(edit: Editor, op: Op) -> Tensor | None:
+    """conv(x, W) = conv(x, [W 0])[..., :n]. XNNPACK runs all of a float layer on its narrow kernel to spare
+    the wide one a few empty lanes."""
+    if op.kind != "CONV_2D" or not op.has_weights or op.output.dtype != FLOAT32:
+        return None
+    count = op.output.channels // op.groups
+    narrow, wide = (math.ceil(count / tile) * tile for tile in (_NARROW_TILE, _FLOAT_TILE))
+    runs_narrow = count < _FLOAT_TILE or (narrow < wide and 100 * (wide - count) > count)  # XNNPACK's rule
+    saving = (2 * narrow - wide) * op.weights[0].size
+    is_pruned = (
+        2 * np.count_nonzero(op.weights) < op.weights.size
+    )  # a slice would end the sparse kernels' run
+    if not runs_narrow or saving < _SLICE or op.output.size == op.output.channels or is_pruned:
+        return None
+    channels = _padded(np.arange(op.output.channels).reshape(op.groups, count), wide)
+    y = _with_channels(edit, [op], channels.ravel())
+    if op.groups > 1:
+        y = edit.reshape(y, (1, y.size // y.channels, op.groups, wide))
+    return edit.reshape(edit.slice(y, 0, count), op.output.shape)
+
+
+def even_out_shuffle(edit: Editor, op: Op) -> Tensor | None:
+    """Between two grouped layers, a shuffle moves whole blocks and not single bytes, once each group of the
+    first has equally many channels for each group of the second."""
+    shuffle = edit.private_producer(op.input, "GATHER") if op.kind == "CONV_2D" and op.has_weights else None
+    picked = gathered(shuffle)
+    layers = shuffle and _convolution_and_depthwise(edit, shuffle.input)
+    if picked is None or not layers or 1 in (layers[0].groups, op.groups):
+        return None
+    groups, count = layers[0].groups, layers[0].output.channels // layers[0].groups
+    reads = np.arange(len(picked)).reshape(op.groups, -1)
+    blocks = [[row[picked[row] // count == group] for row in reads] for group in range(groups)]
+    block = max(len(places) for row in blocks for places in row)
+    needs_more_tiles = math.ceil(op.groups * block / _LANES) > math.ceil(count / _LANES)
+    if needs_more_tiles or len(runs_in(picked)) <= groups * op.groups:
+        return None
+    places = np.array([[_padded(one, block) for one in row] for row in blocks])  # from, to, in the block
+    y = _with_channels(edit, layers, np.where(places == _ADDED, _ADDED, picked[places]).ravel())
+    y = edit.gather(y, np.arange(places.size).reshape(places.shape).swapaxes(0, 1).ravel())
+    columns = places.swapaxes(0, 1).reshape(op.groups, 1, -1).repeat(op.output.channels // op.groups, axis=0)
+    filters = np.take_along_axis(filters_of(op), columns % reads.shape[1], axis=2) * (columns != _ADDED)
+    return edit.clone(with_filters(op, filters, op.bias), y)
+
+
+def _convolution_and_depthwise(edit: Editor, y: Tensor) -> list[Op] | None:
+    """The two layers that make `y`, if nothing else reads what they make."""
+    depthwise = edit.private_producer(y, "DEPTHWISE_CONV_2D")
+    first = edit.private_producer(depthwise.input, "CONV_2D") if depthwise and depthwise.has_weights else None
+    is_pair = first and depthwise and first.has_weights and first.output.channels == y.channels
+    return [first, depthwise] if first and depthwise and is_pair else None
+
+
+def _with_channels(edit: Editor, layers: list[Op], channels: Array) -> Tensor:
+    """A convolution and any depthwise layers behind it, making these of their channels."""
+    x, is_kept = layers[0].input, channels != _ADDED
+    for layer in layers:
+        filters, bias = filters_of(layer)[channels] * is_kept[:, None, None], layer.bias[channels] * is_kept
+        shape = (*layer.output.shape[:3], len(channels))
+        x = edit.clone(with_filters(layer, filters, bias, channels), x, shape=shape)
+    return x
+
+
+def _padded(channels: Array, length: int) -> Array:
+    pads = [(0, 0)] * (channels.ndim - 1) + [(0, length - channels.shape[-1])]
+    return np.pad(channels, pads, constant_values=_ADDED)
