@@ -22,7 +22,7 @@ from edgeproof.support.progress import step
 
 _SECONDS_A_FILE = 0.25
 _NOTABLY_SLOWER = 1.03
-_DEVICES: dict[str | None, str] = {"npu": "ethos-u55", "mcu": "micro"}  # the target for each profile
+_DEVICES: dict[str | None, str] = {"gpu": "gpu", "npu": "ethos-u55", "mcu": "micro"}  # each profile's target
 _TASKS: dict[TaskName, str] = {"top-1": "top-1 %", "F1": "F1 %", "IoU": "IoU %", "error": "RMS error"}
 
 
@@ -158,7 +158,7 @@ def _slow_int8(target: Target, rows: Sequence[_Row]) -> Iterator[str]:
     floats = {row.file.format: row for row in rows if row.file.precision == "float32"}
     for row in rows:
         twin = floats[row.file.format]
-        is_for_cpus = row.file.precision == "int8" and not row.file.quantization
+        is_for_cpus = row.file.precision == "int8" and not row.file.quantization and row.file.profile != "gpu"
         if is_for_cpus and row.ms and twin.ms and row.ms > _NOTABLY_SLOWER * twin.ms:
             reason = why_int8_is_slower(profile_of(target, row.path), profile_of(target, twin.path))
             yield f"{row.file.name} is {row.ms / twin.ms - 1:.0%} slower than float32 here, because {reason}."

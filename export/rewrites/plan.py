@@ -200,6 +200,7 @@ NOT_ON_GPU = {
     kernels.depthwise_in_strips,
     kernels.fold_colours_into_columns,
     layout.pad_whole_rows,
+    selections.gather_as_slices,
     selections.gather_as_transpose,
     upsampling.transposed_as_subpixel,
 }
