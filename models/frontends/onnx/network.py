@@ -1,6 +1,6 @@
 """A float .onnx, which ONNX Runtime runs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ import onnx
 from edgeproof.graph.graph import Graph
 from edgeproof.models.frontends.network import Network, OpenSides, distinct
 from edgeproof.models.frontends.onnx import screening
-from edgeproof.models.frontends.onnx.branches import take_branches
 from edgeproof.models.frontends.onnx.dataflow import live_nodes
 from edgeproof.models.frontends.onnx.file import read_onnx
 from edgeproof.models.frontends.onnx.ops import OPS
@@ -22,6 +21,7 @@ from edgeproof.models.frontends.onnx.runtime import (
     set_input_shapes,
     sides_of,
 )
+from edgeproof.models.frontends.onnx.settling import SETTLED_OPS, settle
 from edgeproof.models.frontends.onnx.translation import Translation
 from edgeproof.models.frontends.onnx.versions import in_known_version
 from edgeproof.support.arrays import Array
@@ -31,15 +31,15 @@ from edgeproof.support.errors import EdgeproofError
 class OnnxNetwork(Network):
     def __init__(self, path: Path, sides: OpenSides) -> None:
         self.name, model = path.name, read_onnx(path)
-        self._screen(model.graph)
+        self._screen(model.graph, {*OPS, *SETTLED_OPS})
         declared = {value.name: sides_of(value) for value in model.graph.input}
         self.inputs = tuple(sides.settle(self.name, *end) for end in declared.items())
         self.output_names = distinct([value.name for value in model.graph.output], list(declared))
         set_input_shapes(model.graph, [end.shape for end in self.inputs])
         try:
             self._model = in_known_version(model)
-            take_branches(self._model)
-            self._screen(self._model.graph)  # now with what the branches held
+            settle(self._model)
+            self._screen(self._model.graph, OPS)  # now with what any branch held
             self._graph = self._translated()
         except Exception as error:  # ONNX Runtime's errors have no class in common
             if (cause := cause_of(error)) is None:
@@ -57,10 +57,10 @@ class OnnxNetwork(Network):
     def graph(self) -> Graph:
         return self._graph
 
-    def _screen(self, graph: onnx.GraphProto) -> None:
+    def _screen(self, graph: onnx.GraphProto, known: Collection[str]) -> None:
         screening.require_straight(self.name, graph)
         screening.require_float_network(self.name, graph)
-        screening.require_known(self.name, live_nodes(graph), {*OPS, "If"})
+        screening.require_known(self.name, live_nodes(graph), known)
         screening.require_plain_ends(self.name, graph)
         screening.require_float_inputs(self.name, graph)
 

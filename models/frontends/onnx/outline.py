@@ -1,5 +1,7 @@
 """A Graph of any ONNX model, quantized or with ops that a build refuses: one to count, and not to run."""
 
+from collections.abc import Collection
+
 import numpy as np
 import onnx
 
@@ -25,7 +27,7 @@ _IN_FLOAT = {
 
 
 class OnnxOutline(OnnxNetwork):
-    def _screen(self, graph: onnx.GraphProto) -> None:
+    def _screen(self, graph: onnx.GraphProto, known: Collection[str]) -> None:
         require_straight(self.name, graph)
         require_plain_ends(self.name, graph)
 

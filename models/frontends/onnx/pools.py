@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from edgeproof.graph.graph import NO_PADS, POOLS, Tensor
+from edgeproof.graph.graph import NO_PADS, POOLS, Tensor, Window
 from edgeproof.models.frontends.onnx.importer import Importer, from_nhwc
 from edgeproof.models.frontends.onnx.node import Node, UnsupportedError
 from edgeproof.models.frontends.onnx.views import View
@@ -41,6 +41,8 @@ def average_pool(edit: Importer, node: Node) -> View:
     if not _has_kernel(sweeps):
         return edit.combine("MUL", _tap_by_tap(edit, "ADD", node.x, sweeps), 1 / counted)
     x, window = edit.nhwc(node.x), window_of(sweeps)
+    if window == Window():  # an adaptive pool that finds its size already
+        return node.x
     if is_native(window, x) and np.all(counted == inside):
         return from_nhwc(edit.pool("AVERAGE_POOL_2D", x, window), node.shape)
     y = edit.pool("AVERAGE_POOL_2D", padded(edit, x, window.pads), replace(window, pads=NO_PADS))

@@ -6,8 +6,8 @@ from collections.abc import Collection
 import onnx
 from onnx import TensorProto
 
-from edgeproof.models.frontends.onnx.branches import settled_branches
 from edgeproof.models.frontends.onnx.file import OWN_DOMAINS
+from edgeproof.models.frontends.onnx.settling import shape_branches
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable
 
@@ -46,7 +46,7 @@ def require_float_inputs(name: str, graph: onnx.GraphProto) -> None:
 
 
 def require_straight(name: str, graph: onnx.GraphProto) -> None:
-    settled = settled_branches(graph)
+    settled = shape_branches(graph)
     for node in graph.node:
         if any(attribute.HasField("g") for attribute in node.attribute) and node not in settled:
             raise refusal(name, node, "is control flow", "Export a network that runs straight through.")

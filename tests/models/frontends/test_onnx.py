@@ -196,6 +196,18 @@ def test_a_resize_gets_tflites_own_op_where_that_is_the_same(grid, mode, kind):
     assert kind in imported(text)
 
 
+def test_a_long_waveform_is_resized_without_its_matrix():
+    call = 'Resize(x, "", s)'
+    kinds = imported(f"(float[1,2,200000] x) => (float y) {{ y = {call} }}", s=np.float32([1, 1, 2]))
+    assert kinds["RESIZE_NEAREST_NEIGHBOR"] == 1
+
+
+@pytest.mark.parametrize(("lengths", "index"), [(3, 1), (3, -1), ([2, 5, 1], 1)])
+def test_a_split_into_a_list(lengths, index):
+    text = "(float[1,8,5] x) => (float y) { parts = SplitToSequence<axis=1>(x, n) y = SequenceAt(parts, i) }"
+    assert imported(text, n=np.array(lengths), i=np.array(index)) == {"SLICE": 1}
+
+
 @pytest.mark.parametrize(
     ("opset", "nodes"),
     [
