@@ -1,6 +1,7 @@
 """The README's chart."""
 
 from collections.abc import Mapping
+from itertools import cycle
 from pathlib import Path
 
 import matplotlib
@@ -9,30 +10,26 @@ from matplotlib.figure import Figure
 
 from edgeproof.runtime_bench.latency import Interval
 
-SERIES = {
-    "int8.tflite": ("TFLite int8", "#0b5cad"),
-    "float32.tflite": ("TFLite float", "#8dbbe8"),
-    "int8.onnx": ("ONNX int8", "#b4500a"),
-    "float32.onnx": ("ONNX float", "#f0b68a"),
-}
+_COLOURS = ("#0b5cad", "#8dbbe8", "#b4500a")
 
 
-def draw_speedups(networks: Mapping[str, Mapping[str, Interval]], machine: str, path: Path) -> None:
+def draw_speedups(machines: Mapping[str, Mapping[str, Interval]], path: Path) -> None:
+    """A group of bars for each network, with one for each machine. A star marks an untrained network."""
     figure = Figure(figsize=(9, 3.8), layout="constrained")
-    axes, width = figure.subplots(), 0.8 / len(SERIES)
-    for index, (file, (label, colour)) in enumerate(SERIES.items()):
-        ratios = [speedups[file] for speedups in networks.values()]
-        errors = np.array([(ratio.value - ratio.low, ratio.high - ratio.value) for ratio in ratios]).T
-        places = np.arange(len(ratios)) + (index - 1.5) * width
+    axes, width = figure.subplots(), 0.8 / len(machines)
+    for index, ((machine, ratios), colour) in enumerate(zip(machines.items(), cycle(_COLOURS))):
+        values = [ratio.value for ratio in ratios.values()]
+        errors = np.array([(one.value - one.low, one.high - one.value) for one in ratios.values()]).T
+        places = np.arange(len(values)) + (index - (len(machines) - 1) / 2) * width
         bars = axes.bar(
-            places, [ratio.value for ratio in ratios], width, yerr=errors, label=label, color=colour
+            places, values, width, yerr=errors if errors.any() else None, label=machine, color=colour
         )
-        axes.bar_label(bars, fmt="%.1f", fontsize=8, padding=1)
+        axes.bar_label(bars, fmt="%.2f", fontsize=8, padding=1)
     axes.axhline(1, color="#444444", linewidth=0.8, linestyle="--")
-    axes.set_xticks(range(len(networks)), [name.replace(" ", "\n") for name in networks], fontsize=9)
-    axes.set_ylabel("times faster than the stock file")
-    axes.set_title(f"One thread of {machine}", fontsize=9, color="#444444")
+    axes.set_xticks(range(len(ratios)), [name.replace("*", "\n(untrained)") for name in ratios], fontsize=9)
+    axes.set_ylabel("times as fast as the stock file")
+    axes.set_title("TFLite int8 on one thread", fontsize=9, color="#444444")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, ncols=2, loc="upper left")
+    axes.legend(frameon=False, loc="upper left")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
         figure.savefig(path, metadata={"Date": None})

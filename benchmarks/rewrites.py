@@ -1,0 +1,94 @@
+"""What each rewrite gains: a file's time without it, over its time with it.
+
+    python -m benchmarks.rewrites [REWRITE...] [--target T]...
+
+Each is measured on a small untrained net that it matches, in each kind of file that has it or may have it.
+Those that only prepare for another, or that a file cannot be written without, have no time of their own.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+from benchmarks.speed import TARGETS, TITLES
+from edgeproof.export.compiler import Compiler
+from edgeproof.export.pipeline import Options, compiler_for
+from edgeproof.export.reference import reference_of
+from edgeproof.export.rewrites.plan import LOWER, OPEN, PREPARE, SIMPLIFY, Files
+from edgeproof.export.sampling import Sampling
+from edgeproof.models.request import ModelRequest
+from edgeproof.models.resolving import resolve
+from edgeproof.runtime_bench.targets import Target, open_target
+from edgeproof.runtime_bench.timing import time_until_precise
+from edgeproof.support.child import in_child
+
+REWRITES = {rewrite.name: rewrite for rewrite in (*OPEN, *SIMPLIFY, *PREPARE, *LOWER)}
+# A net with its input's side, and the rewrites that are measured on it.
+SUBJECTS = {
+    ("mobilenet_v3_small", 96): "merge_convolutions close_plain_gate gate_as_tables",
+    ("shufflenet_v1", 96): """even_out_shuffle average_pool_as_depthwise fold_two_columns fold_four_columns
+        fold_colours_into_columns widen_frame pad_whole_rows fold_pad_into_max_pool
+        convert_pixels_through_float""",
+    ("shufflenet_v2", 96): "shuffle_as_gather round_up_filters round_up_depthwise fill_last_vector",
+    ("nasnet_mobile", 96): "depthwise_in_strips sum_as_one_convolution double_as_scale relu_as_requantize",
+    ("densenet_bc100_cifar", None): "affine_as_depthwise pool_before_convolution",
+    ("googlenet", 64): "merge_sibling_convolutions",
+    ("resnext50_32x4d", 64): "merge_groups_to_8 merge_groups_to_16",
+}
+_PRECISION, _SECONDS = 0.01, 4
+
+
+def cells_of(
+    name: str, compiler: Compiler, targets: Sequence[Target], folders: Iterator[Path]
+) -> Iterator[str]:
+    for file in TITLES:
+        precision, format_ = file.split(".")
+        rewrite, kind = REWRITES[name], Files.of(format_, precision)
+        if kind not in rewrite.default | rewrite.tunable:
+            yield ""
+            continue
+        default, flipped = (
+            compiler.write(next(folders), format_, precision, one).path for one in ((), [name])
+        )
+        if default.read_bytes() == flipped.read_bytes():
+            yield ""
+            continue
+        is_on = kind in rewrite.default
+        pair = [default, flipped] if is_on else [flipped, default]
+        timings = (time_until_precise(target, pair, _PRECISION, _SECONDS) for target in targets)
+        gains = " / ".join(f"{without.over(with_it).value:.2f}" for with_it, without in timings)
+        yield gains if is_on else f"({gains})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rewrites", nargs="*", metavar="REWRITE")
+    parser.add_argument("--target", action="append", metavar="T", help=", ".join(TARGETS))
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        targets = [stack.enter_context(open_target(name)) for name in arguments.target or TARGETS]
+        scratch = stack.enter_context(tempfile.TemporaryDirectory())
+        folders = (Path(tempfile.mkdtemp(dir=scratch)) for _ in count())
+
+        @cache
+        def compiler_of(model: str, size: int | None) -> Compiler:
+            source = resolve(ModelRequest(model, weights="random", size=size))
+            sampling = Sampling(None, None, True, Options.calibration_images, source.seed)
+            reference = in_child(f"Converting {model}", reference_of, source, sampling, next(folders))
+            return compiler_for(reference, Options(int8=True))
+
+        print(f"Each cell: {' / '.join(str(target.machine()) for target in targets)}. (Off by default.)\n")
+        print(f"| Rewrite | Net | {' | '.join(TITLES.values())} |\n|---|---|--:|--:|--:|--:|")
+        for (model, size), names in SUBJECTS.items():
+            for name in names.split():
+                if name in (arguments.rewrites or REWRITES):
+                    cells = cells_of(name, compiler_of(model, size), targets, folders)
+                    print(f"| `{name}` | {model} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
