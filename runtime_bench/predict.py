@@ -55,8 +55,11 @@ def _samples_in(path: Path, model: Model) -> Iterator[tuple[Path, int | None, Sa
             yield path, index, sample
         return
     preprocess = Photos(path, ()).input_in(model.spec).preprocess
-    for photo in Photos.open(path).readable().paths if path.is_dir() else [path]:
-        yield photo, None, (read_pixels(preprocess, photo),)
+    if not path.is_dir():
+        yield path, None, (read_pixels(preprocess, path),)
+        return
+    for photo, sample, _ in Photos.open(path).named_examples(model.spec, with_truths=False):
+        yield photo, None, sample
 
 
 def _check_destination(path: Path, model: Model, inputs: Sequence[Path]) -> None:

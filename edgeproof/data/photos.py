@@ -21,6 +21,7 @@ from edgeproof.spec.preprocess import Preprocess
 from edgeproof.support.arrays import Pixels
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.lazy import Lazy
+from edgeproof.support.parallel import prefetched
 from edgeproof.support.progress import note, track
 from edgeproof.support.text import plain_name, printable, some_of
 
@@ -91,12 +92,15 @@ class Photos(Dataset):
         return digest.hexdigest()
 
     def examples(self, spec: ModelSpec, with_truths: bool = True) -> Iterator[tuple[Sample, Truth]]:
-        preprocess = self.input_in(spec).preprocess
+        return ((sample, truth) for _, sample, truth in self.named_examples(spec, with_truths))
+
+    def named_examples(self, spec: ModelSpec, with_truths: bool) -> Iterator[tuple[Path, Sample, Truth]]:
+        decoding = prefetched(partial(read_pixels, self.input_in(spec).preprocess), self.paths)
         readers = truth_readers(self, spec) if with_truths else [None] * len(spec.outputs)
         faults = {}
-        for photo in self.photos:
+        for photo, pixels in zip(self.photos, decoding, strict=True):
             try:
-                yield (read_pixels(preprocess, photo.path),), tuple(read and read(photo) for read in readers)
+                yield photo.path, (pixels.result(),), tuple(read and read(photo) for read in readers)
             except UnreadableImageError as error:
                 faults[photo.path] = error.cause if error.path == photo.path else f"its mask: {error.cause}"
         self._without(faults)
@@ -106,8 +110,8 @@ class Photos(Dataset):
 
     def readable(self) -> Self:
         """Those that decode."""
-        paths = track(self.paths, f"Reading {self.root}")
-        return self._without({path: fault for path in paths if (fault := fault_of(path))})
+        found = zip(track(self.paths, f"Reading {self.root}"), prefetched(fault_of, self.paths), strict=True)
+        return self._without({path: fault for path, check in found if (fault := check.result())})
 
     def column_of(self, header: str) -> int | None:
         headers = list(map(plain_name, self.headers))

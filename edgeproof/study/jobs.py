@@ -11,6 +11,7 @@ from edgeproof.export.pipeline import Build, Options, build, earlier_build
 from edgeproof.models.source import Source
 from edgeproof.support import child, progress
 from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.parallel import core_count
 
 _BYTES_A_BUILD = 4 * 10**9
 
@@ -91,7 +92,8 @@ def _quietly(job: BuildJob) -> Build:
 
 
 def _room() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if not hasattr(os, "sysconf"):
         return 1
-    return max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_A_BUILD))
+    return max(
+        1, min(core_count(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_A_BUILD)
+    )

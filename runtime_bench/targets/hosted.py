@@ -2,11 +2,13 @@
 
 import math
 import random
+import time
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeAlias
 
 from edgeproof.data.samples import Sample
 from edgeproof.runtime_bench.latency import Round
@@ -25,10 +27,14 @@ _BURST_MS = 10.0
 _WARM_SECONDS = 0.03
 _CACHE_BLIND_MS = 50.0  # a run this long does not feel what the model before it left in the caches
 _SPIN_SECONDS = 0.03  # for which the model before may keep its idle threads spinning
+_LANE_SECONDS = 0.3  # that a worker takes to start. A job gets one more for each such stretch that it lasts.
+
+_Lane: TypeAlias = Sequence[tuple[Model, Channel]]  # a worker for each model
 
 
 class HostedTarget(Target):
     on_cpu = True
+    most_workers = 1  # that run samples at once, where only their outputs matter
 
     @abstractmethod
     def start(self) -> Channel:
@@ -83,23 +89,30 @@ class HostedTarget(Target):
         return [rounds[index] for index in range(len(cases))]
 
     def outputs(self, models: Sequence[Model], samples: Iterable[Sample]) -> Iterator[tuple[Outputs, ...]]:
-        """A worker for each model. They run one sample while the host decodes the next."""
+        """Samples go round the lanes, which run them while the host decodes more."""
+        size = sum(model.artifact.path.stat().st_size for model in models)
+        most = min(self.most_workers // len(models), _BYTES_IN_ONE_PROCESS // size)
         with ExitStack() as stack:
-            workers = [(model, stack.enter_context(self.start())) for model in models]
-            for model, worker in workers:
-                self._begin_loading(worker, Case(model))
-            for model, worker in workers:
-                self.finish_loading(worker, model)
-            running = False
+            idle, began = [self._open_lane(models, stack)], time.monotonic()
+            busy: deque[_Lane] = deque()
             for sample in samples:
-                finished = _collect(workers) if running else None
-                for model, worker in workers:
+                if 0 < len(busy) < min(most, (time.monotonic() - began) / _LANE_SECONDS):
+                    idle.append(self._open_lane(models, stack))
+                lane, finished = (idle.pop(), None) if idle else (busy[0], _collect(busy.popleft()))
+                for model, worker in lane:
                     worker.send(f"Running {model.name}", "run", **pack(model.encode(sample)))
-                running = True
+                busy.append(lane)
                 if finished:
                     yield finished
-            if running:
-                yield _collect(workers)
+            yield from map(_collect, busy)
+
+    def _open_lane(self, models: Sequence[Model], stack: ExitStack) -> _Lane:
+        lane = [(model, stack.enter_context(self.start())) for model in models]
+        for model, worker in lane:
+            self._begin_loading(worker, Case(model))
+        for model, worker in lane:
+            self.finish_loading(worker, model)
+        return lane
 
     def output_shapes(self, model: Model) -> tuple[Shape, ...]:
         with self.start() as worker:
@@ -190,8 +203,8 @@ def _groups(cases: Sequence[Case], seed: int) -> list[list[int]]:
     return groups
 
 
-def _collect(workers: Sequence[tuple[Model, Channel]]) -> tuple[Outputs, ...]:
-    replies = [(model, worker.receive()) for model, worker in workers]
+def _collect(lane: _Lane) -> tuple[Outputs, ...]:
+    replies = [(model, worker.receive()) for model, worker in lane]
     return tuple(model.decode(unpack(reply["layout"], reply["payload"])) for model, reply in replies)
 
 

@@ -10,10 +10,13 @@ from edgeproof.runtime_bench import worker
 from edgeproof.runtime_bench.machine import Machine
 from edgeproof.runtime_bench.targets.channel import Channel
 from edgeproof.runtime_bench.targets.hosted import HostedTarget
+from edgeproof.support.parallel import core_count
 from edgeproof.support.scratch import temporary_folder
 
 
 class LocalTarget(HostedTarget):
+    most_workers = core_count()
+
     def start(self) -> Channel:
         return _LocalChannel(self.name, self.options.timeout)
 

@@ -24,6 +24,7 @@ from edgeproof.runtime_bench.targets.sim.install import installed
 from edgeproof.runtime_bench.targets.sim.nodes import runs_by_node
 from edgeproof.runtime_bench.targets.sim.toolchain import Toolchain
 from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.parallel import core_count
 from edgeproof.support.scratch import temporary_folder
 
 
@@ -31,6 +32,7 @@ class SimTarget(HostedTarget):
     """Outputs come from the runtimes as they are. Counts come from one lasting worker, on the hollow ones."""
 
     simulated = True
+    most_workers = core_count()
 
     def __init__(self, core: str, options: TargetOptions) -> None:
         self.core = core_named(core)
