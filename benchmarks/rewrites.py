@@ -29,7 +29,7 @@ from edgeproof.support.child import in_child
 REWRITES = {rewrite.name: rewrite for rewrite in (*OPEN, *SIMPLIFY, *PREPARE, *LOWER)}
 # A net with its input's side, and the rewrites that are measured on it.
 SUBJECTS = {
-    ("mobilenet_v3_small", 96): "merge_convolutions close_plain_gate gate_as_tables",
+    ("mobilenet_v3_small", 96): "merge_convolutions close_plain_gate gate_as_tables convolution_as_dense",
     ("shufflenet_v1", 96): """even_out_shuffle average_pool_as_depthwise fold_two_columns fold_four_columns
         fold_colours_into_columns widen_frame pad_whole_rows fold_pad_into_max_pool
         convert_pixels_through_float""",

@@ -92,6 +92,10 @@ def two_linear_layers(net, x):
     return net.layer(net.layer(x, 12, size=net.pick(1, 3), stride=net.pick(1, 2)), 6, activation="RELU")
 
 
+def wide_on_one_pixel(net, x):
+    return net.layer(net.layer(net.as_map(net.mean(x)), 512, activation="RELU"), 512, activation="RELU6")
+
+
 def summed_layers(net, x):
     other = net.spatial(x, activation="RELU")
     return net.binary("ADD", net.layer(x, 7), net.layer(other, 7), net.pick("NONE", "RELU"))

@@ -4,7 +4,9 @@ import numpy as np
 
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import Op, Tensor
-from edgeproof.graph.layers import filters_of, with_filters
+from edgeproof.graph.layers import filters_of, is_pointwise, with_filters
+
+_MANY_WEIGHTS = 2**18  # from which that costs more than a change of layout on x86
 
 
 def dense_as_convolution(edit: Editor, op: Op) -> Tensor | None:
@@ -23,6 +25,15 @@ def dense_in_cnn_as_convolution(edit: Editor, op: Op) -> Tensor | None:
         return None
     is_perceptron = all(len(tensor.shape) <= 2 for tensor in edit.producers)
     return None if is_perceptron else dense_as_convolution(edit, op)
+
+
+def convolution_as_dense(edit: Editor, op: Op) -> Tensor | None:
+    """The reverse, on one pixel. On ARM, ONNX Runtime packs a float convolution's weights on every run."""
+    is_on_a_vector = is_pointwise(op) and op.groups == 1 and op.input.size == op.input.channels
+    if not is_on_a_vector or op.weights.size < _MANY_WEIGHTS:
+        return None
+    y = edit.dense(edit.reshape(op.input, (1, op.input.size)), filters_of(op)[:, 0], op.bias, op.activation)
+    return edit.reshape(y, op.output.shape)
 
 
 def centre_logits(edit: Editor, op: Op) -> Tensor | None:

@@ -27,6 +27,7 @@ PATTERNS = {
     "close_plain_gate": blocks.hard_swish,
     "gate_as_tables": blocks.swish,
     "slopes_as_product": blocks.swish,
+    "convolution_as_dense": blocks.wide_on_one_pixel,
     "even_out_shuffle": blocks.uneven_shuffle,
     "fill_last_vector": blocks.nearly_a_vector,
     "pad_apart": blocks.widely_padded,
