@@ -52,7 +52,9 @@ class Settings:
 
         Weights that are not proven on real photos get half the budget: a weak net loses more top-1 to a KL.
         """
-        return replace(self, budget=1 / 4 if is_proven else 1 / 8, damping=0.03, margin=1.2, logit_margin=1.7)
+        return replace(
+            self, budget=self.budget / (1 if is_proven else 2), damping=0.03, margin=1.2, logit_margin=1.7
+        )
 
     def for_compressed_weights(self) -> "Settings":
         """Zeros stay zeros, and equal weights stay equal."""
