@@ -59,13 +59,18 @@ def network_named(name: str, data: Path) -> Network:
     if name in _TRAINED:
         return Network(name, resolve(ModelRequest(name)))
     if size := KERAS_APPLICATIONS.get(name):
-        path = stock_folder(name) / f"{name}_{size}.keras"
-        if not path.exists():
-            in_child(f"Making {name}", _save_application, name, size, path)
-        request = ModelRequest(str(path), weights="random", pixels="0..255")
+        source = application(name)
     else:
-        request = ModelRequest(name, weights="random", size=(size := OTHER_FAMILIES.get(name)))
-    return Network(f"{name} at {size}*" if size else f"{name}*", resolve(request))
+        source = resolve(ModelRequest(name, weights="random", size=(size := OTHER_FAMILIES.get(name))))
+    return Network(f"{name} at {size}*" if size else f"{name}*", source)
+
+
+def application(name: str) -> Source:
+    """From a saved file, as a user would bring it, and with random weights."""
+    size = KERAS_APPLICATIONS[name]
+    if not (path := stock_folder(name) / f"{name}_{size}.keras").exists():
+        in_child(f"Making {name}", _save_application, name, size, path)
+    return resolve(ModelRequest(str(path), weights="random", pixels="0..255"))
 
 
 def _save_application(name: str, size: int, path: Path) -> None:

@@ -14,6 +14,7 @@ from functools import cache
 from itertools import count
 from pathlib import Path
 
+from benchmarks.networks import KERAS_APPLICATIONS, application
 from benchmarks.speed import TARGETS, TITLES
 from edgeproof.export.compiler import Compiler
 from edgeproof.export.pipeline import Options, compiler_for
@@ -29,7 +30,8 @@ from edgeproof.support.child import in_child
 REWRITES = {rewrite.name: rewrite for rewrite in (*OPEN, *SIMPLIFY, *PREPARE, *LOWER)}
 # A net with its input's side, and the rewrites that are measured on it.
 SUBJECTS = {
-    ("mobilenet_v3_small", 96): "merge_convolutions close_plain_gate gate_as_tables convolution_as_dense",
+    ("mobilenet_v3_small", 96): "merge_convolutions close_plain_gate gate_as_tables",
+    ("MobileNetV3Large", None): "convolution_as_dense",
     ("shufflenet_v1", 96): """even_out_shuffle average_pool_as_depthwise fold_two_columns fold_four_columns
         fold_colours_into_columns widen_frame pad_whole_rows fold_pad_into_max_pool
         convert_pixels_through_float""",
@@ -76,7 +78,8 @@ def main() -> None:
 
         @cache
         def compiler_of(model: str, size: int | None) -> Compiler:
-            source = resolve(ModelRequest(model, weights="random", size=size))
+            request = ModelRequest(model, weights="random", size=size)
+            source = application(model) if model in KERAS_APPLICATIONS else resolve(request)
             sampling = Sampling(None, None, True, Options.calibration_images, source.seed)
             reference = in_child(f"Converting {model}", reference_of, source, sampling, next(folders))
             return compiler_for(reference, Options(int8=True))

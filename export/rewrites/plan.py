@@ -144,7 +144,7 @@ FIT_GPU: tuple[Rule, ...] = (
 )
 # These are exact on integers too. They come after the quantizer, so that both formats can share its work.
 LOWER = (
-    Rewrite(gates.close_plain_gate, Files.INT8, suits="cpus"),
+    Rewrite(gates.close_plain_gate, Files.ONNX_INT8, suits="cpus"),
     Rewrite(gates.gate_as_tables, Files.TFLITE_INT8, tunable=Files.TFLITE_INT8, suits="cpus"),
     Rewrite(gates.slopes_as_product, Files.TFLITE_INT8, tunable=Files.INT8, suits="cpus"),
     Rewrite(gates.close_float_gate, Files.INT8),
