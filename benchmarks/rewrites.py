@@ -35,7 +35,7 @@ SUBJECTS = {
     ("shufflenet_v1", 96): """even_out_shuffle average_pool_as_depthwise fold_two_columns fold_four_columns
         fold_colours_into_columns widen_frame pad_whole_rows fold_pad_into_max_pool
         convert_pixels_through_float""",
-    ("shufflenet_v2", 96): "shuffle_as_gather round_up_filters round_up_depthwise fill_last_vector",
+    ("shufflenet_v2", 96): "shuffle_as_gather round_up_filters round_up_depthwise",
     ("nasnet_mobile", 96): "depthwise_in_strips sum_as_one_convolution double_as_scale relu_as_requantize",
     ("densenet_bc100_cifar", None): "affine_as_depthwise pool_before_convolution",
     ("googlenet", 64): "merge_sibling_convolutions",

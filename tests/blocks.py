@@ -84,10 +84,6 @@ def inverted_bottleneck(net, x):
     return net.layer(net.spatial(net.layer(x, net.pick(9, 20), activation="RELU6"), activation="RELU6"))
 
 
-def nearly_a_vector(net, x):
-    return net.layer(net.spatial(net.layer(x, net.pick(11, 28), activation="RELU6"), activation="RELU6"))
-
-
 def two_linear_layers(net, x):
     return net.layer(net.layer(x, 12, size=net.pick(1, 3), stride=net.pick(1, 2)), 6, activation="RELU")
 

@@ -120,7 +120,7 @@ SIMPLIFY = (
 # Once each, in this order. Most make new tensors, for which the quantizer has to find ranges.
 PREPARE = (
     Rewrite(shuffles.fold_gathers_into_previous_layer),
-    Rewrite(linear.sum_as_one_convolution, Files.INT8, tunable=Files.ALL, suits="cpus"),
+    Rewrite(linear.sum_as_one_convolution, Files.TFLITE_INT8, tunable=Files.ALL, suits="cpus"),
     Rewrite(affine.affine_as_depthwise, Files.INT8 | Files.ONNX, tunable=Files.FLOAT),
     Rewrite(dense.convolution_as_dense, Files.ONNX_FLOAT, tunable=Files.ONNX_FLOAT, suits="cpus"),
     Rewrite(centring.centre_on_grey, Files.NONE, optional=Files.INT8),
@@ -164,7 +164,6 @@ LOWER = (
     # Again, for groups that have merged into one: OpenVINO folds that Gather itself, the wrong way round.
     Rewrite(shuffles.fold_gather_into_next_layer, Files.ONNX_FLOAT),
     Rewrite(tiles.round_up_depthwise, Files.ONNX, tunable=Files.ALL, suits="cpus"),
-    Rewrite(tiles.fill_last_vector, Files.TFLITE_INT8, tunable=Files.TFLITE, suits="cpus"),
     Rewrite(
         tiles.round_up_filters, Files.TFLITE_FLOAT | Files.TFLITE_INT8, tunable=Files.TFLITE, suits="cpus"
     ),

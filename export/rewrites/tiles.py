@@ -19,17 +19,8 @@ _SLICE = 400  # multiply-adds that take as long as to copy a pixel's channels, t
 def round_up_depthwise(edit: Editor, op: Op) -> Tensor | None:
     """conv(depthwise(conv(x))) is the same with more channels in the middle. ONNX Runtime's fast depthwise
     kernels take only whole vectors."""
-    return _round_up_depthwise(edit, op, most_added=_LANES - 1)
-
-
-def fill_last_vector(edit: Editor, op: Op) -> Tensor | None:
-    """The same for XNNPACK, which takes a last vector in halves: slower, if it is over half full."""
-    return _round_up_depthwise(edit, op, most_added=_LANES // 2 - 1)
-
-
-def _round_up_depthwise(edit: Editor, op: Op, most_added: int) -> Tensor | None:
     layers = _convolution_and_depthwise(edit, op.input) if is_dense_convolution(op) else None
-    if not layers or layers[0].groups > 1 or not 0 < (added := -op.input.channels % _LANES) <= most_added:
+    if not layers or layers[0].groups > 1 or not (added := -op.input.channels % _LANES):
         return None
     channels = np.r_[: op.input.channels, [_ADDED] * added]
     filters = np.pad(filters_of(op), ((0, 0), (0, 0), (0, added)))

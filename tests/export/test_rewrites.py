@@ -29,7 +29,6 @@ PATTERNS = {
     "slopes_as_product": blocks.swish,
     "convolution_as_dense": blocks.wide_on_one_pixel,
     "even_out_shuffle": blocks.uneven_shuffle,
-    "fill_last_vector": blocks.nearly_a_vector,
     "pad_apart": blocks.widely_padded,
     "sequence_as_row": blocks.sequence,
     "open_pointwise_depthwise": blocks.pointwise_depthwise,
