@@ -9,7 +9,7 @@ from edgeproof.export.compiler import Draft
 from edgeproof.export.pipeline import Options, compiler_for, file_entry
 from edgeproof.export.reference import Outputs, Reference, outputs_of
 from edgeproof.export.shrink.costs import Meter
-from edgeproof.export.shrink.splits import Splits
+from edgeproof.export.shrink.splits import Splits, decoded
 from edgeproof.export.shrink.student import Student
 from edgeproof.graph.flatbuffer import write_graph
 from edgeproof.graph.runner import Runner
@@ -71,7 +71,7 @@ class Delivery:
         source = replace(self.source, spec=spec, weights=weights, training=None)
         some = self.splits.training.sample(self.options.calibration_images, source.seed, evenly=True)
         calibration = some.decoded(spec, self.staging / "calibration")
-        checking = self.splits.checking.decoded(spec, self.staging / "shrunk-checking", with_truths=True)
+        checking = decoded(self.splits.checking, spec, self.staging / "shrunk-checking")
         expected = outputs_of(source.name, Runner(student.graph).on_sample, checking, self.staging / "shrunk")
         return Reference(source, spec, student.graph, digest, calibration, checking, expected)
 

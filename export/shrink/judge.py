@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from edgeproof.data import Dataset
 from edgeproof.data.samples import Samples
 from edgeproof.export.reference import outputs_of
+from edgeproof.export.shrink.splits import decoded
 from edgeproof.export.shrink.student import Student
 from edgeproof.export.verify import verify
 from edgeproof.graph.runner import Runner
@@ -55,5 +56,5 @@ class Judge:
     def _decoded(self, spec: ModelSpec) -> Samples:
         if (key := spec.inputs[0].shape) not in self._samples:
             path = self._folder / f"choosing-{len(self._samples)}"
-            self._samples[key] = self._dataset.decoded(spec, path, with_truths=True)
+            self._samples[key] = decoded(self._dataset, spec, path)
         return self._samples[key]

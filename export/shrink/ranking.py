@@ -24,7 +24,7 @@ from edgeproof.graph.graph import Graph, Op
 from edgeproof.support.arrays import Array
 
 _SAMPLES = 96
-_ROWS_A_BATCH = 2048  # of a large map's pixels, which are much alike
+_ROWS_A_BATCH = 1024  # of a large map's pixels, which are much alike
 _UPDATES = 48  # of the inverse in one layer, so that a wide one loses several channels at each
 
 
@@ -88,14 +88,14 @@ class _Sums:
 
     def add(self, x: Array, gradient: Array, random: np.random.Generator) -> None:
         x, gradient = (one.reshape(len(one), -1, len(self._ties)) for one in (x, gradient))
-        self._effects += np.square(np.einsum("npc,npc->nc", x - x.mean((0, 1)), gradient)).sum()
+        self._effects += np.square(np.einsum("npc,npc->nc", x, gradient) - x.mean((0, 1)) * gradient.sum(1)).sum()
         chosen = random.permutation(x.shape[1])[: _ROWS_A_BATCH // len(x)]
-        x, gradient = (
-            one[:, chosen].reshape(-1, len(self._ties)).astype(np.float64) for one in (x, gradient)
-        )
+        x, gradient = (one[:, chosen].reshape(-1, len(self._ties)) for one in (x, gradient))
+        mean = x.mean(0)
+        centred, mean = x - mean, mean.astype(np.float64)  # so that float32 is enough for the products
         self._rows += len(x)
-        self._sum += x.sum(0)
-        self._squares += x.T @ x
+        self._sum += len(x) * mean
+        self._squares += centred.T @ centred + len(x) * np.outer(mean, mean)
         self._gradients += gradient.T @ gradient
 
     def settled(self) -> _Reader:

@@ -22,7 +22,7 @@ from edgeproof.export.shrink.options import ShrinkOptions
 from edgeproof.export.shrink.pruner import Pruner, Ranker
 from edgeproof.export.shrink.refusals import out_of_reach, require_shrinkable, too_lossy
 from edgeproof.export.shrink.search import Search
-from edgeproof.export.shrink.splits import Splits
+from edgeproof.export.shrink.splits import Splits, decoded, has_truths
 from edgeproof.export.shrink.student import Student
 from edgeproof.export.shrink.workers import open_workers
 from edgeproof.export.training.machine import note_gpu
@@ -64,15 +64,15 @@ class _Run:
         held_out = open_dataset(options.held_out) if options.held_out else None
         target.machine()  # a device that is missing shows before the long work
         with step(f"Converting {source.name}"):
-            loaded = load_model(source, data)
+            loaded = load_model(source, data) if has_truths(data) else load_model(source, None, data)
             self._original = original = Student.of(with_plain_names(loaded.adapter.graph()), loaded.spec)
         self._source = source = loaded.source
         require_shrinkable(source, original, options.keep_size)
         self._splits = splits = Splits.of(source, data, held_out)
-        checking = splits.checking.decoded(loaded.spec, staging / "checking", with_truths=True)
+        checking = decoded(splits.checking, loaded.spec, staging / "checking")
         expected = outputs_of(source.name, loaded.adapter.run, checking, staging / "original")
         require_skill(Reference(source, loaded.spec, original.graph, None, None, checking, expected))
-        samples = splits.training.decoded(loaded.spec, staging / "training", with_truths=True)
+        samples = decoded(splits.training, loaded.spec, staging / "training")
         self._lessons = Lessons(original, samples, source.seed)
         self._meter = Meter(original, samples, target, options.build.profile, staging)
         self._pruner = Pruner(self._lessons, self._meter, options.keep_size, rank)

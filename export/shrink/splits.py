@@ -3,12 +3,15 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 from edgeproof.data import Dataset
 from edgeproof.data.photos import Photos
+from edgeproof.data.samples import Samples
 from edgeproof.export.shrink.lessons import is_class
 from edgeproof.export.training.job import held_out_of
 from edgeproof.models.source import Source
+from edgeproof.spec.model import ModelSpec
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note
 from edgeproof.support.text import some_of
@@ -54,6 +57,15 @@ class Splits:
         return cls(training, choosing, checking, chooses_on_seen=bool(fresh) and not has_own)
 
 
+def has_truths(data: Dataset) -> bool:
+    """`build` takes a plain folder of photos for a slip. Here the model's own outputs can serve."""
+    return not isinstance(data, Photos) or bool(data.names or data.headers or data.has_masks)
+
+
+def decoded(data: Dataset, spec: ModelSpec, path: Path) -> Samples:
+    return data.decoded(spec, path, has_truths(data))
+
+
 def _left_out_by_train(source: Source, data: Dataset) -> Dataset | None:
     """If `train` made the model of these very photos."""
     if not (source.training and isinstance(data, Photos) and data.names):
@@ -68,7 +80,7 @@ def _left_out_by_train(source: Source, data: Dataset) -> Dataset | None:
 
 def _require_enough(source: Source, data: Dataset) -> None:
     assert source.spec
-    _, truths = next(data.examples(source.spec))
+    _, truths = next(data.examples(source.spec, has_truths(data)))
     sizes = Counter(data.strata()) if is_class(truths[0]) else Counter()
     if rare := sorted(str(name) for name, size in sizes.items() if size < _FEWEST_A_CLASS):
         raise EdgeproofError(
