@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeproof.data import open_dataset
-from edgeproof.export.folder import open_folder
+from edgeproof.export.folder import Folder, open_folder
 from edgeproof.export.pipeline import Build
 from edgeproof.export.shrink.options import ShrinkOptions
 from edgeproof.export.training.machine import FOR_TRAINING
@@ -31,7 +31,7 @@ def shrink(source: Source, options: ShrinkOptions, rank: Any = None) -> Build:
         try:
             with environment(**FOR_TRAINING):
                 manifest = in_child(
-                    f"Shrinking {source.name}", _run, source, options, work, folder.staging, started, rank
+                    f"Shrinking {source.name}", _run, source, options, work, folder, started, rank
                 )
         except BaseException:
             if not any(work.iterdir()):
@@ -49,8 +49,8 @@ def _require_no_build_in(folder: Path, model: Path) -> None:
 
 
 def _run(
-    source: Source, options: ShrinkOptions, work: Path, staging: Path, started: float, rank: Any
+    source: Source, options: ShrinkOptions, work: Path, out: Folder, started: float, rank: Any
 ) -> Manifest:
     from edgeproof.export.shrink.run import Folders, run
 
-    return run(source, options, Folders(work, staging), started, rank)
+    return run(source, options, Folders(work, out), started, rank)

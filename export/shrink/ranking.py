@@ -88,7 +88,9 @@ class _Sums:
 
     def add(self, x: Array, gradient: Array, random: np.random.Generator) -> None:
         x, gradient = (one.reshape(len(one), -1, len(self._ties)) for one in (x, gradient))
-        self._effects += np.square(np.einsum("npc,npc->nc", x, gradient) - x.mean((0, 1)) * gradient.sum(1)).sum()
+        self._effects += np.square(
+            np.einsum("npc,npc->nc", x, gradient) - x.mean((0, 1)) * gradient.sum(1)
+        ).sum()
         chosen = random.permutation(x.shape[1])[: _ROWS_A_BATCH // len(x)]
         x, gradient = (one[:, chosen].reshape(-1, len(self._ties)) for one in (x, gradient))
         mean = x.mean(0)

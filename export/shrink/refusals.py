@@ -49,7 +49,7 @@ def out_of_reach(options: ShrinkOptions, original: Costs, best: Costs) -> CheckF
     budget = options.budget
     return CheckFailedError(
         f"{budget} cannot be met on {options.target}. "
-        f"At any accuracy, the best file {_told(best, original)}. "
+        f"The best file {_told(best, original)}. "
         f"Nothing was written. Relax the budget beyond {budget.met_by(best, original)}."
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 from edgeproof.data import open_dataset
 from edgeproof.export.cache_key import inputs_sha256
 from edgeproof.export.checker import require_skill
+from edgeproof.export.folder import Folder
 from edgeproof.export.naming import with_plain_names
 from edgeproof.export.reference import Reference, outputs_of
 from edgeproof.export.shrink.channels import pinning_ops, tie_channels
@@ -45,7 +46,7 @@ _FALLBACKS = 2  # slower candidates that are tried if one fails its check
 @dataclass(frozen=True)
 class Folders:
     work: Path  # outlasts a kill
-    staging: Path
+    out: Folder
 
 
 def run(
@@ -60,13 +61,14 @@ class _Run:
         self, source: Source, options: ShrinkOptions, folders: Folders, target: Target, rank: Ranker | None
     ) -> None:
         self._options, self._folders, self._target = options, folders, target
-        staging, data = folders.staging, open_dataset(options.data)
+        staging, data = folders.out.staging, open_dataset(options.data)
         held_out = open_dataset(options.held_out) if options.held_out else None
         target.machine()  # a device that is missing shows before the long work
         with step(f"Converting {source.name}"):
             loaded = load_model(source, data) if has_truths(data) else load_model(source, None, data)
             self._original = original = Student.of(with_plain_names(loaded.adapter.graph()), loaded.spec)
         self._source = source = loaded.source
+        folders.out.require_room_for(loaded.spec)
         require_shrinkable(source, original, options.keep_size)
         self._splits = splits = Splits.of(source, data, held_out)
         checking = decoded(splits.checking, loaded.spec, staging / "checking")
@@ -93,9 +95,10 @@ class _Run:
         if options.budget and (costs.vector <= self._limits).all():
             note(f"That meets {options.budget} already, so nothing is pruned.")
         else:
-            self._search(journal)
-        choose = self._within_budget if options.budget else self._fastest
-        chosen, delivered = choose(journal.candidates)
+            self._search(journal, self._limits)
+        chosen, delivered = (
+            self._within_budget(journal) if options.budget else self._fastest(journal.candidates)
+        )
         tried = [one.tried for one in journal.candidates]
         tried[chosen] = tried[chosen].model_copy(update={"costs": delivered.costs} if chosen else {})
         tradeoff = TradeOff(
@@ -112,7 +115,7 @@ class _Run:
         assert delivered.manifest
         return delivered.manifest.model_copy(update={"tradeoff": tradeoff})
 
-    def _search(self, journal: Journal) -> None:
+    def _search(self, journal: Journal, limits: Array) -> None:
         options, original = self._options, self._original
         if self._untouched:
             note(f"Leaving the channels of {some_of(self._untouched)}.")
@@ -122,7 +125,9 @@ class _Run:
             least = self._pruner.probe(original)
         if (least.vector > self._limits).any():
             raise out_of_reach(options, self._meter.original, least)
-        judge = Judge(original, self._splits.choosing, self._splits.chooses_on_seen, self._folders.staging)
+        judge = Judge(
+            original, self._splits.choosing, self._splits.chooses_on_seen, self._folders.out.staging
+        )
         pace = time.monotonic() - before
         seconds = 60 * options.minutes - _WRITING * pace
         if seconds < journal.seconds + _PRUNING * pace and not journal.candidates[1:]:
@@ -141,7 +146,7 @@ class _Run:
                 self._source.seed,
             )
             if options.budget:
-                search.within(self._with_margins(self._limits), options.max_drop)
+                search.within(self._with_margins(limits), options.max_drop)
             else:
                 search.fastest(options.max_drop)
 
@@ -149,16 +154,21 @@ class _Run:
         time_margin = _EXACT_MARGIN if self._target.simulated else _TIMED_MARGIN
         return np.asarray(limits * [time_margin, _EXACT_MARGIN, 1])
 
-    def _within_budget(self, candidates: Sequence[Candidate]) -> tuple[int, Delivered]:
-        options, last = self._options, candidates[-1]
+    def _within_budget(self, journal: Journal, attempts: int = 2) -> tuple[int, Delivered]:
+        """The real file may cost a little more than its candidate did. It is then cut once more."""
+        options, candidates, last = self._options, journal.candidates, journal.candidates[-1]
         if last.loss.points - last.loss.error > options.max_drop:
             raise too_lossy(options, candidates, f"loses about {last.loss.points:.1f} points")
         delivered = self._delivery.write(last.student, self._limits)
         if delivered.shortfall:
             raise too_lossy(options, candidates, delivered.shortfall)
-        if candidates[1:] and (delivered.costs.vector > self._limits).any():
+        if (delivered.costs.vector <= self._limits).all():
+            return len(candidates) - 1, delivered
+        if attempts == 1:
             raise out_of_reach(options, self._meter.original, delivered.costs)
-        return len(candidates) - 1, delivered
+        note("The file itself is over the budget, so it is pruned a little further.")
+        self._search(journal, self._limits * last.costs.vector / delivered.costs.vector)
+        return self._within_budget(journal, attempts - 1)
 
     def _fastest(self, candidates: Sequence[Candidate]) -> tuple[int, Delivered]:
         """The original itself, if no other will do."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from edgeproof.export.shrink.distilling import Course, distil
 from edgeproof.export.shrink.lessons import Lessons
 from edgeproof.export.shrink.student import Student
+from edgeproof.export.training.machine import FOR_TRAINING
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.ray_cluster import RETRIES, connected
 
@@ -38,7 +39,7 @@ def open_workers(lessons: Lessons, address: str | None) -> Iterator[Workers]:
     with connected(address) as ray:
         resources, shared = ray.cluster_resources(), ray.put(lessons)
         gpus = min(1.0, resources.get("GPU", 0) / _MOST)
-        task = ray.remote(max_retries=RETRIES, num_gpus=gpus)(distil)
+        task = ray.remote(max_retries=RETRIES, num_gpus=gpus, runtime_env={"env_vars": FOR_TRAINING})(distil)
 
         def there(students: Sequence[Student], course: Course) -> list[Student]:
             try:

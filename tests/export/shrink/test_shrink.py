@@ -1,7 +1,10 @@
 """From a model and its samples to a smaller one's files."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +41,7 @@ from edgeproof.spec.tradeoff import Loss
 from edgeproof.support.errors import CheckFailedError
 from tests.blocks import Net
 from tests.colours import write_photos
+from tests.runtime_bench import peers
 
 WIDTH = 48
 
@@ -222,3 +226,23 @@ def test_the_check_takes_the_photos_that_train_held_out_and_no_photo_is_in_two_s
         data.paths
     )
     assert not Splits.of(source, data, None).chooses_on_seen
+
+
+@pytest.mark.peer
+def test_candidates_train_on_a_ray_cluster(tmp_path):
+    peers.require(namespaces=True)
+    Path("inputs").mkdir()
+    np.save("inputs/rows.npy", write_perceptron(rank=6))
+    shutil.move("net.tflite", "inputs")
+    private = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    scenario = [sys.executable, Path(__file__).parents[2] / "study/ray_scenario.py", tmp_path]
+    line = "shrink hidden/net.tflite --data hidden/rows.npy --max-kb 4 --minutes 60 --out out"
+    environment = os.environ | {
+        "PATH": f"{os.environ['PATH']}:{peers.NATIVE}/bin",
+        "LD_LIBRARY_PATH": peers.LIBRARIES,
+    }
+    ran = subprocess.run(
+        [*private, *scenario, *line.split()], env=environment, capture_output=True, text=True, timeout=900
+    )
+    assert ran.returncode == 0 and "Training 1 candidate" in ran.stderr, ran.stderr
+    assert Path("out/net.int8.tflite").stat().st_size <= 4000
