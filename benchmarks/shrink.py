@@ -20,7 +20,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import edgeproof
-from benchmarks.stock import stock_int8_file
+from benchmarks.stock import stock_files_of_saved
 from edgeproof.data.photos import Photos
 from edgeproof.export.shrink import shrink
 from edgeproof.export.shrink.options import Budget, ShrinkOptions
@@ -36,7 +36,6 @@ ARM = "sim:cortex-a76"
 HEADER = """\
 | Run | Seeds | CPU minutes | Input | Faster, simulated A76 | Faster, x86 | Unshrunk | Shrunk | Lost |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|"""
-_STOCK_CALIBRATION = 32  # photos. The stock file is only timed.
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class Bench:
             "cpu_minutes": (_cpu_seconds() - cpu_before) / 60,
         }
         [file] = (path for path in built.paths if path.name.endswith(".int8.tflite"))
-        stock = stock_int8_file(source, Photos.open(photos).sample(_STOCK_CALIBRATION, seed=0))
+        stock = stock_files_of_saved(source, None)["int8.tflite"]
         Row(
             **spent,
             size=built.manifest.preprocess.height,

@@ -1,15 +1,10 @@
 """How TensorFlow is set up to train."""
 
-import os
-
 from edgeproof.support.progress import note
 
 # For a child's environment. Without its own allocator, TensorFlow has the system map and zero each large
-# tensor anew. Without oneDNN, which it picks only on some CPUs, depthwise layers' gradients are slow.
-FOR_TRAINING = {
-    name: os.environ.get(name, value)
-    for name, value in (("TF_CPU_ALLOCATOR_USE_BFC", "true"), ("TF_ENABLE_ONEDNN_OPTS", "1"))
-}
+# tensor anew, which took a third of MobileNetV2's training time.
+FOR_TRAINING = {"TF_CPU_ALLOCATOR_USE_BFC": "true"}
 
 
 def note_gpu() -> None:
