@@ -38,7 +38,7 @@ SUBJECTS = {
     ("shufflenet_v2", 96): "shuffle_as_gather round_up_filters round_up_depthwise",
     ("nasnet_mobile", 96): "depthwise_in_strips sum_as_one_convolution double_as_scale relu_as_requantize",
     ("densenet_bc100_cifar", None): "affine_as_depthwise pool_before_convolution",
-    ("googlenet", 64): "merge_sibling_convolutions",
+    ("lenet5", None): "merge_sibling_convolutions",
     ("resnext50_32x4d", 64): "merge_groups_to_8 merge_groups_to_16",
 }
 _PRECISION, _SECONDS = 0.01, 4

@@ -95,7 +95,7 @@ SIMPLIFY = (
     Rewrite(affine.fold_into_previous_layer),
     Rewrite(concats.fold_across_concat),
     Rewrite(linear.merge_convolutions),
-    Rewrite(siblings.merge_sibling_convolutions, Files.ONNX),
+    Rewrite(siblings.merge_sibling_convolutions, Files.ONNX, tunable=Files.ALL),
     Rewrite(pixels.frame_pixels, Files.INT8),
     Rewrite(pixels.centre_pixels, Files.FLOAT),
     Rewrite(affine.fold_into_next_layer),
