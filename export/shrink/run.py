@@ -146,7 +146,7 @@ class _Run:
                 self._source.seed,
             )
             if options.budget:
-                search.within(self._with_margins(limits), options.max_drop)
+                search.within(self._with_margins(limits))
             else:
                 search.fastest(options.max_drop)
 

@@ -25,6 +25,7 @@ _HEALED = 0.7  # the share of a briefly trained candidate's loss that is left af
 _STEEPNESS = 1.5  # the loss grows about as this power of the speed
 _AIM = 0.9  # of --max-drop
 _NEAR = 1.05  # a ratio of costs that is not worth another cut
+_NEGLIGIBLE = 0.1  # points, which are not worth a long training
 _CHECKPOINT_SECONDS = 60
 
 
@@ -41,7 +42,7 @@ class Search:
     overhead: float  # the seconds that a step takes beside its training: a guess, and then the last one's
     seed: int
 
-    def within(self, limits: Array, max_drop: float) -> None:
+    def within(self, limits: Array) -> None:
         """The last candidate is then the best that meets the limits, if any does."""
         steps_end = self.journal.seconds + _STEPS_SHARE * self._left
         while (to_go := (self._last.costs.vector / limits).max()) > 1:
@@ -53,7 +54,7 @@ class Search:
                 return
         is_finished = self._last.stage == "distilled" and self._last.done == 1
         has_new_time = self._left > self.overhead + self.seconds / 4
-        if self._last.loss.points > max_drop / 10 and (has_new_time or not is_finished):
+        if self._last.loss.points > _NEGLIGIBLE and (has_new_time or not is_finished):
             self._distil(self._last, self._left)
 
     def fastest(self, max_drop: float) -> None:
