@@ -31,7 +31,7 @@ RUNS = {
     "lenet5": ("mnist", "lenet5", ("--epochs", "14")),
     "fine-tune": ("cifar", "mobilenet_v2", ()),
     "dense": ("cifar", "mobilenet_v2", ("--size", "64")),
-    "prune": ("cifar", "dense", ("--prune", "--epochs", "16")),
+    "prune": ("cifar", "dense", ("--prune", "--epochs", "16", "--max-drop", "100")),
     "cluster": ("cifar", "dense", ("--cluster", "--epochs", "0")),
     "post-training": ("cifar", "mobilenet_v3_small", ("--size", "96", "--all-int8")),
     "qat": ("cifar", "post-training", ("--all-int8", "--qat", "--epochs", "0")),
