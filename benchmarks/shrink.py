@@ -47,19 +47,20 @@ class Run:
     pixels: str | None = None
 
 
+# --faster counts from our own int8 file, which for MobileNetV2 is about 1.15 times as fast as the stock one.
 RUNS = {
-    "mobilenet_v2": Run("mobilenet_v2", 3.1),
-    "mobilenet_v2-4x": Run("mobilenet_v2", 4.0),
+    "mobilenet_v2": Run("mobilenet_v2", 2.7),
+    "mobilenet_v2-4x": Run("mobilenet_v2", 3.5),
     "mobilenet_v2-no-budget": Run("mobilenet_v2", None),
-    "smaller-input": Run("mobilenet_v2", 3.1, method="a smaller input alone"),
-    "magnitude": Run("mobilenet_v2", 3.1, method="pruning by magnitude"),
-    "narrower": Run("mobilenet_v2", 3.1, method="a narrower net"),
+    "smaller-input": Run("mobilenet_v2", 2.7, method="a smaller input alone"),
+    "magnitude": Run("mobilenet_v2", 2.7, method="pruning by magnitude"),
+    "narrower": Run("mobilenet_v2", 2.7, method="a narrower net"),
     "mobilenet_v3_small": Run("mobilenet_v3_small", 1.8),
     "resnet18": Run("resnet18", 4.0),
     "resnet8": Run("models/resnet8_cifar10.h5", 1.3, data="cifar10", pixels="0..255"),
 }
 # The zoo's narrowest MobileNetV2 with ImageNet weights, at the size that makes it as fast as the others.
-NARROWER: dict[str, Any] = {"width": 0.5, "size": 176}
+NARROWER: dict[str, Any] = {"width": 0.5, "size": 192}
 
 
 class Row(Document):
