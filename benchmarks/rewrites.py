@@ -39,7 +39,7 @@ SUBJECTS = {
     ("nasnet_mobile", 96): "depthwise_in_strips sum_as_one_convolution double_as_scale relu_as_requantize",
     ("densenet_bc100_cifar", None): "affine_as_depthwise pool_before_convolution",
     ("lenet5", None): "merge_sibling_convolutions",
-    ("resnext50_32x4d", 64): "merge_groups_to_8 merge_groups_to_16",
+    ("resnext50_32x4d", 64): "merge_groups_to_16",
 }
 _PRECISION, _SECONDS = 0.01, 4
 

@@ -95,7 +95,8 @@ SIMPLIFY = (
     Rewrite(affine.fold_into_previous_layer),
     Rewrite(concats.fold_across_concat),
     Rewrite(linear.merge_convolutions),
-    Rewrite(siblings.merge_sibling_convolutions, Files.ONNX, tunable=Files.ALL),
+    Rewrite(siblings.merge_sibling_convolutions, Files.ONNX),
+    Rewrite(siblings.merge_sibling_convolutions, Files.TFLITE, suits="cpus"),
     Rewrite(pixels.frame_pixels, Files.INT8),
     Rewrite(pixels.centre_pixels, Files.FLOAT),
     Rewrite(affine.fold_into_next_layer),
@@ -160,7 +161,7 @@ LOWER = (
     Rewrite(pools.fold_pad_into_max_pool, Files.ONNX),
     Rewrite(response_norm.open_response_norm),
     Rewrite(kernels.merge_groups_to_8, tunable=Files.ALL, suits="cpus"),
-    Rewrite(kernels.merge_groups_to_16, tunable=Files.ALL, suits="cpus"),
+    Rewrite(kernels.merge_groups_to_16, Files.INT8, tunable=Files.ALL, suits="cpus"),
     # Again, for groups that have merged into one: OpenVINO folds that Gather itself, the wrong way round.
     Rewrite(shuffles.fold_gather_into_next_layer, Files.ONNX_FLOAT),
     Rewrite(tiles.round_up_depthwise, Files.ONNX, tunable=Files.ALL, suits="cpus"),

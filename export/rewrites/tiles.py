@@ -12,6 +12,7 @@ from edgeproof.support.arrays import Array
 
 _ADDED = -1  # in a list of channels
 _LANES = 16  # int8 channels in a vector, and in a tile of XNNPACK's matrix kernels on ARM
+_FLOAT_LANES = 4  # for ONNX Runtime's blocked layout on x86. More would only cost, on ARM.
 _FLOAT_TILE, _NARROW_TILE = 8, 2  # of its two float kernels there. The narrow one does half the work a cycle.
 _SLICE = 400  # multiply-adds that take as long as to copy a pixel's channels, twice over
 
@@ -20,7 +21,8 @@ def round_up_depthwise(edit: Editor, op: Op) -> Tensor | None:
     """conv(depthwise(conv(x))) is the same with more channels in the middle. ONNX Runtime's fast depthwise
     kernels take only whole vectors."""
     layers = _convolution_and_depthwise(edit, op.input) if is_dense_convolution(op) else None
-    if not layers or layers[0].groups > 1 or not (added := -op.input.channels % _LANES):
+    lanes = _LANES if op.output.quantization else _FLOAT_LANES
+    if not layers or layers[0].groups > 1 or not (added := -op.input.channels % lanes):
         return None
     channels = np.r_[: op.input.channels, [_ADDED] * added]
     filters = np.pad(filters_of(op), ((0, 0), (0, 0), (0, added)))
