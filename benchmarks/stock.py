@@ -55,6 +55,21 @@ def stock_files_of_saved(source: Source, calibration: Dataset | None) -> dict[st
     return _kept(source, calibration.sha256()[:16] if calibration else "timing", _write_saved, calibration)
 
 
+def stock_float16_file(source: Source) -> Path:
+    path = stock_folder(f"{source.name}-{source.weights.sha256 or 'random'}") / "float16.tflite"
+    if not path.exists():
+        in_child(f"Converting {source.name} with the stock tools", _write_float16, source, path)
+    return path
+
+
+def _write_float16(source: Source, path: Path) -> None:
+    import tensorflow as tf
+
+    converter = tf.lite.TFLiteConverter.from_keras_model(_bare_network(source))
+    converter.optimizations, converter.target_spec.supported_types = [tf.lite.Optimize.DEFAULT], [tf.float16]
+    path.write_bytes(converter.convert())
+
+
 def _kept(source: Source, tag: str, write: Callable[..., None], calibration: object) -> dict[str, Path]:
     size = f"-at-{source.request.size}" if source.request.size else ""
     folder = stock_folder(f"{source.name}-{source.weights.sha256 or 'random'}{size}-{tag}")
