@@ -6,7 +6,7 @@ from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import Op, Tensor
 from edgeproof.graph.layers import filters_of, is_pointwise, with_filters
 
-_MANY_WEIGHTS = 2**18  # from which that costs more than a change of layout on x86
+_MANY_WEIGHTS = 2**18  # from which that shows in the whole
 
 
 def dense_as_convolution(edit: Editor, op: Op) -> Tensor | None:

@@ -123,7 +123,7 @@ PREPARE = (
     Rewrite(shuffles.fold_gathers_into_previous_layer),
     Rewrite(linear.sum_as_one_convolution, Files.TFLITE_INT8, tunable=Files.ALL, suits="cpus"),
     Rewrite(affine.affine_as_depthwise, Files.INT8 | Files.ONNX, tunable=Files.FLOAT),
-    Rewrite(dense.convolution_as_dense, Files.ONNX_FLOAT, tunable=Files.ONNX_FLOAT, suits="cpus"),
+    Rewrite(dense.convolution_as_dense, Files.NONE, tunable=Files.ONNX_FLOAT, suits="cpus"),
     Rewrite(centring.centre_on_grey, Files.NONE, optional=Files.INT8),
     Rewrite(kernels.depthwise_in_strips, Files.TFLITE, tunable=Files.TFLITE),
 )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -91,7 +93,7 @@ def plan_with(name):
     """A plan for files that get the rewrite."""
     rewrite = REWRITES[name]
     files = next(iter(rewrite.default or rewrite.tunable))
-    profile = ALL_INT8 if rewrite.suits == "accelerators" else CPU
+    profile = replace(ALL_INT8, adds=frozenset()) if rewrite.suits == "accelerators" else CPU
     return RewritePlan(files, flipped=() if rewrite.default else [name], profile=profile)
 
 

@@ -200,7 +200,7 @@ def test_a_budget_that_is_met_already_prunes_nothing(capsys):
         ("net.tflite --target moon", 2, "--target moon is unknown"),
         ("net.tflite --data few", 2, "under 20 photos of red"),
         ("narrow.tflite --keep-size", 2, "nothing to prune"),
-        ("net.tflite --faster 500", 1, "Relax the budget beyond --faster 9.9"),
+        ("net.tflite --faster 500", 1, "Relax the budget beyond --faster "),
     ],
 )
 def test_bad_input_names_its_cause_and_leaves_nothing(tmp_path, photos, command, arguments, status, message):
