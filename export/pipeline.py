@@ -65,8 +65,10 @@ class Options:
             raise EdgeproofError(f"--format {', '.join(self.formats)} is unknown. Use tflite or onnx.")
         if self.for_ not in PROFILES:
             raise EdgeproofError(f"--for {self.for_} is unknown. Use one of {', '.join(PROFILES)}.")
-        if self.half_math and "tflite" not in self.formats:
-            raise EdgeproofError("--half-math is for the .tflite. Leave it out, or --format onnx.")
+        if self.half_math and ("tflite" not in self.formats or self.for_ != "cpu"):
+            raise EdgeproofError(
+                "--half-math is for a .tflite on a CPU. Leave it out, or --format and --for."
+            )
         # Arrays also say what the inputs are, which a float file needs to know too.
         has_photos = self.calibration and self.calibration.suffix.lower() not in ARRAY_SUFFIXES
         if has_photos and "int8" not in self.precisions:

@@ -1,10 +1,10 @@
-"""ReLU and SELU in forms that take no pass of their own, or at least stay inside XNNPACK in int8."""
+"""Activations in forms that take no pass of their own, or that run on the right kernel."""
 
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
-from ai_edge_litert.schema_py_generated import LeakyReluOptionsT
+from ai_edge_litert.schema_py_generated import LeakyReluOptionsT, SoftmaxOptionsT
 
 from edgeproof.export.rewrites.constants import as_affine
 from edgeproof.graph.editor import Editor
@@ -83,6 +83,14 @@ def selu_as_leaky_elu(edit: Editor, op: Op) -> Tensor | None:
         return None
     leaky = edit.emit("LEAKY_RELU", [bent], options=LeakyReluOptionsT(alpha=b / a))
     return edit.binary("MUL", leaky, constant(a))
+
+
+def softmax_outside_xnnpack(edit: Editor, op: Op) -> Tensor | None:
+    """softmax(z) = softmax(z / 2, beta=2). XNNPACK leaves that to LiteRT's float32 kernel, where in half
+    precision it would flush each probability under 0.00006 to zero."""
+    if op.kind != "SOFTMAX" or op.options.beta != 1 or op.output not in edit.outputs:
+        return None
+    return edit.clone(op, edit.binary("MUL", op.input, constant(0.5)), options=SoftmaxOptionsT(beta=2.0))
 
 
 def _unscaled(edit: Editor, y: Tensor) -> tuple[Tensor, float]:

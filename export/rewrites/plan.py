@@ -1,6 +1,6 @@
 """Which rewrites each kind of file gets, and in what order."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Literal
@@ -90,6 +90,7 @@ SIMPLIFY = (
     Rewrite(layout.merge_transposes),
     Rewrite(layout.fold_pad),
     Rewrite(activations.selu_as_leaky_elu),
+    Rewrite(activations.softmax_outside_xnnpack, Files.TFLITE_HALF),
     Rewrite(activations.fuse_relu),
     Rewrite(activations.relu_before_concat),
     Rewrite(affine.fold_into_previous_layer),
@@ -222,7 +223,7 @@ class RewritePlan:
             graph = simpler
         graph = self._apply(PREPARE, graph, matched)
         if self.profile.on_gpu and self.files in Files.TFLITE:
-            while graph is not (fitter := _applied(FIT_GPU, graph, matched)):
+            while graph is not (fitter := _applied(map(Rewrite, FIT_GPU), graph, matched)):
                 graph = fitter
         return graph, tuple(dict.fromkeys(matched))
 
@@ -249,12 +250,16 @@ class RewritePlan:
         return is_default != (rewrite.name in self.flipped)
 
     def _apply(self, rewrites: Sequence[Rewrite], graph: Graph, matched: list[str]) -> Graph:
-        for rewrite in filter(self._wants, rewrites):
-            rewritten = apply_rule(graph, rewrite.rule)
-            if rewritten is not graph and not (rewrite.suits == "cpus" and _is_much_larger(rewritten, graph)):
-                graph = rewritten
-                matched.append(rewrite.name)
-        return graph
+        return _applied(filter(self._wants, rewrites), graph, matched)
+
+
+def _applied(rewrites: Iterable[Rewrite], graph: Graph, matched: list[str]) -> Graph:
+    for rewrite in rewrites:
+        rewritten = apply_rule(graph, rewrite.rule)
+        if rewritten is not graph and not (rewrite.suits == "cpus" and _is_much_larger(rewritten, graph)):
+            graph = rewritten
+            matched.append(rewrite.name)
+    return graph
 
 
 def _is_much_larger(new: Graph, old: Graph) -> bool:
@@ -265,11 +270,3 @@ def _is_much_larger(new: Graph, old: Graph) -> bool:
 def _file_size(graph: Graph) -> int:
     """Roughly, in bytes."""
     return sum(_OP_BYTES + sum(x.value.nbytes for x in op.inputs if x.is_constant) for op in graph.ops)
-
-
-def _applied(rules: Sequence[Rule], graph: Graph, matched: list[str]) -> Graph:
-    for rule in rules:
-        if graph is not (rewritten := apply_rule(graph, rule)):
-            graph = rewritten
-            matched.append(rule.__name__)
-    return graph

@@ -1,6 +1,5 @@
 """Where several candidates train at once: on this machine's threads, or on a Ray cluster."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from edgeproof.export.shrink.lessons import Lessons
 from edgeproof.export.shrink.student import Student
 from edgeproof.export.training.machine import FOR_TRAINING
 from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.parallel import core_count
 from edgeproof.support.ray_cluster import RETRIES, connected
 
 _CORES_EACH = 2
@@ -34,7 +34,7 @@ def open_workers(lessons: Lessons, address: str | None) -> Iterator[Workers]:
             return list(threads.map(lambda student: distil(student, lessons, course), students))
 
     if not address:
-        yield Workers(os.cpu_count() or 1, here)
+        yield Workers(core_count(), here)
         return
     with connected(address) as ray:
         resources, shared = ray.cluster_resources(), ray.put(lessons)

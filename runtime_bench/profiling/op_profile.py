@@ -55,7 +55,7 @@ class Profile(Record):
     def share_of_peak(self) -> float | None:
         """The time that the file's MACs would take at the peak rate, over the time that it takes."""
         ideal = sum(op.ms * (self.share_of_peak_in(op) or 0) for op in self.ops)
-        return ideal / self.ms if ideal else None
+        return min(1.0, ideal / self.ms) if ideal else None
 
     def share_of_peak_in(self, op: OpTime) -> float | None:
         return (

@@ -38,14 +38,16 @@ def profile_of(target: Target, file: ModelFile, threads: int = 1, peaks: bool = 
     whole, *others = rounds
     taken = dict(zip(paths, others, strict=True))
     rates = [(probe.arithmetic, probe.macs / _ms(taken[path]) / 1e6) for path, probe in probes.items()]
+    ops = tuple(
+        op.model_copy(update={"ms": _ms(taken[path]), "cycles": taken[path].cycles}) if path else op
+        for op, path in pieces
+    )
     rates += known_peaks.items()
+    rates += [(op.arithmetic, op.gmacs) for op in ops if op.arithmetic and op.macs]  # one may beat the probes
     return Profile(
         ms=_ms(whole),
         cycles=whole.cycles,
-        ops=tuple(
-            op.model_copy(update={"ms": _ms(taken[path]), "cycles": taken[path].cycles}) if path else op
-            for op, path in pieces
-        ),
+        ops=ops,
         peak_gmacs={kind: max(rate for arithmetic, rate in rates if arithmetic == kind) for kind in kinds},
     )
 

@@ -15,20 +15,22 @@ pytestmark = pytest.mark.usefixtures("no_child")
 
 
 def faint_then_loud():
-    """Its first weights are under 0.00006, and its third layer's outputs over 65,504."""
+    """Its first weights and most of its probabilities are under 0.00006, and some values are over 65,504."""
     import keras
 
     keras.utils.set_random_seed(0)
     layers = [keras.layers.Conv2D(8, 3, activation="relu", use_bias=False) for _ in range(3)]
-    head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(4, activation="softmax")]
+    head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2000, activation="softmax")]
     model = keras.Sequential([keras.Input((12, 12, 3)), *layers, *head])
-    for layer, scale in zip([*layers, head[1]], [2e-4, 1e4, 1e4, 3e-6], strict=True):
+    for layer, scale in zip([*layers, head[1]], [2e-4, 1e4, 1e4, 1e-4], strict=True):
         layer.kernel.assign(layer.kernel * scale)
+    head[1].bias.assign(np.r_[10.0, np.zeros(1999)])
     return model
 
 
 def built(folder):
-    return build_model(faint_then_loud(), "net", Options(half_math=True, out=folder), pixels="0..255")
+    options = Options(half_math=True, formats=("tflite",), out=folder)
+    return build_model(faint_then_loud(), "net", options, pixels="0..255")
 
 
 @settings(max_examples=15)
@@ -67,6 +69,7 @@ def test_without_the_simulator_nothing_is_written(tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
-def test_it_needs_a_tflite():
-    with pytest.raises(EdgeproofError, match=r"is for the \.tflite"):
-        Options(half_math=True, formats=("onnx",))
+@pytest.mark.parametrize("others", [{"formats": ("onnx",)}, {"for_": "gpu"}])
+def test_it_needs_a_tflite_for_a_cpu(others):
+    with pytest.raises(EdgeproofError, match=r"is for a \.tflite on a CPU"):
+        Options(half_math=True, **others)

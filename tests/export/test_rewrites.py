@@ -30,6 +30,7 @@ PATTERNS = {
     "gate_as_tables": blocks.swish,
     "slopes_as_product": blocks.swish,
     "convolution_as_dense": blocks.wide_on_one_pixel,
+    "softmax_outside_xnnpack": blocks.residual,
     "even_out_shuffle": blocks.uneven_shuffle,
     "pad_apart": blocks.widely_padded,
     "sequence_as_row": blocks.sequence,
