@@ -11,9 +11,10 @@ from edgeproof.graph.layers import filters_of, is_dense_convolution, with_filter
 from edgeproof.support.arrays import Array
 
 _ADDED = -1  # in a list of channels
-_LANES = 16  # int8 channels in a vector, and in a tile of XNNPACK's matrix kernels on ARM
+_LANES = 16  # int8 channels in a vector
 _FLOAT_LANES = 4  # for ONNX Runtime's blocked layout on x86. More would only cost, on ARM.
-_FLOAT_TILE, _NARROW_TILE = 8, 2  # of its two float kernels there. The narrow one does half the work a cycle.
+_INT8_TILE = 8  # filters in XNNPACK's narrowest int8 matrix kernel, which is x86's
+_FLOAT_TILE, _NARROW_TILE = 8, 2  # in its float ones on ARM. The narrow one does half the work a cycle.
 _SLICE = 400  # multiply-adds that take as long as to copy a pixel's channels, twice over
 
 
@@ -62,7 +63,7 @@ def even_out_shuffle(edit: Editor, op: Op) -> Tensor | None:
     reads = np.arange(len(picked)).reshape(op.groups, -1)
     blocks = [[row[picked[row] // count == group] for row in reads] for group in range(groups)]
     block = max(len(places) for row in blocks for places in row)
-    needs_more_tiles = math.ceil(op.groups * block / _LANES) > math.ceil(count / _LANES)
+    needs_more_tiles = math.ceil(op.groups * block / _INT8_TILE) > math.ceil(count / _INT8_TILE)
     if needs_more_tiles or len(runs_in(picked)) <= groups * op.groups:
         return None
     places = np.array([[_padded(one, block) for one in row] for row in blocks])  # from, to, in the block
