@@ -3,7 +3,6 @@
     python -m benchmarks.rewrites [REWRITE...] [--target T]...
 
 Each is measured on a small untrained net that it matches, in each kind of file that has it or may have it.
-Those that only prepare for another, or that a file cannot be written without, have no time of their own.
 """
 
 import argparse
