@@ -147,7 +147,7 @@ def lone_relu(net, x):
 
 
 def wide_concat(net, x):
-    parts = [net.layer(x) for _ in range(net.pick(5, 6, 11))]
+    parts = [net.layer(x, size=(1, 3)[index % 2]) for index in range(net.pick(5, 6, 11))]
     return net.emit("RELU", [net.concat([net.concat(parts[:2]), *parts[2:]])])
 
 
@@ -213,7 +213,7 @@ def shuffled_halves(net, x):
 
 def dealt_halves(net, x):
     left, right = net.halves(net.shuffle(net.spatial(net.layer(x, 12, activation="RELU")), net.pick(2, 3)))
-    return net.concat([net.layer(left), net.layer(right)])
+    return net.concat([net.layer(left), net.layer(right, size=3)])
 
 
 def on_three_channels(net, x):
