@@ -220,6 +220,10 @@ def on_three_channels(net, x):
     return net.layer(net.layer(x, 3), size=net.pick(3, 7), stride=net.pick(1, 2))
 
 
+def strided_on_grey(net, x):
+    return net.layer(net.layer(x, 1), 160, size=7, stride=2)
+
+
 def subsample(net, x):
     start, stride = net.pick(0, 1), net.pick(1, 2)
     x = net.framed(x)

@@ -90,21 +90,27 @@ def _merge_groups(edit: Editor, op: Op, width: int) -> Tensor | None:
 
 def fold_two_columns(edit: Editor, op: Op) -> Tensor | None:
     """A convolution on grey or RGB is one on pixels side by side, whose bytes fill an int8 dot product."""
-    return _fold_columns(edit, op, 2)
+    return _fold_columns(edit, op, 2, _DOT_PRODUCT)
 
 
 def fold_four_columns(edit: Editor, op: Op) -> Tensor | None:
     """The same for ONNX Runtime, whose fast kernel takes only multiples of four channels."""
-    return _fold_columns(edit, op, 4)
+    return _fold_columns(edit, op, 4, _DOT_PRODUCT)
 
 
-def _fold_columns(edit: Editor, op: Op, fold: int) -> Tensor | None:
+def fold_strided_columns(edit: Editor, op: Op) -> Tensor | None:
+    """The same on grey, as far as it repeats no filter: for a file that is too small to afford the others."""
+    stride = op.window.stride[1]
+    return _fold_columns(edit, op, stride, stride) if stride > 1 and op.inputs[0].channels == 1 else None
+
+
+def _fold_columns(edit: Editor, op: Op, fold: int, least_channels: int) -> Tensor | None:
     window, x = op.window, op.inputs[0]
     if not (is_dense_convolution(op) and x.quantization and x.channels <= 3 and window.dilation == (1, 1)):
         return None
     if x.channels < 3 and op.macs < _TINY_LAYER:
         return None
-    fold = max(fold, _DOT_PRODUCT // x.channels)
+    fold = max(fold, least_channels // x.channels)
     (rows, columns), stride = window.size, window.stride[1]
     if fold % stride or columns == 1 or x.shape[0] != 1:
         return None

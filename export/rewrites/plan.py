@@ -171,6 +171,7 @@ LOWER = (
     ),
     Rewrite(kernels.fold_two_columns, Files.TFLITE_INT8, tunable=Files.TFLITE_INT8, suits="cpus"),
     Rewrite(kernels.fold_four_columns, Files.ONNX_INT8, tunable=Files.ONNX_INT8, suits="cpus"),
+    Rewrite(kernels.fold_strided_columns, Files.TFLITE_INT8, tunable=Files.INT8, suits="cpus"),
     Rewrite(kernels.fold_colours_into_columns, Files.ONNX_FLOAT, tunable=Files.ONNX_FLOAT),
     Rewrite(centring.unframe_pixels, Files.NONE, optional=Files.INT8),
     Rewrite(centring.centre_four_columns, Files.NONE, optional=Files.TFLITE_INT8),

@@ -31,6 +31,7 @@ PATTERNS = {
     "slopes_as_product": blocks.swish,
     "convolution_as_dense": blocks.wide_on_one_pixel,
     "softmax_outside_xnnpack": blocks.residual,
+    "fold_strided_columns": blocks.strided_on_grey,
     "even_out_shuffle": blocks.uneven_shuffle,
     "pad_apart": blocks.widely_padded,
     "sequence_as_row": blocks.sequence,
