@@ -1,4 +1,4 @@
-"""The README's chart."""
+"""The manual's charts."""
 
 from collections.abc import Mapping
 from itertools import cycle
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from edgeproof.runtime_bench.latency import Interval
@@ -28,8 +29,13 @@ def draw_speedups(machines: Mapping[str, Mapping[str, Interval]], path: Path) ->
     axes.axhline(1, color="#444444", linewidth=0.8, linestyle="--")
     axes.set_xticks(range(len(ratios)), [name.replace("*", "\n(untrained)") for name in ratios], fontsize=9)
     axes.set_ylabel("times as fast as the stock file")
-    axes.set_title("TFLite int8 on one thread", fontsize=9, color="#444444")
+    save_chart(axes, "TFLite int8 on one thread", "upper left", path)
+
+
+def save_chart(axes: Axes, title: str, legend_at: str, path: Path) -> None:
+    """The same figures give the same bytes."""
+    axes.set_title(title, fontsize=9, color="#444444")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False, loc=legend_at)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
-        figure.savefig(path, metadata={"Date": None})
+        axes.figure.savefig(path, metadata={"Date": None})

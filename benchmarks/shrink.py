@@ -15,11 +15,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
 import edgeproof
+from benchmarks.chart import save_chart
 from benchmarks.stock import stock_files_of_saved
 from edgeproof.data.photos import Photos
 from edgeproof.export.shrink import shrink
@@ -214,11 +214,7 @@ def draw(found: Sequence[tuple[str, list[Row]]], path: Path) -> None:
         axes.plot([row.arm for row in rows], [row.top1 for row in rows], marker, color=colour, label=method)
     axes.set_xlabel("times as fast as the stock int8 file, on a simulated Cortex-A76")
     axes.set_ylabel("top-1 on the test photos, %")
-    axes.set_title("MobileNetV2 on five kinds of flower", fontsize=9, color="#444444")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower left")
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
-        figure.savefig(path, metadata={"Date": None})
+    save_chart(axes, "MobileNetV2 on five kinds of flower", "lower left", path)
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from edgeproof.graph.channel_groups import components
 from edgeproof.graph.graph import Graph, Op, Tensor, constant
-from edgeproof.graph.layers import filters_of, is_channelwise, take_filters, with_filters
+from edgeproof.graph.layers import filters_of, is_channelwise, mixes_channels, take_filters, with_filters
 from edgeproof.support.arrays import Array
 
 
@@ -55,8 +55,7 @@ _ARITHMETIC = ("ADD", "SUB", "MUL")
 
 
 def _mixes_all(op: Op) -> bool:
-    is_dense = op.has_weights and op.kind != "DEPTHWISE_CONV_2D" and bool(op.variables)
-    return is_dense and op.inputs[1].channels == op.input.channels
+    return mixes_channels(op) and op.inputs[1].channels == op.input.channels
 
 
 def _keeps_order(op: Op) -> bool:

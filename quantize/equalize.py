@@ -11,7 +11,7 @@ import numpy as np
 
 from edgeproof.graph.channel_groups import ChannelGroups, factors_of, group_channels
 from edgeproof.graph.graph import Graph, Op, Tensor
-from edgeproof.graph.layers import filters_of, scale_inputs, scale_outputs
+from edgeproof.graph.layers import filters_of, mixes_channels, scale_inputs, scale_outputs
 from edgeproof.quantize.kinds import integer_ops
 from edgeproof.quantize.sharing import scale_groups
 from edgeproof.quantize.statistics import TINY, ChannelRange, ChannelRanges
@@ -101,7 +101,7 @@ def _importance(graph: Graph, headroom: Array, groups: ChannelGroups) -> Array:
     """Each group's largest effect on a layer that mixes channels, as a share of the largest in that layer."""
     importance = np.zeros(groups.count)
     for op in graph.ops:
-        if op.has_weights and op.variables and op.kind != "DEPTHWISE_CONV_2D":
+        if mixes_channels(op):
             group = groups.of[op.input]
             effect = _column_sizes(op) / headroom[group]
             np.maximum.at(importance, group, np.maximum(effect / (effect.max() or 1), _DEAD))

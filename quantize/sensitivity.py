@@ -6,7 +6,7 @@ import numpy as np
 
 from edgeproof.graph.gates import gates_in
 from edgeproof.graph.graph import Graph, Op, Tensor
-from edgeproof.graph.layers import filters_of
+from edgeproof.graph.layers import filters_of, mixes_channels
 from edgeproof.quantize.statistics import TINY, ChannelRanges
 from edgeproof.support.arrays import Array
 
@@ -20,16 +20,12 @@ def noise_shares(graph: Graph, channel_ranges: ChannelRanges) -> dict[Tensor, Ar
     flat = {gate.layer for gate in gates_in(graph)}  # where x is large enough to matter
     for op in reversed(graph.ops):
         if op.output in spans and op not in flat:
-            onward = spans[op.output] ** -2 / op.output.channels if _mixes(op) else gains[op.output]
+            onward = spans[op.output] ** -2 / op.output.channels if mixes_channels(op) else gains[op.output]
             onward = np.broadcast_to(np.asarray(onward, np.float64), op.output.channels)
             for x in spans.keys() & op.variables:
                 gains[x] = gains[x] + _gain(op, x, onward, channel_ranges)
     maps = (x for x in spans if x.size > x.channels)  # a vector's rounding is small beside theirs
     return {x: np.broadcast_to(gains[x] * spans[x] ** 2, x.channels) for x in maps}
-
-
-def _mixes(op: Op) -> bool:
-    return op.has_weights and op.kind != "DEPTHWISE_CONV_2D"
 
 
 def _gain(op: Op, x: Tensor, onward: Array, channel_ranges: ChannelRanges) -> Array:

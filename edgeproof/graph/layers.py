@@ -59,6 +59,10 @@ def is_dense_convolution(op: Op) -> bool:
     return op.kind == "CONV_2D" and op.has_weights and op.groups == 1
 
 
+def mixes_channels(op: Op) -> bool:
+    return op.has_weights and bool(op.variables) and op.kind != "DEPTHWISE_CONV_2D"
+
+
 def is_channelwise(op: Op) -> bool:
     """Whether each channel of its one input makes the same channel of its output."""
     if op.kind == "DEPTHWISE_CONV_2D":

@@ -28,7 +28,7 @@ def dense_in_cnn_as_convolution(edit: Editor, op: Op) -> Tensor | None:
 
 
 def convolution_as_dense(edit: Editor, op: Op) -> Tensor | None:
-    """The reverse, on one pixel. On ARM, ONNX Runtime packs a float convolution's weights on every run."""
+    """The reverse, on one pixel. There ONNX Runtime's convolution does under one MAC a cycle on ARM."""
     is_on_a_vector = is_pointwise(op) and op.groups == 1 and op.input.size == op.input.channels
     if not is_on_a_vector or op.weights.size < _MANY_WEIGHTS:
         return None

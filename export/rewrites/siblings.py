@@ -5,6 +5,7 @@ import numpy as np
 from edgeproof.export.rewrites.selections import gathered
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import Op, Tensor
+from edgeproof.graph.layers import is_dense_convolution
 from edgeproof.support.arrays import Array
 
 _MOST_ADDED_WORK = 2  # times as much, which costs less than copying channels a byte at a time
@@ -15,7 +16,7 @@ def merge_sibling_convolutions(edit: Editor, op: Op) -> Tensor | None:
     if op.kind != "CONCATENATION" or op.axis != 3 or op.activation != "NONE":
         return None
     found = (edit.private_producer(part, "CONV_2D") for part in op.inputs)
-    layers = [layer for layer in found if layer and layer.has_weights and layer.groups == 1]
+    layers = [layer for layer in found if layer and is_dense_convolution(layer)]
     if len(layers) < len(op.inputs):
         return None
     picks = [_picked(edit, layer.input) for layer in layers]
