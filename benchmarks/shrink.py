@@ -80,8 +80,8 @@ def no_channels(*_: object) -> list[Any]:
 
 def by_magnitude(student: Any, ties: Any, _lessons: object) -> list[Any]:
     """A filter's squared norm over its layer's mean. All else, the refit included, is as in `shrink`."""
-    from edgeproof.export.shrink.channels import mixes_channels
     from edgeproof.export.shrink.ranking import Ranking, bundles
+    from edgeproof.graph.layers import mixes_channels
 
     norms = np.zeros(ties.count)
     for op in filter(mixes_channels, student.graph.ops):

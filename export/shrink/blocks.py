@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from edgeproof.export.rewrites.activations import is_never_negative
-from edgeproof.export.shrink.channels import mixes_channels
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import Graph, Op, Tensor
+from edgeproof.graph.layers import mixes_channels
 
 
 @dataclass(frozen=True)

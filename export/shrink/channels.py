@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeproof.graph.channel_groups import ChannelGroups, Ids, Links, linked_channels, moved_channels
 from edgeproof.graph.graph import POOLS, RESIZES, Graph, Op, Tensor, constant
-from edgeproof.graph.layers import filters_of, reads_whole_pixels, with_filters
+from edgeproof.graph.layers import filters_of, mixes_channels, reads_whole_pixels, with_filters
 from edgeproof.quantize.optimization.simulation import ELEMENTWISE
 from edgeproof.support.arrays import Array
 
@@ -17,10 +17,6 @@ REDUCTIONS = frozenset({"MEAN", "REDUCE_MAX", "SUM"})
 def tie_channels(graph: Graph) -> ChannelGroups:
     """Each group, or tie, can be removed by itself, and leaves a Graph that runs."""
     return linked_channels(graph, _links)
-
-
-def mixes_channels(op: Op) -> bool:
-    return op.has_weights and op.kind != "DEPTHWISE_CONV_2D"
 
 
 def pinning_ops(graph: Graph, ties: ChannelGroups) -> Iterator[Op]:

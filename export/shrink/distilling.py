@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Course:
     views: int
     seed: int
     done: float = 0.0  # the share of it that an earlier run took. The limits are for the rest.
+    frozen: float = 0.0  # the share of the weights, at the front, that stay as they are
 
 
 def distil(
@@ -48,8 +50,8 @@ def distil(
     """`watch` gets the share that is done after each step, and a way to the student as it then is."""
     started, random = time.monotonic(), np.random.default_rng(course.seed)
     sample = lessons.batch(student, 4 * BATCH, random)
-    distillation = Distillation.of(student.spec.outputs, sample.expected)
-    weights = _Weights(student.taught, sample.inputs)
+    distillation = lessons.distillation(student, random)
+    weights = _Weights(student.taught, sample.inputs, course.frozen)
     descend = _Adam(weights, distillation)
 
     def so_far() -> Student:
@@ -105,8 +107,11 @@ class _Weights:
     the bias follows so that the layer's mean output stays where it is.
     """
 
-    def __init__(self, graph: Graph, inputs: list[Array]) -> None:
+    def __init__(self, graph: Graph, inputs: list[Array], frozen: float) -> None:
         self.start = graph
+        layers = [op for op in graph.ops if op.has_weights]
+        so_far = np.cumsum([op.weights.size for op in layers])
+        self._frozen = set(compress(layers, so_far < frozen * so_far[-1]))
         self._units: dict[Op, tuple[Array, Array, Array]] = {}
         self.first_outputs = outputs_of(graph, inputs, self._measure)
         self._sizes = [size for op in self._units for size in (op.weights.size, op.output.channels)]
@@ -132,6 +137,8 @@ class _Weights:
         return replace(self.start, ops=tuple(ops))
 
     def _measure(self, op: Op, operands: list[Any]) -> list[Any]:
+        if op in self._frozen:
+            return operands
         rows, filters = operands[0].numpy().reshape(-1, op.input.channels), filters_of(op)
         rms = np.sqrt(np.square(filters).mean((1, 2), keepdims=True))
         weight_unit = rms * min(2.0, math.sqrt(_USUAL_FAN_IN / filters[0].size))
@@ -167,7 +174,7 @@ class _Adam:
         weights = self._weights
         with tf.GradientTape() as tape:
             layers = weights.layers()
-            actual = outputs_of(weights.start, inputs, lambda op, operands: [operands[0], *layers[op]])
+            actual = outputs_of(weights.start, inputs, lambda op, own: [own[0], *layers.get(op, own[1:])])
             loss = self._distillation.loss(expected, actual, classes)
         tf.raw_ops.ResourceApplyAdam(
             var=weights.changes.handle,

@@ -1,11 +1,12 @@
 """The candidates so far and the time that is spent, on disk, so that a search that was killed goes on."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from edgeproof.export.shrink.hints import Hint
 from edgeproof.export.shrink.student import Student, plain
 from edgeproof.graph.flatbuffer import read_graph, write_graph
 from edgeproof.models.cost import macs
@@ -36,7 +37,9 @@ class Candidate:
 
 class _Entry(Record):
     spec: ModelSpec
-    features: tuple[int, ...]
+    hints: dict[
+        int, tuple[int, ...]
+    ]  # the channels of each, by its number. They are its Graph's last outputs.
     tried: Tried
     done: float
 
@@ -69,10 +72,13 @@ class Journal:
         """It takes the place of one whose training was not done."""
         self.candidates = [*(one for one in self.candidates if one.done == 1), candidate]
         with replacing(self._graph_file(len(self.candidates) - 1)) as partial:
-            partial.write_bytes(write_graph(candidate.student.graph))
+            partial.write_bytes(write_graph(candidate.student.taught))
         entries = (
             _Entry(
-                spec=one.student.spec, features=one.student.features.tolist(), tried=one.tried, done=one.done
+                spec=one.student.spec,
+                hints={hint.number: hint.channels.tolist() for hint in one.student.hints},
+                tried=one.tried,
+                done=one.done,
             )
             for one in self.candidates
         )
@@ -81,7 +87,10 @@ class Journal:
     def _read(self, place: int, entry: _Entry, pace: float) -> Candidate:
         graph, tried = plain(read_graph(self._graph_file(place).read_bytes())), entry.tried
         costs = tried.costs.model_copy(update={"ms": tried.costs.ms * pace})
-        student = Student(graph, entry.spec, np.array(entry.features, int))
+        count = len(entry.spec.outputs)
+        hinted = zip(graph.outputs[count:], entry.hints.items(), strict=True)
+        hints = tuple(Hint(x, number, np.array(channels)) for x, (number, channels) in hinted)
+        student = Student(replace(graph, outputs=graph.outputs[:count]), entry.spec, hints)
         return Candidate(student, tried.stage, costs, tried.loss, entry.done)
 
     def _graph_file(self, place: int) -> Path:

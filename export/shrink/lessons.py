@@ -10,7 +10,9 @@ import numpy as np
 from PIL import Image
 
 from edgeproof.data.samples import Sample, Samples
+from edgeproof.export.shrink.hints import Hint, centres, resampled
 from edgeproof.export.shrink.student import Student
+from edgeproof.export.training.distillation import Distillation
 from edgeproof.graph.runner import Runner
 from edgeproof.spec.model import ImageInput, Input, ModelSpec
 from edgeproof.spec.predictions import decisions
@@ -25,6 +27,7 @@ _STRETCH = 0.1  # the log of its aspect ratio, either way
 _MARGIN = 0.125  # of a side, by which a view may reach over the edge
 _SMALLEST_TO_ZOOM = 64  # pixels. A smaller picture would blur.
 _MIRROR_AGREEMENT = 0.8
+_SCARCE = 200  # weights for each sample, from which a student could learn the samples by heart
 
 
 @dataclass(frozen=True)
@@ -71,15 +74,26 @@ class Lessons:
         chosen = random.integers(len(self._answers), size=size)
         numbers, answers = zip(*(self._answers[place] for place in chosen), strict=True)
         views, classes = zip(*(self._view(number, student.spec) for number in numbers), strict=True)
-        expected = _stacked(answers)
-        if len(self.teacher.features):
-            expected[-1] = expected[-1][..., student.features]
-        return Batch(_stacked(views), expected, np.array(classes))
+        ends, count = _stacked(answers), len(student.spec.outputs)
+        hints = (self._as_taught(ends[count + hint.number], student, hint) for hint in student.hints)
+        return Batch(_stacked(views), [*ends[:count], *hints], np.array(classes))
+
+    def distillation(self, student: Student, random: np.random.Generator) -> Distillation:
+        weights = sum(op.weights.size for op in student.graph.ops if op.has_weights)
+        expected = self.batch(student, _FIRST_VIEWS // 4, random).expected
+        return Distillation.of(student.spec.outputs, expected, min(1.0, weights / len(self) / _SCARCE))
 
     def plain(self, spec: ModelSpec, count: int) -> list[Array]:
         """So many samples as they are, and views where there are too few. There is a batch for each input."""
         whole = [list(map(_sized, spec.inputs, sample)) for sample in self._samples[:count]]
         return _stacked([*whole, *(self._view(number, spec)[0] for number in range(count - len(whole)))])
+
+    def _as_taught(self, values: Array, student: Student, hint: Hint) -> Array:
+        """The original's hint, in the channels and on the grid that the student has."""
+        values, teacher = values[..., hint.channels], self.teacher
+        if student.spec.inputs == teacher.spec.inputs or not (theirs := teacher.hints[hint.number]).is_map:
+            return values
+        return resampled(values, centres(teacher.graph, theirs.tensor), centres(student.graph, hint.tensor))
 
     def _view(self, number: int, spec: ModelSpec) -> tuple[list[Array], int]:
         """With its class, if it has one."""

@@ -13,7 +13,7 @@ from edgeproof.export.shrink.cut import Cut
 from edgeproof.export.shrink.lessons import Lessons
 from edgeproof.export.shrink.ranking import Ranking, bundles, rank_channels
 from edgeproof.export.shrink.refitting import refitted
-from edgeproof.export.shrink.resizing import smaller_inputs
+from edgeproof.export.shrink.rescaling import Rescaler
 from edgeproof.export.shrink.student import Student
 from edgeproof.graph.channel_groups import ChannelGroups
 from edgeproof.spec.tradeoff import Costs
@@ -21,7 +21,7 @@ from edgeproof.support.arrays import Array
 
 Ranker: TypeAlias = Callable[[Student, ChannelGroups, Lessons], list[Ranking]]
 
-_MOST_BY_SIZE = 0.8  # of a step, in logs, that the smallest candidate's input takes
+_BY_SIZE = (1.0, 0.75, 0.5, 0.25, 0.0)  # the shares of a step, in logs, that a smaller input may take
 _ATTEMPTS = 4  # to bring a measured file under its limits
 _CLOSE = 0.93  # of a limit. A file under this gave up more than it had to.
 
@@ -35,8 +35,7 @@ class Pruner:
 
     def sizes(self, student: Student) -> list[Student]:
         """Itself first."""
-        smaller = () if self._keep_size else smaller_inputs(student.graph, student.spec)
-        return [student, *(replace(student, graph=graph, spec=spec) for graph, spec in smaller)]
+        return [student, *(() if self._keep_size else student.smaller())]
 
     def probe(self, original: Student) -> Costs:
         """Time a few unlike forms of it, to learn what is slow there. This gives the least one's costs."""
@@ -49,18 +48,20 @@ class Pruner:
         return [self._measured(cut) for cut in cuts][-1]
 
     def candidates(
-        self, parent: Student, costs: Costs, limits: Array, count: int, exact: bool
+        self, parent: Student, costs: Costs, limits: Array, exact: bool
     ) -> Iterator[tuple[Student, Costs]]:
-        """Up to `count`, refitted. If `exact`, each is cut again until it measures within `limits`."""
+        """Refitted, from the smallest input to the parent's own.
+
+        If `exact`, each is cut again until it measures within `limits`.
+        """
         rankings = self._rank(parent, tie_channels(parent.graph), self._lessons)
         allocators = [self._allocator(student, rankings) for student in self.sizes(parent)]
         in_own_units = limits * allocators[0].costs / costs.vector
-        found = False
-        for allocator in _spread(allocators, in_own_units, count, can_prune=bool(rankings)):
+        rescaler = Rescaler(parent, self._lessons)
+        for allocator in _spread(allocators, in_own_units, can_prune=bool(rankings)):
             cut, measured = self._cut_to(allocator, in_own_units, limits, _ATTEMPTS if exact else 1)
-            if not (exact and found) or (measured.vector <= limits).all():
-                found = True
-                yield cut.student(refitted(cut, self._lessons)), measured
+            cut = replace(cut, parent=rescaler.matched(cut.parent))
+            yield cut.student(refitted(cut, self._lessons)), measured
 
     def _cut_to(self, allocator: Allocator, aim: Array, limits: Array, attempts: int) -> tuple[Cut, Costs]:
         tried = []
@@ -85,12 +86,11 @@ class Pruner:
         return costs
 
 
-def _spread(allocators: Sequence[Allocator], limits: Array, count: int, can_prune: bool) -> list[Allocator]:
-    """From the parent's own size to one that makes most of the step by itself."""
+def _spread(allocators: Sequence[Allocator], limits: Array, can_prune: bool) -> list[Allocator]:
+    """From a size that makes the whole step by itself to the parent's own."""
     with np.errstate(divide="ignore"):
         to_go = np.array([np.log((one.costs / limits).max()) for one in allocators])
     if not can_prune:
         return [allocators[int(np.argmax(to_go <= 0)) if to_go.min() <= 0 else -1]]
-    shares = np.linspace(0, _MOST_BY_SIZE, count) if count > 1 else np.zeros(1)
-    places = [int(np.abs(to_go - (1 - share) * to_go[0]).argmin()) for share in shares]
+    places = [int(np.abs(to_go - (1 - share) * to_go[0]).argmin()) for share in _BY_SIZE]
     return [allocators[place] for place in dict.fromkeys(places)]

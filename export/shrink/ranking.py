@@ -6,24 +6,24 @@ predict, weighed by how much the task's loss depends on it: the Gauss-Newton mat
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from edgeproof.export.shrink.channels import mixes_channels, period
+from edgeproof.export.shrink.channels import period
 from edgeproof.export.shrink.distilling import BATCH
 from edgeproof.export.shrink.lessons import Lessons
 from edgeproof.export.shrink.refitting import damping
 from edgeproof.export.shrink.student import Student
-from edgeproof.export.shrink.tracing import outputs_of
-from edgeproof.export.training.distillation import Distillation
+from edgeproof.export.shrink.tracing import outputs_of, samples_that_fit
 from edgeproof.graph.channel_groups import ChannelGroups
 from edgeproof.graph.graph import Graph, Op
+from edgeproof.graph.layers import mixes_channels
 from edgeproof.support.arrays import Array
 
-_SAMPLES = 96
+_SAMPLES = (96, 512)
 _ROWS_A_BATCH = 1024  # of a large map's pixels, which are much alike
 _UPDATES = 48  # of the inverse in one layer, so that a wide one loses several channels at each
 
@@ -82,12 +82,13 @@ class _Sums:
 
     def __init__(self, ties: Array) -> None:
         width = period(ties)
-        self._ties, self._rows, self._effects = ties[:width], 0, 0.0
+        self._ties, self._samples, self._rows, self._effects = ties[:width], 0, 0, 0.0
         self._sum = np.zeros(width)
         self._squares, self._gradients = np.zeros((2, width, width))
 
     def add(self, x: Array, gradient: Array, random: np.random.Generator) -> None:
         x, gradient = (one.reshape(len(one), -1, len(self._ties)) for one in (x, gradient))
+        self._samples += len(x)
         self._effects += np.square(
             np.einsum("npc,npc->nc", x, gradient) - x.mean((0, 1)) * gradient.sum(1)
         ).sum()
@@ -107,17 +108,20 @@ class _Sums:
         floor = 1e-6 * variances.mean() + 1e-20  # under a dead channel
         ridge = variances * damping(len(mean), self._rows) + floor
         # The factors take pixels to err independently. They do not, so the sum is set to what was measured.
-        scale = self._effects / _SAMPLES / (variances @ np.diag(self._gradients) or 1.0)
+        scale = self._effects / self._samples / (variances @ np.diag(self._gradients) or 1.0)
         return _Reader(self._ties, np.linalg.inv(covariance + np.diag(ridge)), scale * self._gradients)
 
 
 def _observed(student: Student, ties: ChannelGroups, lessons: Lessons) -> Iterator[_Sums]:
+    # A map helps a student to learn, but its channels are worth only what the outputs make of them.
+    student = replace(student, hints=tuple(hint for hint in student.hints if not hint.is_map))
     graph, random = student.taught, np.random.default_rng(0)
-    distillation = Distillation.of(student.spec.outputs, lessons.batch(student, 4 * BATCH, random).expected)
+    distillation = lessons.distillation(student, random)
     sums = {
         op: _Sums(ties.of[op.input]) for op in graph.ops if mixes_channels(op) and ties.of[op.input].any()
     }
-    inputs = lessons.plain(student.spec, _SAMPLES)
+    count = samples_that_fit(graph, _SAMPLES) // BATCH * BATCH
+    inputs = lessons.plain(student.spec, count)
     read: dict[Op, Any] = {}
 
     def watched(op: Op, operands: list[Any]) -> list[Any]:
@@ -127,11 +131,12 @@ def _observed(student: Student, ties: ChannelGroups, lessons: Lessons) -> Iterat
         tape.watch(read[op])
         return [read[op], *operands[1:]]
 
-    for start in range(0, _SAMPLES if sums else 0, BATCH):
+    for start in range(0, count if sums else 0, BATCH):
         with tf.GradientTape() as tape:
-            ends = distillation.whitened(
-                outputs_of(graph, [x[start : start + BATCH] for x in inputs], watched)
-            )
+            ends = outputs_of(graph, [x[start : start + BATCH] for x in inputs], watched)
+            # A feature that goes is lost to the hint as it is to the last layer.
+            as_read = {op.input: values for op, values in read.items()}
+            ends = distillation.whitened(list(map(as_read.get, graph.outputs, ends)))
             probe = sum(tf.reduce_sum(end * random.choice([-1.0, 1.0], end.shape)) for end in ends)
         gradients = tape.gradient(probe, list(read.values()), unconnected_gradients="zero")
         for op, gradient in zip(read, gradients, strict=True):

@@ -4,25 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgeproof.export.shrink.channels import mixes_channels, period
+from edgeproof.export.shrink.channels import period
 from edgeproof.export.shrink.cut import Cut
 from edgeproof.export.shrink.lessons import Lessons
-from edgeproof.export.shrink.tracing import Run
+from edgeproof.export.shrink.tracing import Run, samples_that_fit
 from edgeproof.graph.graph import Graph, Op
-from edgeproof.graph.layers import filters_of, reads_whole_pixels, with_filters
+from edgeproof.graph.layers import filters_of, mixes_channels, reads_whole_pixels, with_filters
 from edgeproof.support.arrays import Array
 
-_MOST_VALUES = 5 * 10**7  # in one tensor for all samples, which are held together
-_SAMPLES = (16, 192)
+_SAMPLES = (16, 1024)
 _MOST_ROWS = 10_000
 _WIDEST = 2048  # inputs. Beyond it, all the pixels of a flattened map share one fit.
 
 
 def refitted(cut: Cut, lessons: Lessons) -> Graph:
     """Each layer sees the errors of all those before it, and makes up for them."""
-    parent, (pruned, heirs) = cut.parent.graph, cut.applied()
-    count = int(np.clip(_MOST_VALUES // max(y.size for y in parent.producers), *_SAMPLES))
-    inputs = lessons.plain(cut.parent.spec, count)
+    parent, (pruned, heirs) = cut.parent.graph, cut.applied
+    inputs = lessons.plain(cut.parent.spec, samples_that_fit(parent, _SAMPLES))
     theirs, ours = Run(parent, inputs), Run(pruned, inputs)
     ops = []
     for old in parent.ops:

@@ -10,7 +10,6 @@ from edgeproof.export.shrink.channels import pinning_ops, tie_channels
 from edgeproof.export.shrink.journal import Candidate
 from edgeproof.export.shrink.options import ShrinkOptions
 from edgeproof.export.shrink.ranking import bundles
-from edgeproof.export.shrink.resizing import smaller_inputs
 from edgeproof.export.shrink.student import Student
 from edgeproof.export.shrink.tracing import runs_in_batches
 from edgeproof.models.source import Source
@@ -31,7 +30,7 @@ def require_shrinkable(source: Source, original: Student, keep_size: bool) -> No
         )
     ties = tie_channels(graph)
     can_prune = any(widths_under(len(bundle)) for bundle in bundles(graph, ties))
-    if not can_prune and (keep_size or not any(smaller_inputs(graph, original.spec))):
+    if not can_prune and (keep_size or not any(original.smaller())):
         held = [f"{op.kind} at {op.output.name}" for op in pinning_ops(graph, ties)]
         cause = f"its channels are held by {some_of(held)}" if held else "it has no wide inner layer"
         raise EdgeproofError(

@@ -39,7 +39,7 @@ from edgeproof.support.text import some_of
 # The real file has a longer card than a candidate's, and a timed one must meet its limit when timed again.
 _EXACT_MARGIN, _TIMED_MARGIN = 0.995, 0.97
 # Writing the files, and a step's pruning, take about so many times as long as measuring the first forms.
-_WRITING, _PRUNING = 2.0, 1.5
+_WRITING, _PRUNING = 4.0, 7.0
 _FALLBACKS = 2  # slower candidates that are tried if one fails its check
 
 

@@ -13,20 +13,42 @@ from edgeproof.export.shrink.lessons import Lessons
 from edgeproof.export.shrink.pruner import Pruner
 from edgeproof.export.shrink.student import Student
 from edgeproof.export.shrink.workers import Workers
+from edgeproof.spec.tradeoff import Costs
 from edgeproof.support.arrays import Array
 from edgeproof.support.progress import note, share_done, step
 
 STEP_VIEWS, LAST_VIEWS = 20_000, 300_000  # after which more training gains little
 _STEP = 1.5  # times as fast, or as small
 _LONG_STEP, _FAR_UNDER = 2.0, 0.3  # while the loss is under this share of --max-drop
-_STEPS_SHARE = 0.45  # of the time. The last training has the rest.
+_STEPS_SHARE = 0.3  # of the time. The last training has the rest.
+_WORTHWHILE = 3  # times its overhead. A step with less time is merged with the next.
 _OPEN_STEPS = 4  # that are expected where no budget says how many
 _HEALED = 0.7  # the share of a briefly trained candidate's loss that is left after a long training
 _STEEPNESS = 1.5  # the loss grows about as this power of the speed
 _AIM = 0.9  # of --max-drop
 _NEAR = 1.05  # a ratio of costs that is not worth another cut
 _NEGLIGIBLE = 0.1  # points, which are not worth a long training
+# The layers with the first so many of the weights take a quarter of the work, and gain little from it.
+_FROZEN = 0.01
 _CHECKPOINT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class _Aim:
+    """Of one step. Any but the last may land a little beside its limits."""
+
+    limits: Array
+    exact: bool
+
+    def is_missed_by(self, candidate: Candidate) -> bool:
+        return self._share(candidate) > (1 if self.exact else math.sqrt(_STEP))
+
+    def demerit(self, candidate: Candidate) -> tuple[bool, float]:
+        slowness = 1 if self.exact else self._share(candidate) ** _STEEPNESS
+        return self.is_missed_by(candidate), max(candidate.loss.points, 1e-3) * slowness
+
+    def _share(self, candidate: Candidate) -> float:
+        return float((candidate.costs.vector / self.limits).max())
 
 
 @dataclass
@@ -47,9 +69,9 @@ class Search:
         steps_end = self.journal.seconds + _STEPS_SHARE * self._left
         while (to_go := (self._last.costs.vector / limits).max()) > 1:
             seconds = max(0.0, steps_end - self.journal.seconds)
-            steps = max(1, min(round(math.log(to_go, _STEP)), int(seconds / (2 * self.overhead))))
+            steps = max(1, min(round(math.log(to_go, _STEP)), int(seconds / (_WORTHWHILE * self.overhead))))
             parent, short_of = self._last, to_go ** (1 - 1 / steps)
-            self._step(parent, limits * short_of, seconds / steps, exact=steps == 1)
+            self._step(parent, _Aim(limits * short_of, exact=steps == 1), seconds / steps)
             if (self._last.costs.vector / limits).max() >= to_go:
                 return
         is_finished = self._last.stage == "distilled" and self._last.done == 1
@@ -59,13 +81,14 @@ class Search:
 
     def fastest(self, max_drop: float) -> None:
         """Step down until the loss is too large, and then close in on `max_drop` with two long trainings."""
-        seconds = max(_STEPS_SHARE * self._left / _OPEN_STEPS, 2 * self.overhead)
+        seconds = max(_STEPS_SHARE * self._left / _OPEN_STEPS, 1.5 * self.overhead)
         while self._left > max(seconds, (1 - _STEPS_SHARE) * self.seconds) and not self._distilled():
             parent = self._last
             if _HEALED * parent.loss.points > _AIM * max_drop:
                 break
             is_easy = parent.loss.points < _FAR_UNDER * max_drop
-            self._step(parent, _in_ms(parent.costs.ms / (_LONG_STEP if is_easy else _STEP)), seconds)
+            ms = parent.costs.ms / (_LONG_STEP if is_easy else _STEP)
+            self._step(parent, _Aim(_in_ms(ms), exact=False), seconds)
             if self._last.costs.ms * _NEAR > parent.costs.ms:
                 break
         rounds = 2 if self._left > 6 * self.overhead or self._distilled() else 1
@@ -87,31 +110,32 @@ class Search:
         parent = min(slower or self.journal.candidates[:1], key=lambda one: one.costs.ms)
         if parent.costs.ms <= ms * _NEAR:
             return parent
-        with step("Pruning"):
-            [(student, costs)] = self.pruner.candidates(parent.student, parent.costs, _in_ms(ms), 1, False)
-        return Candidate(student, "pruned", costs, self.judge.loss(student))
+        return self._promising(parent, _Aim(_in_ms(ms), exact=False), 1)[0]
 
-    def _step(self, parent: Candidate, limits: Array, seconds: float, exact: bool = False) -> None:
+    def _step(self, parent: Candidate, aim: _Aim, seconds: float) -> None:
         started = self.journal.seconds
-        with step("Pruning"):
-            found = list(
-                self.pruner.candidates(parent.student, parent.costs, limits, self.workers.count, exact)
-            )
+        found = self._promising(parent, aim, self.workers.count)
         self.overhead = self.journal.seconds - started
-        students = [student for student, _ in found]
         if (seconds := min(seconds - self.overhead, self._left)) > 0:
             with step(f"Training {len(found)} candidate{'s' * bool(found[1:])}"):
-                students = self.workers.distil_all(students, self._course(seconds, STEP_VIEWS))
-        candidates = [
-            Candidate(student, "pruned", costs, self.judge.loss(student))
-            for student, (_, costs) in zip(students, found, strict=True)
-        ]
+                course = self._course(seconds, STEP_VIEWS)
+                students = self.workers.distil_all([one.student for one in found], course)
+            found += [self._judged(student, one.costs) for student, one in zip(students, found, strict=True)]
+        self._record(min(found, key=aim.demerit))
 
-        def merit(one: Candidate) -> tuple[bool, float]:
-            share = (one.costs.vector / limits).max()
-            return share > (1 if exact else _STEP**0.5), max(one.loss.points, 1e-3) * (1 if exact else share)
+    def _promising(self, parent: Candidate, aim: _Aim, count: int) -> list[Candidate]:
+        """The best before any training. From one size to the next they get better and then worse."""
+        found: list[Candidate] = []
+        with step("Pruning"):
+            for student, costs in self.pruner.candidates(parent.student, parent.costs, aim.limits, aim.exact):
+                found.append(newest := self._judged(student, costs))
+                if len(found) > count and max(found, key=aim.demerit) is newest:
+                    break
+        found.sort(key=aim.demerit)
+        return [one for one in found[:count] if aim.is_missed_by(one) == aim.is_missed_by(found[0])]
 
-        self._record(min(candidates, key=merit))
+    def _judged(self, student: Student, costs: Costs) -> Candidate:
+        return Candidate(student, "pruned", costs, self.judge.loss(student))
 
     def _distil(self, start: Candidate, seconds: float) -> None:
         """If it ends worse than it started, the start stands."""
@@ -127,7 +151,7 @@ class Search:
         student = start.student
         if seconds > 0:
             with share_done("Distilling") as show:
-                course = replace(self._course(seconds, LAST_VIEWS), done=start.done % 1)
+                course = replace(self._course(seconds, LAST_VIEWS), done=start.done % 1, frozen=_FROZEN)
                 student = distil(student, self.lessons, course, watch)
         results = ((one, self.judge.loss(one)) for one in (student, start.student))
         student, loss = min(results, key=lambda result: result[1].points)

@@ -1,16 +1,14 @@
 """A network on its way to being small."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from edgeproof.export.rewrites import activations, affine, layout, selections, sequences, slices, upsampling
-from edgeproof.export.shrink.channels import mixes_channels
-from edgeproof.export.training.distillation import FEWEST_FEATURES
+from edgeproof.export.shrink.hints import Hint, hints_of
+from edgeproof.export.shrink.resizing import smaller_inputs
 from edgeproof.graph.editor import apply_rule
-from edgeproof.graph.graph import Graph, Tensor
+from edgeproof.graph.graph import Graph
 from edgeproof.spec.model import ModelSpec
-from edgeproof.support.arrays import Array
 
 # These undo what a converter made of a layer. None ties the Graph to its widths or its input's size.
 _PLAIN = (
@@ -34,21 +32,24 @@ _PLAIN = (
 class Student:
     graph: Graph
     spec: ModelSpec
-    features: Array  # the places that its last layer's inputs have in the original's, if those are taught
+    hints: tuple[Hint, ...]
 
     @classmethod
     def of(cls, graph: Graph, spec: ModelSpec) -> "Student":
         """The original itself."""
         graph = plain(graph)
-        x = last_layers_input(graph)
-        is_vector = x is not None and x in graph.producers and x.size == x.channels >= FEWEST_FEATURES
-        return cls(graph, spec, np.arange(x.size if x and is_vector else 0))
+        return cls(graph, spec, hints_of(graph))
 
     @property
     def taught(self) -> Graph:
-        """With the features as one more output."""
-        features = [x] if len(self.features) and (x := last_layers_input(self.graph)) else []
-        return replace(self.graph, outputs=(*self.graph.outputs, *features))
+        """With the hints as more outputs."""
+        return replace(self.graph, outputs=(*self.graph.outputs, *(hint.tensor for hint in self.hints)))
+
+    def smaller(self) -> Iterator["Student"]:
+        """On ever smaller pictures."""
+        for graph, spec in smaller_inputs(self.graph, self.spec):
+            heirs = dict(zip(self.graph.producers, graph.producers, strict=True))
+            yield Student(graph, spec, tuple(replace(hint, tensor=heirs[hint.tensor]) for hint in self.hints))
 
 
 def plain(graph: Graph) -> Graph:
@@ -58,7 +59,3 @@ def plain(graph: Graph) -> Graph:
         for rule in _PLAIN:
             graph = apply_rule(graph, rule)
     return graph
-
-
-def last_layers_input(graph: Graph) -> Tensor | None:
-    return next((op.input for op in reversed(graph.ops) if mixes_channels(op)), None)

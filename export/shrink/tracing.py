@@ -13,6 +13,7 @@ from edgeproof.quantize.optimization.simulation import simulate
 from edgeproof.support.arrays import Array
 
 _TOLERANCE = 1e-2  # of an output's largest value
+_MOST_VALUES = 6 * 10**7  # in one tensor of a batch
 
 
 class Run:
@@ -41,6 +42,11 @@ def outputs_of(
     for op in graph.ops:
         run.step(op, at_layer(op, run.operands(op)) if at_layer and op.has_weights else None)
     return [run.values[y] for y in graph.outputs]
+
+
+def samples_that_fit(graph: Graph, bounds: tuple[int, int]) -> int:
+    """In one batch. A small net affords more of them, and gains by it."""
+    return int(np.clip(_MOST_VALUES // max(y.size for y in graph.producers), *bounds))
 
 
 def runs_in_batches(graph: Graph, inputs: Sequence[Array]) -> bool:

@@ -14,20 +14,26 @@ from edgeproof.support.arrays import Array, channels_last
 
 FEWEST_FEATURES = 17  # up to 16 values count as separate quantities
 _TEMPERATURE = 2.0
-_KL_WEIGHT, _LABEL_WEIGHT = 2.0, 0.5
+_KL_WEIGHT, _LABEL_WEIGHT = 2.0, 1.0
 _SQUARES_WEIGHT = 4.0  # of a squared error over its variance. A thousand features teach more than a class.
+_MAP_WEIGHT = 8.0  # and an inner map, which has them for each place, teaches more still
 _TINY = 1e-20
 
 
 @dataclass(frozen=True)
 class Distillation:
-    """Both networks give their outputs and then, if they have any, the features that the last layer reads."""
+    """Both networks give their outputs and then any inner values, such as the last layer's features."""
 
     outputs: Sequence[Output]
     variances: Sequence[Array]  # between samples, of those ends in the original
+    # From 0 to 1. With few samples a student must hold on to all that the original knows. With many it does
+    # better to spend its weights on the outputs, and to trust the labels.
+    scarcity: float
 
     @classmethod
-    def of(cls, outputs: Sequence[Output], expected: Sequence[Array]) -> "Distillation":
+    def of(
+        cls, outputs: Sequence[Output], expected: Sequence[Array], scarcity: float = 1.0
+    ) -> "Distillation":
         """`expected` has each of the original's ends for some samples."""
         variances = []
         for index, values in enumerate(expected):
@@ -35,7 +41,7 @@ class Distillation:
             metric = metric_for(outputs[index] if index < len(outputs) else features)
             metric.add(values, values)
             variances.append(metric.judged_variances().astype(np.float32))
-        return cls(outputs, variances)
+        return cls(outputs, variances, scarcity)
 
     def loss(self, expected: Sequence[Any], actual: Sequence[Any], classes: Any) -> Any:
         """`classes` has each sample's label in the first output, or UNLABELLED."""
@@ -45,10 +51,10 @@ class Distillation:
                 theirs, ours = _logits(output, theirs), _logits(output, ours)
                 terms.append(_KL_WEIGHT * _softened_kl(theirs, ours))
                 if index == 0 and output.is_vector:
-                    terms.append(_LABEL_WEIGHT * _where_the_original_errs(theirs, ours, classes))
+                    terms.append(_LABEL_WEIGHT * self._label_loss(theirs, ours, classes))
             else:
                 errors = self._in_spreads(index, ours) - self._in_spreads(index, theirs)
-                terms.append(_SQUARES_WEIGHT * tf.reduce_mean(tf.square(errors)))
+                terms.append(self._weight(index, ours) * tf.reduce_mean(tf.square(errors)))
         return tf.add_n(terms)
 
     def whitened(self, ends: Sequence[Any]) -> list[Any]:
@@ -60,8 +66,21 @@ class Distillation:
                 scaled.append(roots * np.sqrt(2 * _KL_WEIGHT * output.width / output.size))
             else:
                 size = np.prod(values.shape[1:])
-                scaled.append(self._in_spreads(index, values) * np.sqrt(_SQUARES_WEIGHT / size))
+                scaled.append(self._in_spreads(index, values) * np.sqrt(self._weight(index, values) / size))
         return scaled
+
+    def _weight(self, index: int, values: Any) -> float:
+        if index < len(self.outputs):
+            return _SQUARES_WEIGHT
+        is_map = np.prod(values.shape[1:-1]) > 1
+        return self.scarcity * (_MAP_WEIGHT if is_map else _SQUARES_WEIGHT)
+
+    def _label_loss(self, theirs: Any, ours: Any, classes: Any) -> Any:
+        """The cross-entropy. Where the original is right, a few labels only make its student too sure."""
+        classes = tf.cast(classes, tf.int64)
+        entropies = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(classes, 0), ours)
+        weights = tf.where(classes == tf.argmax(theirs, 1), 1 - self.scarcity, 1.0)
+        return tf.reduce_mean(tf.where(classes == UNLABELLED, 0.0, weights * entropies))
 
     def _chooses_a_class(self, index: int) -> Output | None:
         is_output = index < len(self.outputs)
@@ -88,11 +107,3 @@ def _logits(output: Output, values: Any) -> Any:
 def _softened_kl(theirs: Any, ours: Any) -> Any:
     p, q = (tf.nn.log_softmax(logits / _TEMPERATURE) for logits in (theirs, ours))
     return tf.reduce_mean(tf.reduce_sum(tf.exp(p) * (p - q), 1))
-
-
-def _where_the_original_errs(theirs: Any, ours: Any, classes: Any) -> Any:
-    """The cross-entropy. Where the original is right, a label would only make its student too sure."""
-    classes = tf.cast(classes, tf.int64)
-    is_news = (classes != UNLABELLED) & (classes != tf.argmax(theirs, 1))
-    entropies = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(classes, 0), ours)
-    return tf.reduce_mean(tf.where(is_news, entropies, 0.0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from edgeproof.runtime_bench.machine import SIMULATED
 from edgeproof.runtime_bench.tables import number
 from edgeproof.spec.manifest import Manifest
 from edgeproof.spec.tradeoff import TradeOff
@@ -34,6 +35,8 @@ def remarks_on(found: TradeOff) -> Iterator[str]:
         f"* The one that was written, after {found.minutes:.1f} minutes. Times are of int8 .tflite files on "
         f"{found.target}. Points are estimated on the {found.chosen_on} that the search chose on."
     )
+    if found.simulated:
+        yield SIMULATED
     if found.untouched:
         yield f"These keep their channels: {some_of(list(found.untouched))}."
 

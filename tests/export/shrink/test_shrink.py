@@ -107,7 +107,7 @@ def cut_to(lessons, width):
 def test_ranking_and_refitting_find_the_channels_that_stand_in_for_the_rest():
     lessons = lessons_of(graph := perceptron(rank=6))
     cut = cut_to(lessons, 8)
-    assert relative_error(cut.applied()[0], graph) > 0.5
+    assert relative_error(cut.applied[0], graph) > 0.5
     assert relative_error(refitted(cut, lessons), graph) < 0.06
 
 

@@ -8,14 +8,14 @@ from hypothesis import given, settings, strategies
 
 from edgeproof.export.shrink.allocation import Allocator, widths_under
 from edgeproof.export.shrink.blocks import residual_blocks, without_blocks
-from edgeproof.export.shrink.channels import mixes_channels, pinning_ops, tie_channels, without_channels
+from edgeproof.export.shrink.channels import pinning_ops, tie_channels, without_channels
 from edgeproof.export.shrink.costs import TimeModel, Workload
 from edgeproof.export.shrink.ranking import Ranking, bundles
 from edgeproof.export.shrink.resizing import smaller_inputs
 from edgeproof.export.shrink.student import Student, plain
 from edgeproof.export.shrink.tracing import runs_in_batches
 from edgeproof.graph.graph import Tensor, Window
-from edgeproof.graph.layers import filters_of, per_filter, with_filters
+from edgeproof.graph.layers import filters_of, mixes_channels, per_filter, with_filters
 from edgeproof.graph.memory import peak_bytes
 from edgeproof.quantize.optimization.simulation import untrainable_op
 from tests import blocks
@@ -149,7 +149,7 @@ def test_channels_go_where_the_target_is_slow():
     widths = []
     for ms_per_unit in ([1, 1, 0, 0, 0, 0, 0], [1, 100, 0, 0, 0, 0, 0]):
         allocator = allocator_for(pooled([two_kinds]), ms_per_unit)
-        graph, _ = allocator.cut_to(allocator.costs * [0.6, np.inf, np.inf]).applied()
+        graph, _ = allocator.cut_to(allocator.costs * [0.6, np.inf, np.inf]).applied
         widths += [op.output.channels for op in graph.ops if op.kind == "DEPTHWISE_CONV_2D"]
     assert widths[0] > widths[1]
 
@@ -157,7 +157,7 @@ def test_channels_go_where_the_target_is_slow():
 def test_a_limit_on_ram_narrows_the_peak_alone():
     graph = pooled([bottleneck, lambda net, x: net.layer(x, 32, 3, 4), bottleneck])
     allocator = allocator_for(graph, np.ones(7))
-    pruned, _ = allocator.cut_to(allocator.costs * [np.inf, np.inf, 0.7]).applied()
+    pruned, _ = allocator.cut_to(allocator.costs * [np.inf, np.inf, 0.7]).applied
     assert peak_bytes(pruned) <= 0.7 * peak_bytes(graph)
     assert [op.output.channels for op in pruned.ops if op.kind == "DEPTHWISE_CONV_2D"][-1] == 64
 
