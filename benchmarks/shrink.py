@@ -1,9 +1,10 @@
 """Shrink models, and score the files on test samples that no step of that saw.
 
-    python -m benchmarks.shrink DATA --keep DIR [RUN...] [--seeds 3] [--minutes 15] [--chart docs/shrink.svg]
+    python -m benchmarks.shrink DATA --keep DIR [RUN...] [--seeds 0 1 2] [--minutes 15] [--chart FILE]
 
 DATA holds flowers/ and cifar10/, each with train/ and test/, and models/resnet8_cifar10.h5. Each trained
-model and each finished row is kept, so the command can be stopped and run again. --table runs nothing.
+model and each finished row is kept, so the command can be stopped and run again. Runs that share the
+machine take --no-table. --table then times and scores their files while it is quiet, and shrinks nothing.
 """
 
 import argparse
@@ -26,16 +27,20 @@ from edgeproof.export.shrink import shrink
 from edgeproof.export.shrink.options import Budget, ShrinkOptions
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
+from edgeproof.models.source import Source
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
 from edgeproof.runtime_bench.timing import time_until_precise
+from edgeproof.spec.manifest import Manifest
 from edgeproof.spec.record import Document
 
 ARM = "sim:cortex-a76"
+SMALLER_INPUT, MAGNITUDE, NARROWER_NET = "a smaller input alone", "pruning by magnitude", "a narrower net"
+_SPENT = "spent.json"
 HEADER = """\
-| Run | Seeds | CPU minutes | Input | Faster, simulated A76 | Faster, x86 | Unshrunk | Shrunk | Lost |
-|---|--:|--:|--:|--:|--:|--:|--:|--:|"""
+| Run | Seeds | CPU minutes | Input | Faster, simulated A76 | Faster, x86 | Unshrunk | Shrunk | Lost | Estimate |
+|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"""
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Run:
     data: str = "flowers"
     method: str = "shrink"
     pixels: str | None = None
+    epochs: int | None = None  # of `train`
 
 
 # --faster counts from our own int8 file, which for MobileNetV2 is about 1.15 times as fast as the stock one.
@@ -52,26 +58,32 @@ RUNS = {
     "mobilenet_v2": Run("mobilenet_v2", 2.7),
     "mobilenet_v2-4x": Run("mobilenet_v2", 3.5),
     "mobilenet_v2-no-budget": Run("mobilenet_v2", None),
-    "smaller-input": Run("mobilenet_v2", 2.7, method="a smaller input alone"),
-    "magnitude": Run("mobilenet_v2", 2.7, method="pruning by magnitude"),
-    "narrower": Run("mobilenet_v2", 2.7, method="a narrower net"),
+    "smaller-input": Run("mobilenet_v2", 2.7, method=SMALLER_INPUT),
+    "magnitude": Run("mobilenet_v2", 2.7, method=MAGNITUDE),
+    "narrower": Run("mobilenet_v2", 2.7, method=NARROWER_NET),
     "mobilenet_v3_small": Run("mobilenet_v3_small", 1.8),
-    "resnet18": Run("resnet18", 4.0),
+    "resnet18": Run("resnet18", 4.0, epochs=2),
     "resnet8": Run("models/resnet8_cifar10.h5", 1.3, data="cifar10", pixels="0..255"),
 }
 # The zoo's narrowest MobileNetV2 with ImageNet weights, at the size that makes it as fast as the others.
 NARROWER: dict[str, Any] = {"width": 0.5, "size": 192}
 
 
+class Spent(Document):
+    format: int = 1
+    minutes: float
+    cpu_minutes: float
+
+
 class Row(Document):
     format: int = 1
-    cpu_minutes: float
-    minutes: float
+    spent: Spent
     size: int
     arm: float  # times as fast as the stock converter's int8 file of the unshrunk model
     x86: float
     original: float  # top-1 of the unshrunk model in float32
     top1: float
+    estimate: float | None  # of the points lost, by the search
 
 
 def no_channels(*_: object) -> list[Any]:
@@ -91,50 +103,59 @@ def by_magnitude(student: Any, ties: Any, _lessons: object) -> list[Any]:
     return [Ranking(order, norms[order]) for order in orders]
 
 
+_RANKERS = {SMALLER_INPUT: no_channels, MAGNITUDE: by_magnitude}
+
+
 @dataclass(frozen=True)
 class Bench:
     data: Path
     folder: Path
     minutes: float
 
-    def row_file(self, name: str, seed: int) -> Path:
-        return self.folder / f"{name}.{seed}.json"
-
-    def measure(self, name: str, seed: int) -> None:
+    def make(self, name: str, seed: int) -> None:
         run, out = RUNS[name], self.folder / f"{name}.{seed}"
-        photos, model = self.data / run.data / "train", self._model(run)
-        source = resolve(ModelRequest(str(model), pixels=run.pixels, seed=seed))
-        started, cpu_before = time.monotonic(), _cpu_seconds()
-        if run.method == "a narrower net":
-            built = edgeproof.build(self._narrower(run, seed), int8=True, out=out, max_drop=100)
+        if (out / _SPENT).exists():
+            return
+        source, started, cpu_before = self._source(run, seed), time.monotonic(), _cpu_seconds()
+        if run.method == NARROWER_NET:
+            edgeproof.build(self._narrower(run, seed), int8=True, out=out, max_drop=100)
         else:
             # The test photos judge the files here, so with a budget the command's own check is lifted.
             limits = Budget(faster=run.faster), 100 if run.faster else 1, self.minutes
-            options = ShrinkOptions(photos, *limits, target=ARM, out=out)
-            rank = {"a smaller input alone": no_channels, "pruning by magnitude": by_magnitude}.get(
-                run.method
-            )
-            built = shrink(source, replace(options, keep_size=rank is by_magnitude), rank)
-        spent = {
-            "minutes": (time.monotonic() - started) / 60,
-            "cpu_minutes": (_cpu_seconds() - cpu_before) / 60,
-        }
-        [file] = (path for path in built.paths if path.name.endswith(".int8.tflite"))
-        stock = stock_files_of_saved(source, None)["int8.tflite"]
-        Row(
-            **spent,
-            size=built.manifest.preprocess.height,
-            arm=_speedup(ARM, stock, file),
-            x86=_speedup("cpu", stock, file),
-            original=self._original_top1(run, model),
-            top1=_top1(file, self.data / run.data / "test"),
-        ).write(self.row_file(name, seed))
+            options = ShrinkOptions(self.data / run.data / "train", *limits, target=ARM, out=out)
+            shrink(source, replace(options, keep_size=run.method == MAGNITUDE), _RANKERS.get(run.method))
+        minutes, cpu_minutes = (time.monotonic() - started) / 60, (_cpu_seconds() - cpu_before) / 60
+        Spent(minutes=minutes, cpu_minutes=cpu_minutes).write(out / _SPENT)
+
+    def rows(self) -> Iterator[tuple[str, list[Row]]]:
+        """Of all that is made."""
+        for name in RUNS:
+            if made := sorted(self.folder.glob(f"{name}.[0-9]*/{_SPENT}")):
+                yield name, [self._row(RUNS[name], path.parent) for path in made]
+
+    def _row(self, run: Run, out: Path) -> Row:
+        if not (kept := out / "row.json").exists():
+            manifest, [file] = Manifest.read(out / "manifest.json"), out.glob("*.int8.tflite")
+            stock, found = stock_files_of_saved(self._source(run, 0), None)["int8.tflite"], manifest.tradeoff
+            Row(
+                spent=Spent.read(out / _SPENT),
+                size=manifest.preprocess.height,
+                arm=_speedup(ARM, stock, file),
+                x86=_speedup("cpu", stock, file),
+                original=self._original_top1(run, self._model(run)),
+                top1=_top1(file, self.data / run.data / "test"),
+                estimate=found.tried[found.chosen].loss.points if found else None,
+            ).write(kept)
+        return Row.read(kept)
+
+    def _source(self, run: Run, seed: int) -> Source:
+        return resolve(ModelRequest(str(self._model(run)), pixels=run.pixels, seed=seed))
 
     def _model(self, run: Run) -> Path:
         if (self.data / run.model).is_file():
             return self.data / run.model
         if not (path := self.folder / f"{run.model}.keras").exists():
-            edgeproof.train(run.model, self.data / run.data / "train", out=path)
+            edgeproof.train(run.model, self.data / run.data / "train", epochs=run.epochs, out=path)
         return path
 
     def _narrower(self, run: Run, seed: int) -> Path:
@@ -153,11 +174,6 @@ class Bench:
             built = edgeproof.build(model, format="tflite", pixels=run.pixels, labels=labels, out=out)
             kept.write_text(str(_top1(built.file(), test)))
         return float(kept.read_text())
-
-    def rows(self) -> Iterator[tuple[str, list[Row]]]:
-        for name in RUNS:
-            if files := sorted(self.folder.glob(f"{name}.[0-9]*.json")):
-                yield name, list(map(Row.read, files))
 
 
 def _cpu_seconds() -> float:
@@ -189,12 +205,13 @@ def line_of(name: str, rows: Sequence[Row]) -> str:
         *(
             f"`{name}`",
             len(rows),
-            f"{mean('cpu_minutes'):.1f}",
+            f"{fmean(row.spent.cpu_minutes for row in rows):.0f}",
             sizes,
             f"{mean('arm'):.2f}",
             f"{mean('x86'):.2f}",
         ),
         *(f"{mean('original'):.1f}", f"{mean('top1'):.1f}{each}", f"{mean('original') - mean('top1'):.1f}"),
+        "" if rows[0].estimate is None else f"{mean('estimate'):.1f}",
     )
     return f"| {' | '.join(map(str, cells))} |"
 
@@ -222,17 +239,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"by default, all: {', '.join(RUNS)}")
     parser.add_argument("--keep", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--table", action="store_true")
+    parser.add_argument("--no-table", action="store_true")
     arguments = parser.parse_intermixed_args()
     arguments.keep.mkdir(parents=True, exist_ok=True)
     bench = Bench(arguments.data, arguments.keep, arguments.minutes)
-    for seed in range(0 if arguments.table else arguments.seeds):
+    for seed in () if arguments.table else arguments.seeds:
         for name in arguments.runs or RUNS:
-            if not bench.row_file(name, seed).exists():
-                bench.measure(name, seed)
+            bench.make(name, seed)
+    if arguments.no_table:
+        return
     found = list(bench.rows())
     print(HEADER, *(line_of(*one) for one in found), sep="\n")
     if arguments.chart:

@@ -27,9 +27,9 @@ from edgeproof.support.errors import EdgeproofError
 _QUICK = Settings().without("equalize", "clip_ranges", "refit", "gptq", "correct_bias", "mixed_precision")
 _SECONDS, _ROUNDS = 0.6, 2
 # A phone CPU's cycles for each kind of work that `Workload.work` counts. The target's own times correct them.
-_USUAL_CYCLES = np.array([0.035, 0.25, 0.5, 3.0, 0.6, 0.05, 500.0])
+_USUAL_CYCLES = np.array([0.035, 0.25, 0.5, 6.0, 0.6, 0.05, 500.0])
 _TRUST = 0.03  # in those: doubling one is as unlikely as a time that is off by this share
-_INPUT_TILE, _OUTPUT_TILE = 4, 8  # channels that a kernel takes at once
+_INPUT_TILE, _OUTPUT_TILE, _DEPTHWISE_TILE = 4, 16, 8  # channels that ARM's kernels take at once
 _BYTES_A_FILTER, _BYTES_AN_OP = 12, 250  # a bias and two scales; names, shapes and options
 
 
@@ -113,7 +113,7 @@ class Workload:
         taps, sizes = self._sweeps * self._taps, widths * self._pixels
         kinds = (
             self._is_dense * taps * fan_in * filters,
-            self._is_depthwise * taps * filters,
+            self._is_depthwise * taps * _rounded_up(writes, _DEPTHWISE_TILE),
             self._sweeps * writes,
             self._is_dense * (self._taps > 1) * taps * filters / _OUTPUT_TILE,
             self._is_other * np.maximum(sizes[..., self._inputs], sizes[..., self._first :]),
