@@ -39,7 +39,7 @@ ARM = "sim:cortex-a76"
 SMALLER_INPUT, MAGNITUDE, NARROWER_NET = "a smaller input alone", "pruning by magnitude", "a narrower net"
 _SPENT = "spent.json"
 HEADER = """\
-| Run | Seeds | CPU minutes | Input | Faster, simulated A76 | Faster, x86 | Unshrunk | Shrunk | Lost | Estimate |
+| Run | Seeds | CPU minutes | Input | Faster, A76 | Faster, x86 | Unshrunk | Shrunk | Lost | Estimate |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"""
 
 

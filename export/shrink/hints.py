@@ -72,9 +72,9 @@ def resampled(maps: Array, theirs: list[Array], ours: list[Array]) -> Array:
 def centres(graph: Graph, x: Tensor) -> list[Array]:
     """Where the rows and the columns of a map look, as shares of the input's height and width."""
     places = [np.arange(side, dtype=float) for side in x.shape[1:3]]
-    while (op := graph.producers.get(x)) and _is_map(op.input):
+    while (op := graph.producers.get(x)) and (source := next(filter(_is_map, op.variables), None)):
         window, pads = op.window, op.spatial_pads or op.window.pads
         for axis in range(2):
             places[axis] = places[axis] * window.stride[axis] + (window.span[axis] - 1) / 2 - pads[axis][0]
-        x = op.input
+        x = source
     return [(own + 0.5) / side for own, side in zip(places, x.shape[1:3], strict=True)]

@@ -79,7 +79,7 @@ class Distillation:
         """The cross-entropy. Where the original is right, a few labels only make its student too sure."""
         classes = tf.cast(classes, tf.int64)
         entropies = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(classes, 0), ours)
-        weights = tf.where(classes == tf.argmax(theirs, 1), 1 - self.scarcity, 1.0)
+        weights = tf.where(classes == tf.argmax(theirs, 1), 1.0 - self.scarcity, 1.0)
         return tf.reduce_mean(tf.where(classes == UNLABELLED, 0.0, weights * entropies))
 
     def _chooses_a_class(self, index: int) -> Output | None:

@@ -169,6 +169,14 @@ def test_pruned_weights_stay_zero_in_int8_and_are_stored_sparse_in_float(tmp_pat
         plan_job(ModelRequest(str(result.path)), colour_photos, TrainingOptions(epochs=0, clusters=4))
 
 
+def test_a_model_that_pruning_ruins_is_not_written(tmp_path, colour_photos, no_child):
+    start = ModelRequest(str(trained(tmp_path, colour_photos).path))
+    recipe = TrainingOptions(epochs=1, batch=8, learning_rate=1e-9, sparsity=0.99)
+    with pytest.raises(CheckFailedError, match=r"After --prune, the model .* Nothing was written"):
+        train(start, write_photos(tmp_path / "more", count=100), tmp_path / "pruned.keras", recipe)
+    assert not (tmp_path / "pruned.keras").exists()
+
+
 def test_clustered_weights_stay_few_in_int8(tmp_path, colour_photos, no_child):
     result = trained(tmp_path, colour_photos, clusters=4)
     floats, integers = build(str(result.path), Options(int8=True, formats=TFLITE, out=tmp_path / "out")).paths

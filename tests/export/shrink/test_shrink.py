@@ -34,10 +34,13 @@ from edgeproof.models.cost import macs
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
 from edgeproof.runtime_bench.latency import Round
+from edgeproof.runtime_bench.machine import SIMULATED
 from edgeproof.runtime_bench.timing import Timing
 from edgeproof.spec.manifest import Manifest, Origin
 from edgeproof.spec.model import ArrayInput, ModelSpec, Output
 from edgeproof.spec.tradeoff import Loss
+from edgeproof.study.findings import Findings
+from edgeproof.study.report.page import page_of
 from edgeproof.support.errors import CheckFailedError
 from tests.blocks import Net
 from tests.colours import write_photos
@@ -135,6 +138,10 @@ def test_a_budget_is_met_and_the_float_file_is_taken_again(tmp_path, photos, com
         (100, 100)
     }
     assert "that the search never saw" in printed and "<svg" in (folder / "report.html").read_text()
+    simulated = manifest.model_copy(
+        update={"tradeoff": manifest.tradeoff.model_copy(update={"simulated": True})}
+    )
+    assert SIMULATED in page_of(Findings.of_shrinking(simulated))
     assert [path.name for path in Path("artifacts").iterdir()] == ["net_shrunk"]
 
     again = edgeproof.build(folder / "net.float32.tflite", format="tflite", data=photos).manifest
