@@ -11,7 +11,7 @@ import argparse
 import os
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -50,20 +50,21 @@ class Run:
     data: str = "flowers"
     method: str = "shrink"
     pixels: str | None = None
-    epochs: int | None = None  # of `train`
+    training: dict[str, Any] = field(default_factory=dict)  # keywords of `train`
 
 
 # --faster counts from our own int8 file, which for MobileNetV2 is about 1.15 times as fast as the stock one.
 RUNS = {
     "mobilenet_v2": Run("mobilenet_v2", 2.7),
-    "mobilenet_v2-4x": Run("mobilenet_v2", 3.5),
     "mobilenet_v2-no-budget": Run("mobilenet_v2", None),
     "smaller-input": Run("mobilenet_v2", 2.7, method=SMALLER_INPUT),
     "magnitude": Run("mobilenet_v2", 2.7, method=MAGNITUDE),
     "narrower": Run("mobilenet_v2", 2.7, method=NARROWER_NET),
     "mobilenet_v3_small": Run("mobilenet_v3_small", 1.8),
-    "resnet18": Run("resnet18", 4.0, epochs=2),
+    "resnet18": Run("resnet18", 4.0, training={"epochs": 2}),
     "resnet8": Run("models/resnet8_cifar10.h5", 1.3, data="cifar10", pixels="0..255"),
+    "shufflenet_v2": Run("shufflenet_v2", 1.5, training={"weights": "random", "size": 64, "epochs": 10}),
+    "densenet121": Run("densenet121", 2.0, training={"size": 96, "epochs": 0}),
 }
 # The zoo's narrowest MobileNetV2 with ImageNet weights, at the size that makes it as fast as the others.
 NARROWER: dict[str, Any] = {"width": 0.5, "size": 192}
@@ -155,7 +156,7 @@ class Bench:
         if (self.data / run.model).is_file():
             return self.data / run.model
         if not (path := self.folder / f"{run.model}.keras").exists():
-            edgeproof.train(run.model, self.data / run.data / "train", epochs=run.epochs, out=path)
+            edgeproof.train(run.model, self.data / run.data / "train", out=path, **run.training)
         return path
 
     def _narrower(self, run: Run, seed: int) -> Path:
@@ -196,8 +197,8 @@ def _top1(file: Path, test: Path) -> float:
 
 
 def line_of(name: str, rows: Sequence[Row]) -> str:
-    def mean(field: str) -> float:
-        return fmean(getattr(row, field) for row in rows)
+    def mean(figure: str) -> float:
+        return fmean(getattr(row, figure) for row in rows)
 
     sizes = ", ".join(map(str, sorted({row.size for row in rows})))
     each = f" ({', '.join(f'{row.top1:.1f}' for row in rows)})" * bool(rows[1:])
