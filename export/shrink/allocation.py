@@ -56,14 +56,15 @@ class Allocator:
         widths, alive = self._load.widths, self._load.alive
         kept, dropped = np.ones(self._ties.count, bool), []
         queues = [*map(self._narrowings, self._rankings), *([move] for move in self._block_moves())]
-        while (is_over := self._costs(widths, alive) > limits).any() and (
-            queues := list(filter(None, queues))
-        ):
+        while (excess := self._costs(widths, alive) - limits).max() > 0:
+            if not (queues := list(filter(None, queues))):
+                break
             moves = [queue[0] for queue in queues]
             after = np.array([widths - move.narrowing for move in moves])
             alives = np.array([alive & self._survivors(move) for move in moves])
             saved = self._costs(widths, alive, _PEAK_NORM) - self._costs(after, alives, _PEAK_NORM)
-            gains = (saved / limits)[:, is_over].sum(1) * (after > 0).all(1)
+            # What a move saves beyond the limit is worth nothing.
+            gains = (np.minimum(saved, np.maximum(excess, 0)) / limits).sum(1) * (after > 0).all(1)
             if gains.max() <= 0:
                 break
             harms = np.array([self._harms[move.ties] @ kept[move.ties] for move in moves])

@@ -154,6 +154,16 @@ def test_channels_go_where_the_target_is_slow():
     assert widths[0] > widths[1]
 
 
+def test_a_small_cut_does_not_take_a_whole_block_for_its_better_rate():
+    graph = pooled([bottleneck])
+    ties = tie_channels(graph)
+    stream, inner = bundles(graph, ties)
+    rankings = [Ranking(stream, np.full(32, 99.0)), Ranking(inner, np.ones(64))]
+    allocator = Allocator(Student.of(graph, card_for(graph).spec), rankings, np.ones(7))
+    cut = allocator.cut_to(allocator.costs * [0.95, np.inf, np.inf])
+    assert (cut.blocks, (~cut.kept).sum()) == ((), 8)
+
+
 def test_a_limit_on_ram_narrows_the_peak_alone():
     graph = pooled([bottleneck, lambda net, x: net.layer(x, 32, 3, 4), bottleneck])
     allocator = allocator_for(graph, np.ones(7))
