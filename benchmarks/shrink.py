@@ -1,6 +1,6 @@
 """Shrink models, and score the files on test samples that no step of that saw.
 
-    python -m benchmarks.shrink DATA --keep DIR [RUN...] [--seeds 0 1 2] [--minutes 15] [--chart FILE]
+    python -m benchmarks.shrink DATA --keep DIR [RUN...] [--seeds 0 1 2] [--chart FILE]
 
 DATA holds flowers/ and cifar10/, each with train/ and test/, and models/resnet8_cifar10.h5. Each trained
 model and each finished row is kept, so the command can be stopped and run again. Runs that share the
@@ -37,6 +37,12 @@ from edgeproof.spec.record import Document
 
 ARM = "sim:cortex-a76"
 SMALLER_INPUT, MAGNITUDE, NARROWER_NET = "a smaller input alone", "pruning by magnitude", "a narrower net"
+COMPARED = {
+    "shrink": "shrink",
+    "smaller-input": SMALLER_INPUT,
+    "magnitude": MAGNITUDE,
+    "narrower": NARROWER_NET,
+}
 _SPENT = "spent.json"
 HEADER = """\
 | Run | Seeds | CPU minutes | Input | Faster, A76 | Faster, x86 | Unshrunk | Shrunk | Lost | Estimate |
@@ -47,6 +53,7 @@ HEADER = """\
 class Run:
     model: str  # a net of the zoo, which `train` fine-tunes, or a file in DATA
     faster: float | None
+    minutes: float = 15
     data: str = "flowers"
     method: str = "shrink"
     pixels: str | None = None
@@ -57,14 +64,12 @@ class Run:
 RUNS = {
     "mobilenet_v2": Run("mobilenet_v2", 2.7),
     "mobilenet_v2-no-budget": Run("mobilenet_v2", None),
-    "smaller-input": Run("mobilenet_v2", 2.7, method=SMALLER_INPUT),
-    "magnitude": Run("mobilenet_v2", 2.7, method=MAGNITUDE),
-    "narrower": Run("mobilenet_v2", 2.7, method=NARROWER_NET),
-    "mobilenet_v3_small": Run("mobilenet_v3_small", 1.8),
+    "mobilenet_v3_small": Run("mobilenet_v3_small", 1.8, minutes=5),
     "resnet18": Run("resnet18", 4.0, training={"epochs": 2}),
-    "resnet8": Run("models/resnet8_cifar10.h5", 1.3, data="cifar10", pixels="0..255"),
-    "shufflenet_v2": Run("shufflenet_v2", 1.5, training={"weights": "random", "size": 64, "epochs": 10}),
-    "densenet121": Run("densenet121", 2.0, training={"size": 96, "epochs": 0}),
+    "resnet8": Run("models/resnet8_cifar10.h5", 1.3, minutes=7, data="cifar10", pixels="0..255"),
+    "shufflenet_v2": Run("shufflenet_v2", 1.5, minutes=2, training={"weights": "random", "size": 64}),
+    "densenet121": Run("densenet121", 2.0, minutes=3, training={"size": 96, "epochs": 0}),
+    **{name: Run("mobilenet_v2", 2.7, minutes=7, method=method) for name, method in COMPARED.items()},
 }
 # The zoo's narrowest MobileNetV2 with ImageNet weights, at the size that makes it as fast as the others.
 NARROWER: dict[str, Any] = {"width": 0.5, "size": 192}
@@ -111,7 +116,6 @@ _RANKERS = {SMALLER_INPUT: no_channels, MAGNITUDE: by_magnitude}
 class Bench:
     data: Path
     folder: Path
-    minutes: float
 
     def make(self, name: str, seed: int) -> None:
         run, out = RUNS[name], self.folder / f"{name}.{seed}"
@@ -122,7 +126,7 @@ class Bench:
             edgeproof.build(self._narrower(run, seed), int8=True, out=out, max_drop=100)
         else:
             # The test photos judge the files here, so with a budget the command's own check is lifted.
-            limits = Budget(faster=run.faster), 100 if run.faster else 1, self.minutes
+            limits = Budget(faster=run.faster), 100 if run.faster else 1, run.minutes
             options = ShrinkOptions(self.data / run.data / "train", *limits, target=ARM, out=out)
             shrink(source, replace(options, keep_size=run.method == MAGNITUDE), _RANKERS.get(run.method))
         minutes, cpu_minutes = (time.monotonic() - started) / 60, (_cpu_seconds() - cpu_before) / 60
@@ -164,7 +168,7 @@ class Bench:
         path, started = self.folder / f"narrower.{seed}.keras", time.monotonic()
         arguments = {"data": self.data / run.data / "train", "out": path, "seed": seed, **NARROWER}
         epochs = edgeproof.train(run.model, **arguments).training.epochs
-        if (room := 60 * self.minutes / (time.monotonic() - started)) > 2:
+        if (room := 60 * run.minutes / (time.monotonic() - started)) > 2:
             edgeproof.train(run.model, epochs=int(epochs * room), **arguments)
         return path
 
@@ -221,13 +225,20 @@ def draw(found: Sequence[tuple[str, list[Row]]], path: Path) -> None:
     """MobileNetV2 on the flowers. A point is one seed."""
     points: dict[str, list[Row]] = {}
     for name, rows in found:
-        if RUNS[name].model == "mobilenet_v2":
-            points.setdefault(RUNS[name].method, []).extend(rows)
+        if (run := RUNS[name]).model == "mobilenet_v2":
+            points[f"{run.method}{', no budget' * (not run.faster)}, {run.minutes:g} minutes"] = rows
     figure = Figure(figsize=(6.5, 3.6), layout="constrained")
     axes, original = figure.subplots(), next(iter(points.values()))[0].original
     axes.axhspan(original - 1, original, color="#e8eef4", label="within a point")
     axes.plot(1, original, "o", color="#444444", label="unshrunk")
-    styles = ("o", "#0b5cad"), ("s", "#b4500a"), ("^", "#1aa079"), ("D", "#c85ca8")
+    styles = (
+        ("o", "#0b5cad"),
+        ("*", "#0b5cad"),
+        ("o", "#8dbbe8"),
+        ("s", "#b4500a"),
+        ("^", "#1aa079"),
+        ("D", "#c85ca8"),
+    )
     for (method, rows), (marker, colour) in zip(points.items(), styles, strict=False):
         axes.plot([row.arm for row in rows], [row.top1 for row in rows], marker, color=colour, label=method)
     axes.set_xlabel("times as fast as the stock int8 file, on a simulated Cortex-A76")
@@ -241,13 +252,12 @@ def main() -> None:
     parser.add_argument("runs", nargs="*", metavar="RUN", help=f"by default, all: {', '.join(RUNS)}")
     parser.add_argument("--keep", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--table", action="store_true")
     parser.add_argument("--no-table", action="store_true")
     arguments = parser.parse_intermixed_args()
     arguments.keep.mkdir(parents=True, exist_ok=True)
-    bench = Bench(arguments.data, arguments.keep, arguments.minutes)
+    bench = Bench(arguments.data, arguments.keep)
     for seed in () if arguments.table else arguments.seeds:
         for name in arguments.runs or RUNS:
             bench.make(name, seed)

@@ -22,7 +22,7 @@ from edgeproof.support.arrays import Array
 BATCH = 8  # of a large net, whose activations then stay in a CPU's cache
 _LARGEST_BATCH, _VALUES_A_BATCH = 32, 4 * 10**6  # a small net's steps would be mostly overhead
 _RATE = 0.004  # of each filter's RMS, at the peak. It grows with the root of the batch.
-_USUAL_FAN_IN = 128  # Adam's steps add up along a filter, so a longer one takes smaller steps
+_USUAL_FAN_IN = 128  # channels. Adam's steps add up along a filter, so a deeper one takes smaller steps.
 _WARM_UP = 30  # steps
 _MOMENTUM, _SQUARES_MOMENTUM, _EPSILON = 0.9, 0.99, 1e-12
 _TEACHERS_SHARE = 0.25  # of the time, spent on answering new views
@@ -141,7 +141,7 @@ class _Weights:
             return operands
         rows, filters = operands[0].numpy().reshape(-1, op.input.channels), filters_of(op)
         rms = np.sqrt(np.square(filters).mean((1, 2), keepdims=True))
-        weight_unit = rms * min(2.0, math.sqrt(_USUAL_FAN_IN / filters[0].size))
+        weight_unit = rms * min(2.0, math.sqrt(_USUAL_FAN_IN / filters.shape[2]))
         variances = per_filter(op, rows.var(0))
         spread = np.sqrt((np.square(filters) * variances).sum((1, 2)))
 
