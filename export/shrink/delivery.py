@@ -39,15 +39,16 @@ class Delivery:
     key: str
     staging: Path
 
+    def costs(self, student: Student, limits: Array) -> Costs:
+        """Of the int8 .tflite that `write` would give."""
+        return self._quantized(self._reference(student), replace(self.options, formats=("tflite",)), limits)[
+            2
+        ]
+
     def write(self, student: Student, limits: Array) -> Delivered:
-        reference, options = self._reference(student), self.options
+        reference = self._reference(student)
         with step("Quantizing"):
-            drafts = self._drafts(reference, options)
-            costs = self._costs(drafts)
-            if (costs.vector > limits).any() and any(draft.recipe.float_layers for draft in drafts):
-                options = replace(options, settings=options.settings.without("mixed_precision", "float_ends"))
-                drafts = self._drafts(reference, options)
-                costs = self._costs(drafts)
+            options, drafts, costs = self._quantized(reference, self.options, limits)
         original = replace(reference, expected=self.expected)
         against_original = RetrainedChecker(original, options.max_drop, None, self.staging)
         for draft in reversed(drafts):
@@ -74,6 +75,18 @@ class Delivery:
         checking = decoded(self.splits.checking, spec, self.staging / "shrunk-checking")
         expected = outputs_of(source.name, Runner(student.graph).on_sample, checking, self.staging / "shrunk")
         return Reference(source, spec, student.graph, digest, calibration, checking, expected)
+
+    def _quantized(
+        self, reference: Reference, options: Options, limits: Array
+    ) -> tuple[Options, list[Draft], Costs]:
+        """Float layers give way to the limits."""
+        drafts = self._drafts(reference, options)
+        costs = self._costs(drafts)
+        if (costs.vector <= limits).all() or not any(draft.recipe.float_layers for draft in drafts):
+            return options, drafts, costs
+        options = replace(options, settings=options.settings.without("mixed_precision", "float_ends"))
+        drafts = self._drafts(reference, options)
+        return options, drafts, self._costs(drafts)
 
     def _drafts(self, reference: Reference, options: Options) -> list[Draft]:
         """The float .tflite is the network as it was trained, so that `shrink` can take it again."""

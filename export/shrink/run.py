@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +96,7 @@ class _Run:
         if options.budget and (costs.vector <= self._limits).all():
             note(f"That meets {options.budget} already, so nothing is pruned.")
         else:
-            self._search(journal, self._limits)
+            self._search(journal)
         chosen, delivered = (
             self._within_budget(journal) if options.budget else self._fastest(journal.candidates)
         )
@@ -115,7 +116,7 @@ class _Run:
         assert delivered.manifest
         return delivered.manifest.model_copy(update={"tradeoff": tradeoff})
 
-    def _search(self, journal: Journal, limits: Array) -> None:
+    def _search(self, journal: Journal) -> None:
         options, original = self._options, self._original
         if self._untouched:
             note(f"Leaving the channels of {some_of(self._untouched)}.")
@@ -146,7 +147,9 @@ class _Run:
                 self._source.seed,
             )
             if options.budget:
-                search.within(self._with_margins(limits))
+                search.within(
+                    self._with_margins(self._limits), partial(self._delivery.costs, limits=self._limits)
+                )
             else:
                 search.fastest(options.max_drop)
 
@@ -155,7 +158,7 @@ class _Run:
         return np.asarray(limits * [time_margin, _EXACT_MARGIN, 1])
 
     def _within_budget(self, journal: Journal, attempts: int = 2) -> tuple[int, Delivered]:
-        """The real file may cost a little more than its candidate did. It is then cut once more."""
+        """Training may have changed what the real file costs. It is then cut once more."""
         options, candidates, last = self._options, journal.candidates, journal.candidates[-1]
         if last.loss.points - last.loss.error > options.max_drop:
             raise too_lossy(options, candidates, f"loses about {last.loss.points:.1f} points")
@@ -167,7 +170,7 @@ class _Run:
         if attempts == 1:
             raise out_of_reach(options, self._meter.original, delivered.costs)
         note("The file itself is over the budget, so it is pruned a little further.")
-        self._search(journal, self._limits * last.costs.vector / delivered.costs.vector)
+        self._search(journal)
         return self._within_budget(journal, attempts - 1)
 
     def _fastest(self, candidates: Sequence[Candidate]) -> tuple[int, Delivered]:

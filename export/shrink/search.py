@@ -18,6 +18,8 @@ from edgeproof.support.arrays import Array
 from edgeproof.support.progress import note, share_done, step
 
 STEP_VIEWS, LAST_VIEWS = 20_000, 300_000  # after which more training gains little
+_RECUTS = 3  # of a candidate whose real file is over its limits
+_STUBBORNNESS = 1.5  # what a real file has beyond a rough one shrinks more slowly than the rest
 _STEP = 1.5  # times as fast, or as small
 _LONG_STEP, _FAR_UNDER = 2.0, 0.3  # while the loss is under this share of --max-drop
 _STEPS_SHARE = 0.3  # of the time. The last training has the rest.
@@ -64,9 +66,25 @@ class Search:
     overhead: float  # the seconds that a step takes beside its training: a guess, and then the last one's
     seed: int
 
-    def within(self, limits: Array) -> None:
-        """The last candidate is then the best that meets the limits, if any does."""
-        steps_end = self.journal.seconds + _STEPS_SHARE * self._left
+    def within(self, limits: Array, real_costs: Callable[[Student], Costs]) -> None:
+        """The last candidate is then the best that meets the limits, if any does.
+
+        A candidate's rough file may be faster than its real one, which shows before the long training.
+        """
+        self._step_down(limits, _STEPS_SHARE * self._left)
+        for _ in range(_RECUTS):
+            with step("Timing it as it would be written"):
+                real = real_costs(self._last.student)
+            if (real.vector <= limits).all():
+                break
+            self._step_down(self._last.costs.vector * (limits / real.vector) ** _STUBBORNNESS, 0.0)
+        is_finished = self._last.stage == "distilled" and self._last.done == 1
+        has_new_time = self._left > self.overhead + self.seconds / 4
+        if self._last.loss.points > _NEGLIGIBLE and (has_new_time or not is_finished):
+            self._distil(self._last, self._left)
+
+    def _step_down(self, limits: Array, seconds: float) -> None:
+        steps_end = self.journal.seconds + seconds
         while (to_go := (self._last.costs.vector / limits).max()) > 1:
             seconds = max(0.0, steps_end - self.journal.seconds)
             steps = max(1, min(round(math.log(to_go, _STEP)), int(seconds / (_WORTHWHILE * self.overhead))))
@@ -74,10 +92,6 @@ class Search:
             self._step(parent, _Aim(limits * short_of, exact=steps == 1), seconds / steps)
             if (self._last.costs.vector / limits).max() >= to_go:
                 return
-        is_finished = self._last.stage == "distilled" and self._last.done == 1
-        has_new_time = self._left > self.overhead + self.seconds / 4
-        if self._last.loss.points > _NEGLIGIBLE and (has_new_time or not is_finished):
-            self._distil(self._last, self._left)
 
     def fastest(self, max_drop: float) -> None:
         """Step down until the loss is too large, and then close in on `max_drop` with two long trainings."""

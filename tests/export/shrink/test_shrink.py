@@ -18,6 +18,7 @@ from edgeproof.data.samples import Samples
 from edgeproof.export.shrink import costs, distilling, search
 from edgeproof.export.shrink.channels import tie_channels
 from edgeproof.export.shrink.cut import Cut
+from edgeproof.export.shrink.delivery import Delivery
 from edgeproof.export.shrink.journal import Journal
 from edgeproof.export.shrink.judge import Judge
 from edgeproof.export.shrink.lessons import Lessons
@@ -188,6 +189,18 @@ def test_a_file_that_loses_too_much_is_never_written_whatever_the_search_believe
     with pytest.raises(CheckFailedError, match=r"but it has a relative error of .* on 12 arrays"):
         edgeproof.shrink("net.tflite", rows, faster=1.9, out="out")
     assert not Path("out").exists()
+
+
+def test_a_real_file_that_is_slower_than_its_rough_one_is_cut_before_the_long_training(monkeypatch):
+    def with_overhead(delivery, drafts, measure=Delivery._costs):
+        found = measure(delivery, drafts)
+        return found.model_copy(update={"ms": found.ms + 0.2 * delivery.meter.original.ms})
+
+    monkeypatch.setattr(Delivery, "_costs", with_overhead)
+    monkeypatch.setattr(search, "_NEGLIGIBLE", -1)
+    found = edgeproof.shrink("net.tflite", write_perceptron(rank=6), faster=1.8, max_drop=100).tradeoff
+    assert found.speedup(found.tried[found.chosen]) >= 1.8
+    assert [one.stage for one in found.tried].count("distilled") == 1
 
 
 def test_a_budget_that_is_met_already_prunes_nothing(capsys):
