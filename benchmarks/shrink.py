@@ -71,8 +71,7 @@ RUNS = {
     "densenet121": Run("densenet121", 2.0, minutes=3, training={"size": 96, "epochs": 0}),
     **{name: Run("mobilenet_v2", 2.7, minutes=7, method=method) for name, method in COMPARED.items()},
 }
-# The zoo's narrowest MobileNetV2 with ImageNet weights, at the size that makes it as fast as the others.
-NARROWER: dict[str, Any] = {"width": 0.5, "size": 192}
+NARROWER = "mobilenet_v3_small"  # a net of the zoo with ImageNet weights that is about as fast as the others
 
 
 class Spent(Document):
@@ -122,12 +121,14 @@ class Bench:
         if (out / _SPENT).exists():
             return
         source, started, cpu_before = self._source(run, seed), time.monotonic(), _cpu_seconds()
+        photos = self.data / run.data / "train"
         if run.method == NARROWER_NET:
-            edgeproof.build(self._narrower(run, seed), int8=True, out=out, max_drop=100)
+            trained = edgeproof.train(NARROWER, photos, out=self.folder / f"{name}.{seed}.keras", seed=seed)
+            edgeproof.build(trained.path, int8=True, out=out, max_drop=100)
         else:
             # The test photos judge the files here, so with a budget the command's own check is lifted.
             limits = Budget(faster=run.faster), 100 if run.faster else 1, run.minutes
-            options = ShrinkOptions(self.data / run.data / "train", *limits, target=ARM, out=out)
+            options = ShrinkOptions(photos, *limits, target=ARM, out=out)
             shrink(source, replace(options, keep_size=run.method == MAGNITUDE), _RANKERS.get(run.method))
         minutes, cpu_minutes = (time.monotonic() - started) / 60, (_cpu_seconds() - cpu_before) / 60
         Spent(minutes=minutes, cpu_minutes=cpu_minutes).write(out / _SPENT)
@@ -161,15 +162,6 @@ class Bench:
             return self.data / run.model
         if not (path := self.folder / f"{run.model}.keras").exists():
             edgeproof.train(run.model, self.data / run.data / "train", out=path, **run.training)
-        return path
-
-    def _narrower(self, run: Run, seed: int) -> Path:
-        """As `train` makes it, and again with more epochs if that leaves much of the time."""
-        path, started = self.folder / f"narrower.{seed}.keras", time.monotonic()
-        arguments = {"data": self.data / run.data / "train", "out": path, "seed": seed, **NARROWER}
-        epochs = edgeproof.train(run.model, **arguments).training.epochs
-        if (room := 60 * run.minutes / (time.monotonic() - started)) > 2:
-            edgeproof.train(run.model, epochs=int(epochs * room), **arguments)
         return path
 
     def _original_top1(self, run: Run, model: Path) -> float:
