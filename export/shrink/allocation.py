@@ -77,6 +77,9 @@ class Allocator:
         outermost = (one for one in dropped if not any(one.add in other.branch for other in dropped))
         return Cut(self._student, self._ties, kept, tuple(outermost))
 
+    def costs_of(self, cut: Cut) -> Array:
+        return Allocator(cut.student(), (), self._ms_per_unit).costs
+
     def _costs(self, widths: Array, alive: Array, norm: float = np.inf) -> Array:
         load = self._load
         ram = np.linalg.norm(load.live_bytes(widths, alive).astype(np.float64), norm, axis=-1)

@@ -72,7 +72,7 @@ class Pruner:
             if _CLOSE <= shares.max() <= 1:
                 break
             # The widths come in steps, so the next aim starts from what this cut is foretold to cost.
-            reached = self._allocator(cut.student(), ()).costs
+            reached = allocator.costs_of(cut)
             aim = np.where(np.isfinite(limits), 0.99 * reached / np.maximum(shares, 1e-9), np.inf)
         within = [one for one in tried if one[0] <= 1]
         return (max(within, key=lambda one: one[0]) if within else min(tried, key=lambda one: one[0]))[1:]
