@@ -4,6 +4,7 @@ A stock file takes normalized pixels and gives logits, so it is spared the norma
 ours are timed with.
 """
 
+import importlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -139,7 +140,8 @@ def _bare_network(source: Source) -> Any:
 
 
 def _for_one_sample(model: Any) -> Any:
-    import keras
+    is_keras_2 = hasattr(model, "_is_graph_network")
+    keras = importlib.import_module("tf_keras" if is_keras_2 else "keras")
 
     image = keras.Input(model.input_shape[1:], batch_size=1, name="image")
     return keras.Model(image, model(image))
