@@ -4,7 +4,6 @@ A stock file takes normalized pixels and gives logits, so it is spared the norma
 ours are timed with.
 """
 
-import importlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -114,7 +113,7 @@ def _write_saved(source: Source, calibration: Dataset | None, folder: Path) -> N
     elif saved.is_dir():
         _write_tflite(partial(tf.lite.TFLiteConverter.from_saved_model, str(saved)), batches, folder)
     else:
-        model = _for_one_sample(adapter.network.model)
+        model = for_one_sample(adapter.network.model)
         _write_tflite(partial(tf.lite.TFLiteConverter.from_keras_model, model), batches, folder)
     _onnx_from_tflite(folder)
     try:
@@ -136,13 +135,13 @@ def _bare_network(source: Source) -> Any:
 
     whole = load(source, stand_ins(CALIBRATION_PHOTOS, 16, source.preprocess, source.seed))
     ends = whole.get_layer("normalize").output, whole.get_layer("probabilities").input
-    return _for_one_sample(keras.Model(*ends))
+    return for_one_sample(keras.Model(*ends))
 
 
-def _for_one_sample(model: Any) -> Any:
-    is_keras_2 = hasattr(model, "_is_graph_network")
-    keras = importlib.import_module("tf_keras" if is_keras_2 else "keras")
+def for_one_sample(model: Any) -> Any:
+    from edgeproof.models.frontends.keras_inference import keras_of
 
+    keras = keras_of(model)
     image = keras.Input(model.input_shape[1:], batch_size=1, name="image")
     return keras.Model(image, model(image))
 

@@ -6,7 +6,7 @@ It ends as the original does, in its softmax. It takes normalized pixels, so the
 from pathlib import Path
 from typing import Any
 
-from benchmarks.stock import stock_folder
+from benchmarks.stock import for_one_sample, stock_folder
 from edgeproof.data.samples import Samples
 from edgeproof.data.stand_ins import CALIBRATION_PHOTOS, stand_ins
 from edgeproof.models.frontends.loading import load_model
@@ -39,7 +39,6 @@ def _write(source: Source, calibration: Samples, path: Path) -> None:
 def _converter(source: Source) -> Any:
     import keras
     import tensorflow as tf
-    import tf_keras
 
     from edgeproof.models.zoo import load
 
@@ -50,6 +49,4 @@ def _converter(source: Source) -> Any:
         return tf.lite.TFLiteConverter.from_saved_model(str(source.net.path))
     else:
         net = load_model(source).adapter.network.model
-    library = keras if isinstance(net, keras.Model) else tf_keras
-    x = library.Input(net.input_shape[1:], batch_size=1)
-    return tf.lite.TFLiteConverter.from_keras_model(library.Model(x, net(x)))
+    return tf.lite.TFLiteConverter.from_keras_model(for_one_sample(net))

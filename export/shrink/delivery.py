@@ -41,9 +41,9 @@ class Delivery:
 
     def costs(self, student: Student, limits: Array) -> Costs:
         """Of the int8 .tflite that `write` would give."""
-        return self._quantized(self._reference(student), replace(self.options, formats=("tflite",)), limits)[
-            2
-        ]
+        tflite_only = replace(self.options, formats=("tflite",))
+        *_, costs = self._quantized(self._reference(student), tflite_only, limits)
+        return costs
 
     def write(self, student: Student, limits: Array) -> Delivered:
         reference = self._reference(student)
