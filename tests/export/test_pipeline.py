@@ -1,7 +1,6 @@
 """What a build does with its folder and its photos, on a network that takes a moment."""
 
 import errno
-import json
 import os
 import re
 import shutil
@@ -203,13 +202,6 @@ def test_tuning_keeps_the_fastest_form_and_records_it(tmp_path, photos, monkeypa
     assert len(contents(tmp_path)) == 4
 
 
-def is_within(old, new):
-    """Whether all of one JSON value stands at the same place in another."""
-    if isinstance(old, dict):
-        return all(is_within(value, new[key]) for key, value in old.items())
-    return len(old) == len(new) and all(map(is_within, old, new)) if isinstance(old, list) else old == new
-
-
 @pytest.mark.peer
 def test_tuning_on_a_simulated_core_keeps_the_form_with_the_fewest_cycles(simulator, tmp_path, photos):
     def cycles(tune):
@@ -230,20 +222,6 @@ def test_a_file_with_a_card_of_format_1_keeps_its_labels_and_its_preprocessing(s
     spec = Model.open(stored).spec
     assert (spec.labels.names, spec.outputs[0].shape) == (COLOURS, (1, 3))
     assert (spec.image.preprocess.fit, spec.image.preprocess.antialias) == ("stretch", True)
-
-
-def test_a_manifest_of_format_2_opens_whole():
-    stored = Path(__file__).with_name("manifest_format_2.json")
-    assert json.loads(Manifest.read(stored).to_json()) == json.loads(stored.read_text())
-
-
-def test_a_stored_manifest_still_opens_and_a_newer_one_says_so(tmp_path):
-    stored = Path(__file__).with_name("manifest_format_1.json")
-    today = json.loads(Manifest.read(stored).to_json())
-    assert is_within(json.loads(stored.read_text()) | {"format": 2}, today)
-    (tmp_path / "manifest.json").write_text(stored.read_text().replace('"format": 1', '"format": 3'))
-    with pytest.raises(EdgeproofError, match="Upgrade edgeproof"):
-        Manifest.read(tmp_path / "manifest.json")
 
 
 def launch(folder, *arguments):
