@@ -8,7 +8,7 @@ from edgeproof.data import Dataset
 from edgeproof.data.arrays import Arrays
 from edgeproof.data.stand_ins import CALIBRATION_PHOTOS, stand_in_samples
 from edgeproof.models.frontends.adapter import Adapter
-from edgeproof.models.frontends.detection import detect
+from edgeproof.models.frontends.infer_spec import infer_spec
 from edgeproof.models.frontends.network import Network, OpenSides
 from edgeproof.models.frontends.reading import read_network
 from edgeproof.models.source import RANDOM, HeldNet, SavedNet, Source, ZooNet
@@ -43,7 +43,7 @@ def load_model(source: Source, data: Dataset | None = None, calibration: Dataset
         first = first.model_copy(update={"shape": network.outputs[0].shape})
         source = replace(source, spec=source.spec.model_copy(update={"outputs": (first, *others)}))
     else:
-        source = detect(network, source, data, calibration)
+        source = infer_spec(network, source, data, calibration)
     assert source.spec
     adapter = Adapter(network, source.spec)
     return Loaded(source, _randomized(adapter, source.seed) if source.weights == RANDOM else adapter)

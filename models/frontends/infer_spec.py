@@ -31,23 +31,23 @@ from edgeproof.support.text import printable, some_of
 _LANDMARKS = {"skimage/data/chelsea.png": range(281, 286), "skimage/data/coffee.png": (504, 967, 968)}
 
 
-def detect(network: Network, source: Source, data: Dataset | None, calibration: Dataset | None) -> Source:
+def infer_spec(network: Network, source: Source, data: Dataset | None, calibration: Dataset | None) -> Source:
     """`source` with its spec. The user is told all that was not their own word."""
     if source.weights.trained and not network.trained:
         note(f"{network.name} is untrained: its batch normalization has seen no data.")
         source = replace(source, weights=source.weights.model_copy(update={"trained": False}))
-    detection, trained = _Detection(network, source, calibration or data), source.weights.trained
+    inference, trained = _Inference(network, source, calibration or data), source.weights.trained
     by_folders = (
-        detection.by_class_folders(calibration)
+        inference.by_class_folders(calibration)
         if trained and not data and isinstance(calibration, Photos)
         else None
     )
-    spec = by_folders or detection.spec(data if trained else None)
+    spec = by_folders or inference.spec(data if trained else None)
     _tell(spec, source, network)
-    return replace(source, spec=spec, imagenet=detection.imagenet, calibration_has_classes=bool(by_folders))
+    return replace(source, spec=spec, imagenet=inference.imagenet, calibration_has_classes=bool(by_folders))
 
 
-class _Detection:
+class _Inference:
     def __init__(self, network: Network, source: Source, samples: Dataset | None) -> None:
         self._network, self._source, self._samples = network, source, samples
         self._plain = [plain_output(network, index) for index in range(len(network.outputs))]

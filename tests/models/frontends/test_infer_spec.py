@@ -22,7 +22,7 @@ LEVELS = np.linspace(10, 245, 12)
 NUMBERS = tuple(map(str, range(12)))
 
 
-def detected(request, data=None, calibration=None):
+def inferred(request, data=None, calibration=None):
     return load_model(resolve(request), *(one and open_dataset(one) for one in (data, calibration))).source
 
 
@@ -51,7 +51,7 @@ def level_photos(root, names=NUMBERS):
 )
 @pytest.mark.parametrize("folders", [NUMBERS, NUMBERS[1:]], ids=["all", "one missing"])
 def test_labelled_photos_settle_the_range_and_the_order(tmp_path, capsys, pixels, order, folders):
-    source = detected(level_model(tmp_path, pixels, order), level_photos(tmp_path, folders))
+    source = inferred(level_model(tmp_path, pixels, order), level_photos(tmp_path, folders))
     assert (source.normalization, source.labels.names) == (PIXEL_RANGES[pixels], order)
     notes = capsys.readouterr().err
     assert f"Taking --pixels {pixels}, which clearly" in notes and ", ".join(order) in notes
@@ -59,13 +59,13 @@ def test_labelled_photos_settle_the_range_and_the_order(tmp_path, capsys, pixels
 
 def test_without_photos_the_range_is_asked_for(tmp_path):
     with pytest.raises(EdgeproofError, match=r"does not say which pixel range.*--pixels.*--data"):
-        detected(level_model(tmp_path))
+        inferred(level_model(tmp_path))
 
 
 def test_without_a_clear_winner_it_is_asked_for_too(tmp_path, colour_photos):
     path = saved(colour_model(order=(2, 1, 0)), tmp_path / "net.keras")
     with pytest.raises(EdgeproofError, match=r"none clearly wins.*0\.\.255 100%, 0\.\.1 100%"):
-        detected(ModelRequest(str(path)), colour_photos)
+        inferred(ModelRequest(str(path)), colour_photos)
 
 
 @pytest.mark.parametrize(
@@ -81,27 +81,27 @@ def test_without_a_clear_winner_it_is_asked_for_too(tmp_path, colour_photos):
 def test_a_model_that_scales_its_own_pixels_gets_them_raw(tmp_path, first, raw):
     request = ModelRequest(str(saved(small(keras, before=first()), tmp_path / "net.keras")))
     if raw:
-        assert detected(request).normalization == PIXEL_RANGES["0..255"]
+        assert inferred(request).normalization == PIXEL_RANGES["0..255"]
     else:
         with pytest.raises(EdgeproofError, match="does not say which pixel range"):
-            detected(request)
+            inferred(request)
 
 
 def test_classes_come_in_kerass_order_and_a_labels_file_wins(tmp_path, colour_photos):
     path = str(saved(colour_model(), tmp_path / "net.keras"))
-    ours = detected(ModelRequest(path, pixels="0..1"), colour_photos).labels.names
+    ours = inferred(ModelRequest(path, pixels="0..1"), colour_photos).labels.names
     assert list(ours) == keras.utils.image_dataset_from_directory(colour_photos).class_names
     (labels := tmp_path / "names.txt").write_text("Red\nGreen\nBlue")
-    assert detected(ModelRequest(path, pixels="0..1", labels=labels), colour_photos).labels.names[0] == "Red"
+    assert inferred(ModelRequest(path, pixels="0..1", labels=labels), colour_photos).labels.names[0] == "Red"
 
 
 def test_a_missing_class_needs_a_labels_file(tmp_path, colour_photos):
     with pytest.raises(EdgeproofError, match=r"has 3 classes, and net\.keras has 4.*--labels FILE"):
-        detected(ModelRequest(str(saved(small(keras), tmp_path / "net.keras")), pixels="0..1"), colour_photos)
+        inferred(ModelRequest(str(saved(small(keras), tmp_path / "net.keras")), pixels="0..1"), colour_photos)
 
 
 def test_a_thousand_classes_are_not_taken_for_imagenets(tmp_path):
-    source = detected(
+    source = inferred(
         ModelRequest(str(saved(small(keras, classes=1000), tmp_path / "net.keras")), pixels="0..1")
     )
     assert (source.imagenet, source.labels.names[1]) == (False, "1")
@@ -125,14 +125,14 @@ def test_the_filter_that_the_model_was_trained_with_is_found(tmp_path, capsys):
     )
     model.set_weights([np.array([[-0.1]]), np.array([6.0])])
     request = ModelRequest(str(saved(model, tmp_path / "net.keras")), pixels="0..255")
-    assert detected(request, stripes(tmp_path / "data")).preprocess.resample == "nearest"
+    assert inferred(request, stripes(tmp_path / "data")).preprocess.resample == "nearest"
     assert (
         "Taking --resample nearest, which clearly scores better: 100% against 50%" in capsys.readouterr().err
     )
 
 
 def test_photos_are_resized_as_kerass_loader_does_it(tmp_path, colour_photos):
-    source = detected(ModelRequest(str(saved(colour_model(), tmp_path / "net.keras")), pixels="0..1"))
+    source = inferred(ModelRequest(str(saved(colour_model(), tmp_path / "net.keras")), pixels="0..1"))
     loader = keras.utils.image_dataset_from_directory(colour_photos, image_size=(16, 16), shuffle=False)
     theirs = np.concatenate([images for images, _ in loader])
     ours = [read_pixels(source.preprocess, Path(path)) for path in loader.file_paths]
@@ -141,7 +141,7 @@ def test_photos_are_resized_as_kerass_loader_does_it(tmp_path, colour_photos):
 
 def test_class_folders_under_calibration_give_the_labels_and_their_order(tmp_path):
     order = tuple(sorted(NUMBERS))
-    source = detected(level_model(tmp_path, "0..1", order), calibration=level_photos(tmp_path))
+    source = inferred(level_model(tmp_path, "0..1", order), calibration=level_photos(tmp_path))
     assert (source.normalization, source.labels.names) == (PIXEL_RANGES["0..1"], order)
 
 
@@ -156,7 +156,7 @@ def test_a_range_that_only_names_the_common_class_does_not_win(tmp_path):
         [keras.Input((4, 4, 1)), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(1, "sigmoid")]
     )
     model.set_weights([np.array([[10.0]]), np.array([-3.7])])
-    source = detected(ModelRequest(str(saved(model, tmp_path / "net.keras"))), tmp_path / "data")
+    source = inferred(ModelRequest(str(saved(model, tmp_path / "net.keras"))), tmp_path / "data")
     assert source.normalization == PIXEL_RANGES["0..1"]
 
 
@@ -165,7 +165,7 @@ def test_without_labels_batch_normalization_stops_a_wrong_range(tmp_path, colour
     model.set_weights([np.full(3, value) for value in (1, 0, 0.4, 0.04)])  # as pixels in 0..1 leave them
     path, photos = str(saved(model, tmp_path / "net.keras")), colour_photos / "red"
     assert (
-        detected(ModelRequest(path, pixels="0..1"), calibration=photos).normalization == PIXEL_RANGES["0..1"]
+        inferred(ModelRequest(path, pixels="0..1"), calibration=photos).normalization == PIXEL_RANGES["0..1"]
     )
     with pytest.raises(EdgeproofError, match=r"times as much.*\(0\.\.1 .*would fit\)"):
-        detected(ModelRequest(path, pixels="0..255"), calibration=photos)
+        inferred(ModelRequest(path, pixels="0..255"), calibration=photos)
