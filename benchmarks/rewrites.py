@@ -17,8 +17,9 @@ from benchmarks.networks import KERAS_APPLICATIONS, application
 from benchmarks.speed import TARGETS, TITLES
 from edgeproof.export.compiler import Compiler
 from edgeproof.export.pipeline import Options, compiler_for
+from edgeproof.export.profiles import CPU
 from edgeproof.export.reference import reference_of
-from edgeproof.export.rewrites.plan import LOWER, OPEN, PREPARE, SIMPLIFY, Files
+from edgeproof.export.rewrites.plan import Files
 from edgeproof.export.sampling import Sampling
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
@@ -26,7 +27,6 @@ from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.runtime_bench.timing import time_until_precise
 from edgeproof.support.child import in_child
 
-REWRITES = {rewrite.name: rewrite for rewrite in (*OPEN, *SIMPLIFY, *PREPARE, *LOWER)}
 # A net with its input's side, and the rewrites that are measured on it.
 SUBJECTS = {
     ("mobilenet_v3_small", 96): "merge_convolutions close_plain_gate gate_as_tables",
@@ -48,8 +48,8 @@ def cells_of(
 ) -> Iterator[str]:
     for file in TITLES:
         precision, format_ = file.split(".")
-        rewrite, kind = REWRITES[name], Files.of(format_, precision)
-        if kind not in rewrite.default | rewrite.tunable:
+        listed = {rewrite.name: rewrite for rewrite in CPU.recipes[Files.of(format_, precision)]}
+        if name not in listed:
             yield ""
             continue
         default, flipped = (
@@ -58,7 +58,7 @@ def cells_of(
         if default.read_bytes() == flipped.read_bytes():
             yield ""
             continue
-        is_on = kind in rewrite.default
+        is_on = listed[name].is_on
         pair = [default, flipped] if is_on else [flipped, default]
         timings = (time_until_precise(target, pair, _PRECISION, _SECONDS) for target in targets)
         gains = " / ".join(f"{without.over(with_it).value:.2f}" for with_it, without in timings)
@@ -87,7 +87,7 @@ def main() -> None:
         print(f"| Rewrite | Net | {' | '.join(TITLES.values())} |\n|---|---|--:|--:|--:|--:|")
         for (model, size), names in SUBJECTS.items():
             for name in names.split():
-                if name in (arguments.rewrites or REWRITES):
+                if name in arguments.rewrites or not arguments.rewrites:
                     cells = cells_of(name, compiler_of(model, size), targets, folders)
                     print(f"| `{name}` | {model} | {' | '.join(cells)} |", flush=True)
 

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 
 from edgeproof.export.compiler import Compiler
 from edgeproof.export.profiles import GPU
-from edgeproof.export.rewrites.plan import FIT_GPU, Files, RewritePlan
+from edgeproof.export.rewrites.plan import Files, RewritePlan
+from edgeproof.export.rewrites.recipes import FIT_GPU_DELEGATE
 from edgeproof.export.writers.tflite_file import write_tflite
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.gpu_delegates import obstacles
@@ -117,7 +118,7 @@ def test_every_rewrite_has_a_block_that_needs_it():
     assert all(any(obstacles(graph)) for graph in graphs)
     graphs.append(classifier([blocks.transposed], seed=1))
     assert {name for graph in graphs for name in for_gpu(graph, "float32")[1]} >= {
-        rule.__name__ for rule in FIT_GPU
+        rule.__name__ for rule in FIT_GPU_DELEGATE
     }
 
 

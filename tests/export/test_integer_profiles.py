@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies
 from edgeproof.export.pipeline import Options, build_model
 from edgeproof.export.profiles import ALL_INT8, CPU, NPU
 from edgeproof.export.rewrites import centring, strips
-from edgeproof.export.rewrites.plan import LOWER, PREPARE, SIMPLIFY, Files, RewritePlan
+from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.graph.editor import apply_rule
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.graph import Graph, Tensor, constant
@@ -44,10 +44,6 @@ def answers(path, samples):
 
 def quantized(graph):
     return quantize_classifier(PLAN.before_quantizing(graph)[0], images_for(graph, 4), PLAIN).graph
-
-
-def test_each_rewrite_that_a_profile_names_exists():
-    assert ALL_INT8.skips | ALL_INT8.adds <= {rewrite.name for rewrite in (*SIMPLIFY, *PREPARE, *LOWER)}
 
 
 @pytest.mark.parametrize(("format_", "dtype", "black"), [("tflite", "int8", -128), ("onnx", "uint8", 0)])

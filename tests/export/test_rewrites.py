@@ -1,23 +1,25 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from edgeproof.export.profiles import ALL_INT8, CPU
-from edgeproof.export.rewrites.plan import LOWER, OPEN, PREPARE, SIMPLIFY, Files, RewritePlan
+from edgeproof.export.profiles import ALL_INT8, CPU, GPU, PROFILES
+from edgeproof.export.rewrites.plan import Files, RewritePlan
+from edgeproof.export.rewrites.stages import as_rewrites
 from edgeproof.graph.editor import apply_rule
+from edgeproof.graph.gpu_delegates import obstacles
 from edgeproof.graph.graph import Window
 from edgeproof.quantize.settings import PLAIN
 from tests import blocks
 from tests.graphs import classifier, images_for, quantize_classifier, run_onnx, run_tflite, seeds, stacks
 
-# Those that only a profile turns on are tested with it.
-BEFORE, AFTER = (
-    [one for one in stage if one.default or one.tunable] for stage in ((*OPEN, *SIMPLIFY, *PREPARE), LOWER)
-)
-REWRITES = {rewrite.name: rewrite for rewrite in (*BEFORE, *AFTER)}
-LATE = [rewrite.name for rewrite in AFTER if rewrite.rule not in {one.rule for one in SIMPLIFY}]
+# Those that only another profile lists are tested with it.
+REWRITES = {rewrite.name: rewrite for stages in CPU.recipes.values() for rewrite in stages}
+EARLY = {
+    rewrite.name
+    for stages in CPU.recipes.values()
+    for rewrite in as_rewrites((*stages.open, *stages.simplify, *stages.prepare))
+}
+LATE = REWRITES.keys() - EARLY
 TESTED_APART = {"close_float_gate", "round_up_filters", "widen_frame"}
 # The block in which each rewrite finds its pattern, once the rewrites before it have run.
 PATTERNS = {
@@ -60,7 +62,6 @@ PATTERNS = {
     "pool_after_convolution": blocks.pooled_branch,
     "average_pool_as_depthwise": blocks.average_pool,
     "centre_logits": blocks.residual,
-    "dense_as_convolution": blocks.residual,
     "dense_in_cnn_as_convolution": blocks.residual,
     "open_hard_swish": blocks.hard_swish,
     "open_swish": blocks.swish,
@@ -93,13 +94,33 @@ few = settings(max_examples=6)
 
 def plan_with(name):
     """A plan for files that get the rewrite."""
-    rewrite = REWRITES[name]
-    files = next(iter(rewrite.default or rewrite.tunable))
-    profile = replace(ALL_INT8, adds=frozenset()) if rewrite.suits == "accelerators" else CPU
-    return RewritePlan(files, flipped=() if rewrite.default else [name], profile=profile)
+    listed = [(files, one) for files, stages in CPU.recipes.items() for one in stages if one.name == name]
+    files, rewrite = max(listed, key=lambda pair: pair[1].is_on)
+    return RewritePlan(files, flipped=() if rewrite.is_on else [name])
 
 
-@pytest.mark.parametrize("name", [rewrite.name for rewrite in BEFORE])
+@pytest.mark.parametrize("profile", [*PROFILES.values(), ALL_INT8], ids=lambda profile: profile.name)
+def test_a_profile_has_a_recipe_for_each_kind_of_file(profile):
+    assert profile.recipes.keys() == profile.as_written.keys() == set(Files.ALL)
+
+
+def test_a_flip_turns_a_rewrite_on_or_off():
+    graph = classifier([blocks.average_pool, blocks.large_depthwise], seed=0)
+    on, off = "depthwise_in_strips", "average_pool_as_depthwise"
+    assert {on, off} <= set(RewritePlan(Files.TFLITE_FLOAT).tunable)
+    for flipped, expected in ((), {on}), ([on], set()), ([off], {on, off}):
+        _, matched = RewritePlan(Files.TFLITE_FLOAT, flipped).before_quantizing(graph)
+        assert {on, off} & set(matched) == expected
+
+
+def test_a_gpu_takes_a_file_that_computes_in_half_precision():
+    graph = classifier([blocks.widely_padded, blocks.shuffled_groups], seed=0)
+    plan = RewritePlan(Files.TFLITE_HALF, profile=GPU)
+    rewritten, _ = plan.after_quantizing(plan.before_quantizing(graph)[0])
+    assert list(map(str, obstacles(rewritten))) == []
+
+
+@pytest.mark.parametrize("name", sorted(EARLY))
 @few
 @given(seed=seeds)
 def test_a_rewrite_matches_its_pattern_and_changes_no_output(name, seed):
@@ -112,7 +133,7 @@ def test_a_rewrite_matches_its_pattern_and_changes_no_output(name, seed):
         np.testing.assert_allclose(run_tflite(result, images), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in LATE if name not in TESTED_APART])
+@pytest.mark.parametrize("name", sorted(LATE - TESTED_APART))
 @few
 @given(seed=seeds)
 def test_a_late_rewrite_changes_no_output_of_an_int8_graph(name, seed):
