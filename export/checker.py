@@ -1,13 +1,14 @@
 """The check that each file must pass, on the engine and the options that an app would use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from edgeproof.data.samples import spooled
 from edgeproof.export.compiler import Draft
-from edgeproof.export.half_check import HALF_CORE, for_the_simulator
+from edgeproof.export.half_check import half_advice, in_half_arithmetic
 from edgeproof.export.reference import Outputs, Reference, outputs_of
 from edgeproof.export.verify import guesses_and_classes, verify
 from edgeproof.graph.graph import Graph
@@ -29,30 +30,48 @@ _SKILL = 0.05  # over chance, or five times chance if that is less: below it, a 
 _FEW_TO_CALIBRATE = 50
 
 
+class TooLossyError(CheckFailedError):
+    """A file of a distilled network is too far from its teacher. The message completes "it ..."."""
+
+
 class Checker:
-    def __init__(self, reference: Reference, max_drop: float, stored: Graph | None, scratch: Path) -> None:
-        """`stored` is the int8 network that `train` kept, if the files are written from it."""
-        require_skill(reference)
-        self._reference, self._max_drop = reference, max_drop
-        self._results: dict[Draft, Verification] = {}
+    def __init__(
+        self,
+        reference: Reference,
+        max_drop: float,
+        scratch: Path,
+        stored: Graph | None = None,
+        teacher: Outputs | None = None,
+    ) -> None:
+        """`stored` is the int8 network that `train` kept, if the files are written from it. `teacher` has the
+        outputs of the model that `reference` was distilled from, to which each file is then held as well."""
+        if teacher is None:
+            require_skill(reference)
+        self._reference, self._max_drop, self._teacher = reference, max_drop, teacher
+        self._scratch = scratch
+        self._results: dict[Draft, list[Verification]] = {}
         self._stored_outputs: Outputs | None = None
         if stored and reference.checking.origin.stand_in:
             run, samples = Runner(stored), reference.checking
             self._stored_outputs = outputs_of("int8", run.on_sample, samples, scratch / "stored")
 
     def passes(self, draft: Draft) -> bool:
-        return not self._shortfall(draft, self._result(draft))
+        return not self._shortfall(draft.precision, self._measured(draft)[0])
 
     def require_pass(self, draft: Draft) -> Verification:
-        for result in filter(None, (self.held_out(draft), self._result(draft))):
-            if cause := self._shortfall(draft, result):
+        """Against the teacher, if there is one."""
+        own, *taught = self._measured(draft)
+        if taught and (cause := retrained_shortfall(self._reference.spec, taught[0], self._max_drop)):
+            raise TooLossyError(cause)
+        for result in filter(None, (self.held_out(draft), own)):
+            if cause := self._shortfall(draft.precision, result):
                 advice = _advice(draft, self._reference)
                 lines = [
                     f"{draft.path.name} {cause}. Nothing was written. {advice}",
                     *_falls(draft.recipe.layers),
                 ]
                 raise CheckFailedError("\n".join(lines))
-        return self._result(draft)
+        return taught[0] if taught else own
 
     def held_out(self, draft: Draft) -> Verification | None:
         """With none of the user's photos at hand, the proof of an int8 file from `train` has two links.
@@ -63,42 +82,39 @@ class Checker:
         return training.held_out if training and self._stored_outputs and draft.precision == "int8" else None
 
     def in_half_math(self, draft: Draft) -> Verification | None:
-        """This machine ran such a file in float32. Raises CheckFailedError if it falls short in float16."""
-        if not draft.recipe.half_math:
+        """Of a file that a device may run in float16. Raises CheckFailedError if it falls short there."""
+        if not (run := in_half_arithmetic(draft, self._reference)):
             return None
-        few = for_the_simulator(self._reference)
-        actual = _outputs_of_file(draft, few, HALF_CORE)
-        result, _ = verify(few.spec, few.checking, few.expected, actual, self._max_drop)
-        if cause := self._shortfall(draft, result):
+        reference, actual = run
+        overflow = CheckFailedError(
+            f"In half arithmetic, {draft.path.name} gives NaN or infinity. Nothing was written. "
+            f"{half_advice(draft)}"
+        )
+        finite = _finite(actual, overflow)
+        result, _ = verify(reference.spec, reference.checking, reference.expected, finite, self._max_drop)
+        if cause := self._shortfall("float16", result):
             raise CheckFailedError(
-                f"In half arithmetic, {draft.path.name} {cause}. Nothing was written. Leave --half-math out."
+                f"In half arithmetic, {draft.path.name} {cause}. Nothing was written. {half_advice(draft)}"
             )
         return result
 
-    def _shortfall(self, draft: Draft, result: Verification) -> str | None:
+    def _shortfall(self, precision: Precision, result: Verification) -> str | None:
         trained = self._reference.source.weights.trained
-        return shortfall(self._reference.spec, draft.precision, result, self._max_drop, trained)
+        return shortfall(self._reference.spec, precision, result, self._max_drop, trained)
 
-    def _result(self, draft: Draft) -> Verification:
+    def _measured(self, draft: Draft) -> list[Verification]:
+        """Against its own network, and then against any teacher."""
         if draft not in self._results:
             reference, stored = self._reference, self.held_out(draft) and self._stored_outputs
-            expected, actual = stored or reference.expected, _outputs_of_file(draft, reference)
+            actual = spooled(_outputs_of_file(draft, reference), self._scratch / "checked")
             steps = [end.scale for end in draft.quantization.outputs] if draft.quantization else ()
-            result, _ = verify(reference.spec, reference.checking, expected, actual, self._max_drop, steps)
-            self._results[draft] = result.model_copy(
-                update={"against": "stored int8 network"} if stored else {}
+            own, *taught = (
+                verify(reference.spec, reference.checking, expected, actual, self._max_drop, steps)[0]
+                for expected in filter(None, (stored or reference.expected, self._teacher))
             )
+            against = {"against": "stored int8 network"} if stored else {}
+            self._results[draft] = [own.model_copy(update=against), *taught]
         return self._results[draft]
-
-
-class RetrainedChecker(Checker):
-    """Of the files of a network that was pruned or trained anew, against the one that it came from."""
-
-    def fault(self, draft: Draft) -> str | None:
-        return self._shortfall(draft, self._result(draft))
-
-    def _shortfall(self, draft: Draft, result: Verification) -> str | None:
-        return retrained_shortfall(self._reference.spec, result, self._max_drop)
 
 
 def retrained_shortfall(spec: ModelSpec, result: Verification, max_drop: float) -> str | None:
@@ -160,17 +176,22 @@ def require_skill(reference: Reference) -> None:
             )
 
 
-def _outputs_of_file(draft: Draft, reference: Reference, where: str = "cpu") -> Iterator[Sequence[Array]]:
+def _outputs_of_file(draft: Draft, reference: Reference) -> Iterator[Sequence[Array]]:
     samples = reference.checking
-    with open_target(where) as target:
-        rows = outputs(target, [draft.path], samples.inputs)
-        for (row,) in track(rows, f"Checking {draft.path.name}", len(samples)):
-            if not all(np.isfinite(values).all() for values in row):
-                raise CheckFailedError(
-                    f"{draft.path.name} gives NaN or infinity, so nothing was written. "
-                    f"Its values may be too large for {draft.precision}: build it in another precision."
-                )
-            yield row
+    overflow = CheckFailedError(
+        f"{draft.path.name} gives NaN or infinity, so nothing was written. "
+        f"Its values may be too large for {draft.precision}: build it in another precision."
+    )
+    with open_target("cpu") as target:
+        rows = (row for (row,) in outputs(target, [draft.path], samples.inputs))
+        yield from _finite(track(rows, f"Checking {draft.path.name}", len(samples)), overflow)
+
+
+def _finite(rows: Iterable[Sequence[Array]], otherwise: Exception) -> Iterator[Sequence[Array]]:
+    for row in rows:
+        if not all(np.isfinite(values).all() for values in row):
+            raise otherwise
+        yield row
 
 
 def _advice(draft: Draft, reference: Reference) -> str:

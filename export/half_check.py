@@ -1,13 +1,17 @@
 """`--half-math`: only ARMv8.2 computes in half precision, so only there does a check of it prove anything."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edgeproof.data.samples import Samples
+from edgeproof.export.compiler import Draft
 from edgeproof.export.reference import Reference
 from edgeproof.models.cost import macs
+from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
+from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.lazy import Lazy
 
@@ -25,7 +29,22 @@ def require_half_core() -> None:
         raise EdgeproofError(f"--half-math must be checked on {HALF_CORE}. {error}") from error
 
 
-def for_the_simulator(reference: Reference) -> Reference:
+def in_half_arithmetic(
+    draft: Draft, reference: Reference
+) -> tuple[Reference, Iterable[Sequence[Array]]] | None:
+    """The samples that it is run on, and its outputs. None for a file that never runs in float16."""
+    if not draft.recipe.half_math:
+        return None
+    few = _for_the_simulator(reference)
+    with open_target(HALF_CORE) as core:
+        return few, [row for (row,) in outputs(core, [draft.path], few.checking.inputs)]
+
+
+def half_advice(draft: Draft) -> str:
+    return "Leave --half-math out."
+
+
+def _for_the_simulator(reference: Reference) -> Reference:
     """With as many of its samples as the simulated core can run, spread over them all."""
     samples = reference.checking
     count = min(len(samples), int(np.clip(_MACS / max(macs(reference.graph), 1), *_SAMPLES)))

@@ -17,7 +17,7 @@ from edgeproof.export.firmware import write_sources
 from edgeproof.export.folder import has_sha256, open_folder
 from edgeproof.export.half_check import require_half_core
 from edgeproof.export.profiles import PROFILES, Profile, profile_for
-from edgeproof.export.reference import Reference, reference_of
+from edgeproof.export.reference import Outputs, Reference, reference_of
 from edgeproof.export.sampling import Sampling
 from edgeproof.export.tuning import require_real_times, tune
 from edgeproof.graph.flatbuffer import read_graph
@@ -29,7 +29,7 @@ from edgeproof.models.resolving import resolve
 from edgeproof.models.source import HeldNet, SavedNet, Source, ZooNet
 from edgeproof.models.trained import stored_int8
 from edgeproof.quantize.settings import Settings
-from edgeproof.runtime_bench.targets import open_target
+from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.spec.artifact import FORMATS, LABELS_NAME, Card, is_manifest, sha256_of
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.manifest import MANIFEST_NAME, Device, File, Format, Manifest, Precision, Recipe
@@ -120,19 +120,8 @@ def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) 
         folder = stack.enter_context(open_folder(path, source.name))
         reference = _reference(source, sampling, folder.staging)
         folder.require_room_for(reference.spec)
-        stored = _stored_network(source, options)
-        checker = Checker(reference, options.max_drop, stored[0] if stored else None, folder.staging)
-        compiler = compiler_for(reference, options, stored)
-        files = []
-        for as_written, precision, format_ in _kinds(options):
-            draft = compiler.write(folder.staging, format_, precision, as_written=as_written)
-            if target and not as_written:
-                draft = tune(compiler, draft, target, checker.passes)
-            files.append(file_entry(draft, checker, inputs, options.profile))
-        weights = reference.source.weights
-        manifest = Manifest(
-            name=source.name, weights=weights, seed=source.seed, files=tuple(files), spec=reference.spec
-        )
+        exporter = Exporter(reference, options, folder.staging, _stored_network(source, options))
+        manifest = exporter.checked_files(inputs, tune_on=target)
         folder.publish(manifest)
     return Build(path, manifest)
 
@@ -240,23 +229,59 @@ def _kinds(options: Options) -> list[tuple[bool, Precision, Format]]:
     return list(product(sorted({False, options.as_written}), options.precisions, options.formats))
 
 
-def file_entry(draft: Draft, checker: Checker, inputs: str, profile: Profile) -> File:
-    verification = checker.require_pass(draft)
-    is_firmware = profile.writes_c and (draft.format, draft.precision) == ("tflite", "int8")
-    return File(
-        name=draft.path.name,
-        format=draft.format,
-        precision=draft.precision,
-        sha256=sha256_of(draft.path),
-        size=draft.path.stat().st_size,
-        oldest_runtime=draft.oldest_runtime,
-        profile=profile.name,
-        tools=tool_versions(),
-        inputs_sha256=inputs,
-        recipe=draft.recipe,
-        verification=verification,
-        in_half_math=checker.in_half_math(draft),
-        held_out=checker.held_out(draft),
-        quantization=draft.quantization,
-        sources=write_sources(draft.path) if is_firmware else (),
-    )
+class Exporter:
+    """The one way from a Reference to checked files. They wait in `staging` until their folder takes them."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        options: Options,
+        staging: Path,
+        stored: tuple[Graph, Recipe] | None = None,
+        teacher: Outputs | None = None,
+    ) -> None:
+        """`teacher` has the outputs of the model that this one was distilled from, on the same samples."""
+        self._reference, self._options, self._staging, self._teacher = reference, options, staging, teacher
+        self._checker = Checker(reference, options.max_drop, staging, stored[0] if stored else None, teacher)
+        self._compiler = compiler_for(reference, options, stored)
+
+    def draft(self, format_: Format, precision: Precision, as_written: bool = False) -> Draft:
+        """Unchecked. The quantizer's work is kept for the next one."""
+        if self._teacher is not None and (format_, precision) == ("tflite", "float32"):
+            return self._compiler.write_unchanged(self._staging)
+        return self._compiler.write(self._staging, format_, precision, as_written=as_written)
+
+    def checked_files(self, inputs: str, tune_on: Target | None = None) -> Manifest:
+        """`inputs` is the hash of all that decided them. Raises CheckFailedError if one falls short."""
+        files = []
+        for as_written, precision, format_ in _kinds(self._options):
+            draft = self.draft(format_, precision, as_written)
+            if tune_on and not as_written:
+                draft = tune(self._compiler, draft, tune_on, self._checker.passes)
+            files.append(self._entry(draft, inputs))
+        source, spec = self._reference.source, self._reference.spec
+        return Manifest(
+            name=source.name, weights=source.weights, seed=source.seed, files=tuple(files), spec=spec
+        )
+
+    def _entry(self, draft: Draft, inputs: str) -> File:
+        checker, profile = self._checker, self._options.profile
+        verification = checker.require_pass(draft)
+        is_firmware = profile.writes_c and (draft.format, draft.precision) == ("tflite", "int8")
+        return File(
+            name=draft.path.name,
+            format=draft.format,
+            precision=draft.precision,
+            sha256=sha256_of(draft.path),
+            size=draft.path.stat().st_size,
+            oldest_runtime=draft.oldest_runtime,
+            profile=profile.name,
+            tools=tool_versions(),
+            inputs_sha256=inputs,
+            recipe=draft.recipe,
+            verification=verification,
+            in_half_math=checker.in_half_math(draft),
+            held_out=checker.held_out(draft),
+            quantization=draft.quantization,
+            sources=write_sources(draft.path) if is_firmware else (),
+        )

@@ -4,9 +4,9 @@ import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgeproof.export.checker import Checker, RetrainedChecker
+from edgeproof.export.checker import TooLossyError
 from edgeproof.export.compiler import Draft
-from edgeproof.export.pipeline import Options, compiler_for, file_entry
+from edgeproof.export.pipeline import Exporter, Options
 from edgeproof.export.reference import Outputs, Reference, outputs_of
 from edgeproof.export.shrink.costs import Meter
 from edgeproof.export.shrink.splits import Splits, decoded
@@ -41,28 +41,30 @@ class Delivery:
 
     def costs(self, student: Student, limits: Array) -> Costs:
         """Of the int8 .tflite that `write` would give."""
-        tflite_only = replace(self.options, formats=("tflite",))
-        *_, costs = self._quantized(self._reference(student), tflite_only, limits)
-        return costs
+        return self._within(student, limits)[1]
 
     def write(self, student: Student, limits: Array) -> Delivered:
-        reference = self._reference(student)
         with step("Quantizing"):
-            options, drafts, costs = self._quantized(reference, self.options, limits)
-        original = replace(reference, expected=self.expected)
-        against_original = RetrainedChecker(original, options.max_drop, None, self.staging)
-        for draft in reversed(drafts):
-            if cause := against_original.fault(draft):
-                return Delivered(None, costs, cause)
-        own = Checker(reference, options.max_drop, None, self.staging)
-        for draft in drafts:
-            own.require_pass(draft)
-        files = tuple(file_entry(draft, against_original, self.key, options.profile) for draft in drafts)
-        source = reference.source
-        manifest = Manifest(
-            name=source.name, weights=source.weights, seed=source.seed, files=files, spec=student.spec
-        )
-        return Delivered(manifest, costs, None)
+            exporter, costs = self._within(student, limits)
+        try:
+            return Delivered(exporter.checked_files(self.key), costs, None)
+        except TooLossyError as error:
+            return Delivered(None, costs, str(error))
+
+    def _within(self, student: Student, limits: Array) -> tuple[Exporter, Costs]:
+        """Float layers give way to the limits."""
+        reference, settings = self._reference(student), self.options.settings
+        for choice in (settings, settings.without("mixed_precision", "float_ends")):
+            options = replace(self.options, settings=choice)
+            exporter = Exporter(reference, options, self.staging, teacher=self.expected)
+            draft = exporter.draft("tflite", "int8")
+            costs = self._costs(draft)
+            if (costs.vector <= limits).all() or not draft.recipe.float_layers:
+                break
+        return exporter, costs
+
+    def _costs(self, draft: Draft) -> Costs:
+        return self.meter.measure_file(draft.path, _CARE)
 
     def _reference(self, student: Student) -> Reference:
         """The student as an original in its own right."""
@@ -75,30 +77,3 @@ class Delivery:
         checking = decoded(self.splits.checking, spec, self.staging / "shrunk-checking")
         expected = outputs_of(source.name, Runner(student.graph).on_sample, checking, self.staging / "shrunk")
         return Reference(source, spec, student.graph, digest, calibration, checking, expected)
-
-    def _quantized(
-        self, reference: Reference, options: Options, limits: Array
-    ) -> tuple[Options, list[Draft], Costs]:
-        """Float layers give way to the limits."""
-        drafts = self._drafts(reference, options)
-        costs = self._costs(drafts)
-        if (costs.vector <= limits).all() or not any(draft.recipe.float_layers for draft in drafts):
-            return options, drafts, costs
-        options = replace(options, settings=options.settings.without("mixed_precision", "float_ends"))
-        drafts = self._drafts(reference, options)
-        return options, drafts, self._costs(drafts)
-
-    def _drafts(self, reference: Reference, options: Options) -> list[Draft]:
-        """The float .tflite is the network as it was trained, so that `shrink` can take it again."""
-        compiler = compiler_for(reference, options)
-        return [
-            compiler.write_unchanged(self.staging)
-            if (format_, precision) == ("tflite", "float32")
-            else compiler.write(self.staging, format_, precision)
-            for precision in options.precisions
-            for format_ in options.formats
-        ]
-
-    def _costs(self, drafts: list[Draft]) -> Costs:
-        paths = (one.path for one in drafts if (one.format, one.precision) == ("tflite", "int8"))
-        return self.meter.measure_file(next(paths), _CARE)

@@ -192,8 +192,8 @@ def test_a_file_that_loses_too_much_is_never_written_whatever_the_search_believe
 
 
 def test_a_real_file_that_is_slower_than_its_rough_one_is_cut_before_the_long_training(monkeypatch):
-    def with_overhead(delivery, drafts, measure=Delivery._costs):
-        found = measure(delivery, drafts)
+    def with_overhead(delivery, draft, measure=Delivery._costs):
+        found = measure(delivery, draft)
         return found.model_copy(update={"ms": found.ms + 0.2 * delivery.meter.original.ms})
 
     monkeypatch.setattr(Delivery, "_costs", with_overhead)
