@@ -52,6 +52,7 @@ class Output(Record):
     logits: bool = False  # of classes or scores: the softmax or sigmoid is left to the app
     added: Head | None = None  # what the build put behind the original
     labels: Labels | None = None
+    ids: int | None = None  # it holds the index of the best of so many classes, as an ArgMax gives it
 
     @property
     def size(self) -> int:
@@ -59,20 +60,25 @@ class Output(Record):
 
     @property
     def is_vector(self) -> bool:
-        return sum(side != 1 for side in self.shape) <= 1
+        return sum(side != 1 for side in self.shape) <= (0 if self.ids else 1)
 
     @property
     def width(self) -> int:
+        if self.ids:
+            return 1
         return self.size if self.is_vector else self.shape[1 if self.channels_first else -1]
 
     @property
     def sides(self) -> Shape:
         """Between the batch and the channels, or behind both."""
-        return self.shape[2:] if self.channels_first else self.shape[1:-1]
+        if self.ids and len(self.shape) <= 3:  # its ArgMax dropped the channels' axis
+            return self.shape[1:]
+        is_first = self.shape[1] == 1 if self.ids else self.channels_first
+        return self.shape[2:] if is_first else self.shape[1:-1]
 
     @property
     def classes(self) -> int:
-        return max(2, self.width)
+        return self.ids or max(2, self.width)
 
 
 class ModelSpec(Record):

@@ -11,7 +11,7 @@ from edgeproof.support.arrays import Array
 def by_position(output: Output, values: Array) -> Array:
     """A row for each pixel of a mask or box of a detector, and just one for a vector."""
     values = np.asarray(values, np.float64)
-    if output.channels_first:
+    if output.channels_first and not output.ids:
         values = values.reshape(-1, output.width, math.prod(output.sides)).swapaxes(1, 2)
     return np.reshape(values, (-1, output.width))
 
@@ -24,6 +24,8 @@ def in_own_order(output: Output, rows: Array) -> Array:
 def probabilities(output: Output, values: Array) -> Array:
     """By position: of each class, or of each score."""
     rows = by_position(output, values)
+    if output.ids:
+        return np.asarray(np.rint(rows) == np.arange(output.ids), np.float64)
     if output.logits:
         rows = squashed(rows, "softmax" if output.kind == "classes" and output.width > 1 else "sigmoid")
     return class_scores(rows) if output.kind == "classes" else rows
