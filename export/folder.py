@@ -1,7 +1,10 @@
-"""The folder of a build, which changes all at once or not at all."""
+"""The folder of a build, which changes all at once or not at all, and in which no file of the user's is lost.
+
+A build replaces or removes only what an earlier one wrote, and only while that is as it was written.
+"""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -9,10 +12,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from edgeproof.spec.artifact import LABELS_NAME, is_manifest, sha256_of
-from edgeproof.spec.manifest import MANIFEST_NAME, Manifest
+from edgeproof.spec.artifact import LABELS_NAME, Artifact, is_manifest, sha256_of
+from edgeproof.spec.labels import Labels
+from edgeproof.spec.manifest import MANIFEST_NAME, File, Manifest, Weights
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.overwriting import is_plain_file, is_taken, overwriting
 from edgeproof.support.progress import note
 from edgeproof.support.scratch import remove_leftovers
 
@@ -30,65 +35,96 @@ class Folder:
         return self.path / _STAGING
 
     def require_room_for(self, spec: ModelSpec) -> None:
-        """A labels.txt that no build wrote is the user's, unless it says just what ours would."""
-        is_foreign = (self.path / LABELS_NAME).exists() and not self._has_our_labels_file()
-        if spec.labels and is_foreign and not _has_labels(self.path, spec.labels.to_text()):
-            raise _overwriting(self.path / LABELS_NAME)
+        """A labels.txt that says just what ours would is no obstacle, whoever wrote it."""
+        if spec.labels and not _has_labels(self.path, spec.labels):
+            self.require_room_for_files([LABELS_NAME])
+
+    def require_room_for_files(self, names: Iterable[str]) -> None:
+        if foreign := [name for name in names if is_taken(self.path / name) and not self._is_ours(name)]:
+            raise overwriting("A build", [self.path / name for name in foreign])
 
     def publish(self, manifest: Manifest) -> None:
         """Move the staged files in. Earlier files stay only if they are of the same weights."""
-        self.require_room_for(manifest.spec)
-        names = [name for file in manifest.files for name in file.hashes]
-        previous = self.previous.files if self.previous else ()
-        ours = {
-            source.name
-            for file in previous
-            for source in file.sources
-            if has_sha256(self.path / source.name, source.sha256)
-        }
-        for source in (source for file in manifest.files for source in file.sources):
-            if source.name not in ours and (self.path / source.name).exists():  # perhaps an edited example
-                raise _overwriting(self.path / source.name)
-        earlier = [
-            file
-            for file in previous
-            if file.name not in names and has_sha256(self.path / file.name, file.sha256)
-        ]
         if self._has_same_model(manifest):
-            manifest, earlier = manifest.model_copy(update={"files": (*manifest.files, *earlier)}), []
-        outdated = ours.difference(*(file.hashes for file in manifest.files))
+            names = {file.name for file in manifest.files}
+            earlier = [file for file in self._intact_files() if file.name not in names]
+            manifest = manifest.model_copy(update={"files": (*manifest.files, *earlier)})
         if labels := manifest.spec.labels:
             (self.staging / LABELS_NAME).write_bytes(labels.to_text().encode())
-            names.append(LABELS_NAME)
+        incoming, outdated = self._changes_for(manifest)
+        # From here on the build counts: if it is killed, the next one finishes it by this manifest.
         (self.staging / MANIFEST_NAME).write_bytes(manifest.to_json().encode())
+        self._swap(incoming, outdated)
+
+    def finish_publishing(self) -> None:
+        """For a build that was killed while it moved its files in."""
+        if manifest := _staged_manifest(self.staging):
+            self._swap(*self._changes_for(manifest))
+
+    def _changes_for(self, manifest: Manifest) -> tuple[list[str], list[str]]:
+        """The names of the staged files to move in, and of the earlier ones to remove."""
+        wanted = _names_in(manifest)
+        staged = [name for name in wanted if (self.staging / name).is_file()]
+        incoming = [name for name in staged if not self._is_in_place(name)]
+        self.require_room_for_files(incoming)
+        earlier = dict.fromkeys([LABELS_NAME, *_names_in(self.previous)]) if self.previous else {}
+        outdated = [name for name in earlier if name not in wanted and self._is_ours(name)]
+        self._require_model_stays(manifest.weights, [*incoming, *outdated])
+        return incoming, outdated
+
+    def _require_model_stays(self, weights: Weights, going: list[str]) -> None:
+        """The model may be a file of the earlier build, such as the float one of `shrink`."""
+        for file in self.previous.files if self.previous else ():
+            path = self.path / file.name
+            if file.sha256 == weights.sha256 and file.name in going and path.exists():
+                raise EdgeproofError(
+                    f"A build would replace {path}, which is its model. Choose another --out."
+                )
+
+    def _swap(self, incoming: list[str], outdated: list[str]) -> None:
+        """The manifest moves last, so that both are there for as long as the folder holds files of both."""
 
         def swap() -> None:
-            if not labels and self._has_our_labels_file():
-                (self.path / LABELS_NAME).unlink(missing_ok=True)
-            for name in (*names, MANIFEST_NAME):
-                (self.staging / name).replace(self.path / name)
-            for file in earlier:
-                (self.path / file.name).unlink()
-                note(f"Removed {file.name}, which had other weights, inputs or outputs.")
-            for name in sorted(outdated):
+            for name in outdated:
                 (self.path / name).unlink()
-                note(f"Removed {name}, which was written for an earlier file.")
+            for name in (*incoming, MANIFEST_NAME):
+                (self.staging / name).replace(self.path / name)
 
         with ThreadPoolExecutor(1) as thread:  # Ctrl-C interrupts only the main thread, which then waits
             thread.submit(swap).result()
+        for name in outdated:
+            note(f"Removed {name}, which an earlier build wrote and which does not fit this one.")
+
+    def _is_in_place(self, name: str) -> bool:
+        """Whether the folder has the staged file's bytes already. That file stays, whoever wrote it."""
+        return (self.path / name).is_file() and sha256_of(self.path / name) == sha256_of(self.staging / name)
+
+    def _is_ours(self, name: str) -> bool:
+        """Whether the earlier build wrote this file, and it is unchanged."""
+        if not (self.previous and is_plain_file(self.path / name)):
+            return False
+        if name == LABELS_NAME:
+            return _has_labels(self.path, self._previous_labels())
+        recorded = {file.hashes[name] for file in self.previous.files if name in file.hashes}
+        return bool(recorded) and sha256_of(self.path / name) in recorded
+
+    def _intact_files(self) -> list[File]:
+        files = self.previous.files if self.previous else ()
+        return [file for file in files if has_sha256(self.path / file.name, file.sha256)]
+
+    def _previous_labels(self) -> Labels | None:
+        """A manifest of format 1 does not list its classes, but its files do."""
+        if self.previous and self.previous.spec.labels:
+            return self.previous.spec.labels
+        cards = (Artifact.open(self.path / file.name).card for file in self._intact_files())
+        card = next(cards, None)
+        return card.spec.labels if card else None
 
     def _has_same_model(self, manifest: Manifest) -> bool:
-        labels = manifest.spec.labels
-        return (
-            self.previous is not None
-            and _behaviour(self.previous) == _behaviour(manifest)
-            and (not labels or _has_labels(self.path, labels.to_text()))
-        )
-
-    def _has_our_labels_file(self) -> bool:
-        """A manifest of format 1 does not list its classes."""
-        outputs = self.previous.spec.outputs if self.previous else ()
-        return any(output.labels or output.shape[-1:] == (-1,) for output in outputs)
+        if not self.previous or _behaviour(self.previous) != _behaviour(manifest):
+            return False
+        labels, earlier = manifest.spec.labels, self._previous_labels()
+        return not labels or (earlier is not None and earlier.names == labels.names)
 
 
 def _behaviour(manifest: Manifest) -> object:
@@ -96,6 +132,13 @@ def _behaviour(manifest: Manifest) -> object:
     inputs = [end.model_dump(exclude={"name"}) for end in manifest.spec.inputs]
     outputs = [(output.kind, output.logits) for output in manifest.spec.outputs]
     return manifest.weights, manifest.seed, inputs, outputs
+
+
+def _names_in(manifest: Manifest) -> list[str]:
+    """Of all that a build writes beside its manifest. An edited one may hold paths, which are not ours."""
+    labels = [LABELS_NAME] if manifest.spec.labels else []
+    files = dict.fromkeys(name for file in manifest.files for name in file.hashes)
+    return labels + [name for name in files if Path(name).name == name]
 
 
 @contextmanager
@@ -108,10 +151,15 @@ def open_folder(path: Path, name: str) -> Iterator[Folder]:
                 cleanup.callback(_attempt, missing.rmdir)  # it fails if files were published
             cleanup.enter_context(FileLock(path / _LOCK, blocking=False))
             cleanup.callback(_attempt, (path / _LOCK).unlink)
-            folder = Folder(path, _previous_build(path, name))
-            shutil.rmtree(folder.staging, ignore_errors=True)  # left by a build that was killed
+            Folder(path, _previous_build(path)).finish_publishing()
+            folder = Folder(path, _previous_build(path))
+            if folder.previous and folder.previous.name != name:
+                raise EdgeproofError(
+                    f"{path} holds a build of {folder.previous.name}. Choose another --out for {name}."
+                )
+            _clear(folder.staging)  # left by a build that was killed
             remove_leftovers(path)
-            cleanup.callback(shutil.rmtree, folder.staging, ignore_errors=True)
+            cleanup.callback(_clear, folder.staging)
             folder.staging.mkdir()
             yield folder
     except Timeout:
@@ -126,29 +174,35 @@ def open_folder(path: Path, name: str) -> Iterator[Folder]:
         ) from None
 
 
-def _previous_build(path: Path, name: str) -> Manifest | None:
-    """Refuses a folder in which a build would overwrite something that is not an earlier build of `name`."""
+def _previous_build(path: Path) -> Manifest | None:
     manifest = path / MANIFEST_NAME
-    if is_manifest(manifest):
-        previous = Manifest.read(manifest)
-        if previous.name != name:
-            raise EdgeproofError(f"{path} holds a build of {previous.name}. Choose another --out for {name}.")
-        return previous
-    if manifest.exists():
-        raise _overwriting(manifest)
+    if is_plain_file(manifest) and is_manifest(manifest):
+        return Manifest.read(manifest)
+    if is_taken(manifest):
+        raise overwriting("A build", [manifest])
     return None
 
 
-def _overwriting(path: Path) -> EdgeproofError:
-    return EdgeproofError(f"A build would overwrite {path}. Move it, or choose another --out.")
+def _staged_manifest(staging: Path) -> Manifest | None:
+    """None unless it was written whole, before which no file moves."""
+    with suppress(EdgeproofError):
+        return None if staging.is_symlink() else Manifest.read(staging / MANIFEST_NAME)
+    return None
+
+
+def _clear(staging: Path) -> None:
+    """Unless its files are half moved in, which the next build finishes."""
+    if not _staged_manifest(staging):
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def has_sha256(path: Path, sha256: str) -> bool:
     return path.is_file() and sha256_of(path) == sha256
 
 
-def _has_labels(folder: Path, labels: str) -> bool:
-    return (folder / LABELS_NAME).is_file() and (folder / LABELS_NAME).read_bytes() == labels.encode()
+def _has_labels(folder: Path, labels: Labels | None) -> bool:
+    path = folder / LABELS_NAME
+    return labels is not None and path.is_file() and path.read_bytes() == labels.to_text().encode()
 
 
 def _attempt(tidy: Callable[[], None]) -> None:

@@ -1,6 +1,7 @@
 """`train`: from a folder of photos to a .keras file that `build --int8` needs no flags for."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from edgeproof.models.trained import Training, training_of
 from edgeproof.support.child import in_child
 from edgeproof.support.environment import environment
 from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.overwriting import is_plain_file, is_taken, overwriting
 
 _DEFAULTS = TrainingOptions()
 
@@ -36,7 +38,9 @@ def train(
     work.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(work / "lock", blocking=False), environment(**FOR_TRAINING):
-            training = in_child(f"Training {stem}", _run, request, data, options, work, path)
+            training = in_child(f"Training {stem}", _run, request, data, options, work, work / path.name)
+            _check_out(path, request)  # again, since training took long
+            (work / path.name).replace(path)
     except Timeout:
         raise EdgeproofError(
             f"Another run is training {path}. Wait for it, or choose another --out."
@@ -53,8 +57,16 @@ def _check_out(path: Path, request: ModelRequest) -> None:
     if path.suffix != ".keras":
         raise EdgeproofError(f"--out {path} does not end in .keras. Name a file that does.")
     is_input = request.names_a_file and path.resolve() == Path(request.model).expanduser().resolve()
-    if path.exists() and (is_input or not training_of(path)):
-        raise EdgeproofError(f"Training would overwrite {path}. Choose another --out.")
+    if is_input and path.exists():
+        raise EdgeproofError(f"Training would overwrite {path}, which it starts from. Choose another --out.")
+    if is_taken(path) and not _is_as_trained(path):
+        raise overwriting("Training", [path])
+
+
+def _is_as_trained(path: Path) -> bool:
+    with suppress(EdgeproofError):  # it was changed since
+        return is_plain_file(path) and training_of(path) is not None
+    return False
 
 
 def _run(request: ModelRequest, data: Path, options: TrainingOptions, work: Path, path: Path) -> Training:
