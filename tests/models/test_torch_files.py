@@ -1,4 +1,4 @@
-"""PyTorch's own files, which exports/make.py saved, are read without it."""
+"""PyTorch's own files, which make.py saved in exports/ and checkpoints/, are read without it."""
 
 import pickle
 import shutil
@@ -13,6 +13,7 @@ from edgeproof.models.weights.torch_file import read_state_dict
 from edgeproof.support.errors import EdgeproofError
 
 EXPORTS = Path(__file__).parent / "exports"
+CHECKPOINTS = Path(__file__).parent / "checkpoints"
 FORMS = "zip", "older"
 
 
@@ -36,6 +37,24 @@ def test_a_training_checkpoint_gives_its_weights():
     layers = read_layers(EXPORTS / "checkpoint.pth")
     assert layers.keys() == {"0", "1"} and layers["0"]["kernel"].shape == (1, 1, 1, 2)
     np.testing.assert_equal(layers["1"]["moving_variance"], [1, 1])
+
+
+@pytest.mark.parametrize("name", ["objects.zip", "objects.older", "nested", "flat", "averaged", "listed"])
+def test_the_weights_are_found_under_any_key_and_beside_any_object(name):
+    state = read_state_dict(CHECKPOINTS / f"{name}.pth")
+    np.testing.assert_equal(state, {"0.weight": [[0, 1, 2], [3, 4, 5]], "0.bias": [6, 7]})
+
+
+def test_two_nets_in_one_checkpoint_are_not_chosen_between():
+    message = refusal(CHECKPOINTS / "two.pth")
+    assert "at ['teacher'], ['student']" in message and "torch.save(checkpoint['teacher'], FILE)" in message
+
+
+def test_nothing_runs_in_a_checkpoint_that_is_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with zipfile.ZipFile(CHECKPOINTS / "objects.zip.pth") as archive:
+        assert b"mkdir" in archive.read("objects.zip/data.pkl")
+    assert read_state_dict(CHECKPOINTS / "objects.zip.pth") and not list(tmp_path.iterdir())
 
 
 def test_a_whole_module_is_refused():
