@@ -14,10 +14,10 @@ from pathlib import Path
 
 from benchmarks.stock_micro import full_integer_file
 from edgeproof.data import open_dataset
+from edgeproof.export.checker import verify
 from edgeproof.export.pipeline import Options, compiler_for
 from edgeproof.export.reference import Reference, reference_of
 from edgeproof.export.sampling import Sampling
-from edgeproof.export.verify import verify
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
 from edgeproof.runtime_bench.model import Hints, Model
@@ -80,7 +80,7 @@ def scored(model: Model, reference: Reference) -> Verification:
     samples, steps = reference.checking, [end.scale for end in model.outputs]
     with open_target("cpu") as cpu:
         actual = (row for (row,) in outputs(cpu, [model], samples.inputs))
-        return verify(reference.spec, samples, reference.expected, actual, Options.max_drop, steps)[0]
+        return verify(reference.spec, samples, reference.expected, actual, Options.max_drop, steps)
 
 
 def beside(figures: Sequence[float | None]) -> str:

@@ -6,19 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeproof.data.samples import spooled
+from edgeproof.data.samples import Samples, spooled
 from edgeproof.export.compiler import Draft
 from edgeproof.export.half_check import half_advice, in_half_arithmetic
 from edgeproof.export.reference import Outputs, Reference, outputs_of
-from edgeproof.export.verify import guesses_and_classes, verify
 from edgeproof.graph.graph import Graph
 from edgeproof.graph.runner import Runner
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
+from edgeproof.spec.evaluator import evaluate
 from edgeproof.spec.manifest import LayerError, OutputCheck, Precision, Verification
 from edgeproof.spec.metrics import FLOAT32_TOLERANCE, metric_for
 from edgeproof.spec.model import ModelSpec, Output
+from edgeproof.spec.predictions import probabilities
 from edgeproof.spec.significance import balanced_mean, chance_level, class_weights
+from edgeproof.spec.tasks import task_for
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import CheckFailedError
 from edgeproof.support.progress import track
@@ -91,7 +93,7 @@ class Checker:
             f"{half_advice(draft)}"
         )
         finite = _finite(actual, overflow)
-        result, _ = verify(reference.spec, reference.checking, reference.expected, finite, self._max_drop)
+        result = verify(reference.spec, reference.checking, reference.expected, finite, self._max_drop)
         if cause := self._shortfall("float16", result):
             raise CheckFailedError(
                 f"In half arithmetic, {draft.path.name} {cause}. Nothing was written. {half_advice(draft)}"
@@ -109,12 +111,25 @@ class Checker:
             actual = spooled(_outputs_of_file(draft, reference), self._scratch / "checked")
             steps = [end.scale for end in draft.quantization.outputs] if draft.quantization else ()
             own, *taught = (
-                verify(reference.spec, reference.checking, expected, actual, self._max_drop, steps)[0]
+                verify(reference.spec, reference.checking, expected, actual, self._max_drop, steps)
                 for expected in filter(None, (stored or reference.expected, self._teacher))
             )
             against = {"against": "stored int8 network"} if stored else {}
             self._results[draft] = [own.model_copy(update=against), *taught]
         return self._results[draft]
+
+
+def verify(
+    spec: ModelSpec,
+    samples: Samples,
+    expected: Outputs,
+    actual: Iterable[Sequence[Array]],
+    max_drop: float,
+    steps: Sequence[float] = (),
+) -> Verification:
+    """`steps` are the scales of the outputs, if those are integers."""
+    checks = evaluate(spec.outputs, actual, expected, samples.truths, steps).result()
+    return Verification(images=samples.origin, max_drop=max_drop, outputs=checks)
 
 
 def retrained_shortfall(spec: ModelSpec, result: Verification, max_drop: float) -> str | None:
@@ -161,7 +176,7 @@ def _accuracy_lost(check: OutputCheck, max_drop: float) -> str | None:
 def require_skill(reference: Reference) -> None:
     """A file that is true to a model that only guesses is of no use."""
     for index, output in enumerate(reference.spec.outputs):
-        if (found := guesses_and_classes(output, index, reference.checking, reference.expected)) is None:
+        if (found := _guesses_and_classes(output, index, reference.checking, reference.expected)) is None:
             continue
         guesses, classes = found
         accuracy, chance = (
@@ -174,6 +189,17 @@ def require_skill(reference: Reference) -> None:
                 f"{reference.source.name} itself scores {accuracy:.1%} over its classes, and guessing "
                 f"would score {chance:.1%}. Check --pixels, the order of the labels, and the classes' names."
             )
+
+
+def _guesses_and_classes(output: Output, index: int, samples: Samples, outputs: Outputs) -> Array | None:
+    """Two rows, if that output is scored by top-1."""
+    truth = samples.truths[0][index] if samples.truths else None
+    if not samples.truths or truth is None or task_for(output, truth).name != "top-1":
+        return None
+    pairs = zip(outputs, samples.truths, strict=True)
+    return np.array(
+        [(probabilities(output, row[index]).argmax(), np.asarray(own[index]).item()) for row, own in pairs]
+    ).T
 
 
 def _outputs_of_file(draft: Draft, reference: Reference) -> Iterator[Sequence[Array]]:

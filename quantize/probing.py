@@ -11,7 +11,8 @@ from edgeproof.data.samples import Sample
 from edgeproof.graph.graph import Graph, Op, Quantization, Tensor
 from edgeproof.graph.runner import Runner
 from edgeproof.quantize.integer import INT8
-from edgeproof.spec.metrics import RelativeError, metric_for
+from edgeproof.spec.evaluator import Evaluator
+from edgeproof.spec.metrics import RelativeError
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import Array
 
@@ -23,7 +24,7 @@ class Judge:
 
     def __init__(self, graph: Graph, spec: ModelSpec, samples: Sequence[Sample]) -> None:
         self._graph, self._samples = graph, list(samples)
-        self._metrics = [metric_for(output) for output in spec.outputs]
+        self._metrics = Evaluator(spec.outputs).metrics
 
     def mean_harms(self, graph: Graph) -> Array:
         return np.array([harms.mean() for harms in self._harms(graph)])

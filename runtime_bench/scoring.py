@@ -13,14 +13,11 @@ from edgeproof.data.samples import Sample, Truth
 from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.targets import Target
+from edgeproof.spec.evaluator import Evaluator
 from edgeproof.spec.model import Output
-from edgeproof.spec.predictions import class_scores, probabilities
-from edgeproof.spec.tasks import task_for
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import track
-
-_GROUPS = 50  # that samples are dealt into: enough to resample, and results.json does not grow with the data
 
 
 class Scores(NamedTuple):
@@ -59,19 +56,23 @@ def require_truths(models: Iterable[Model], data: Dataset) -> None:
 def score(target: Target, model: Model, data: Dataset) -> Scores:
     for_running, for_scoring = tee(_examples(model, data))
     results = target.outputs([model], (sample for sample, _ in for_running))
-    tallies: dict[str, _Tally] = {}
+    evaluator = Evaluator(model.spec.outputs)
     for (values,), (_, truths) in zip(
         track(results, f"Scoring {model.name}", len(data)), for_scoring, strict=True
     ):
         for output, value, truth in zip(model.spec.outputs, values, truths, strict=True):
             if truth is not None:
                 require_sound(model, output, value)
-                tallies.setdefault(output.name, _Tally(output, truth)).add(value, truth)
-    source, sha256 = data.origin().source, data.sha256()
-    classifier = next((tally for tally in tallies.values() if tally.ranks), None)
+        evaluator.add(values, truth=truths)
+    source, sha256, scorers = data.origin().source, data.sha256(), evaluator.scorers.values()
+    classifier = next((one for one in scorers if one.task.name == "top-1"), None)
     return Scores(
         accuracy=Accuracy.of(classifier.ranks, source, sha256) if classifier else None,
-        scores=tuple(tally.score(source, sha256) for tally in tallies.values() if tally is not classifier),
+        scores=tuple(
+            TaskScore.of(one.output.name, one.task.name, one.counts(), source, one.samples, sha256)
+            for one in scorers
+            if one is not classifier
+        ),
     )
 
 
@@ -93,23 +94,3 @@ def ranking(scores: Array) -> list[int]:
 def _examples(model: Model, data: Dataset) -> Iterator[tuple[Sample, Truth]]:
     is_plain_folder = isinstance(data, Photos) and not (data.names or data.headers or data.has_masks)
     return data.examples(model.spec, with_truths=not (is_plain_folder or model.untrained))
-
-
-class _Tally:
-    def __init__(self, output: Output, truth: Array) -> None:
-        self.output, self.task = output, task_for(output, truth)
-        self.ranks: list[int] = []
-        self._groups: dict[int, Array] = {}
-        self._samples = 0
-
-    def add(self, values: Array, truth: Array) -> None:
-        group, counts = self._samples % _GROUPS, self.task.count(self.output, values, truth)
-        self._groups[group] = self._groups.get(group, 0) + counts
-        self._samples += 1
-        if self.task.name == "top-1":
-            (scores,) = class_scores(probabilities(self.output, values))
-            self.ranks.append(ranking(scores).index(truth.item()) + 1)
-
-    def score(self, source: str, sha256: str) -> TaskScore:
-        counts = np.array([*self._groups.values()])
-        return TaskScore.of(self.output.name, self.task.name, counts, source, self._samples, sha256)

@@ -10,9 +10,9 @@ from edgeproof.data.samples import Samples
 from edgeproof.export.reference import outputs_of
 from edgeproof.export.shrink.splits import decoded
 from edgeproof.export.shrink.student import Student
-from edgeproof.export.verify import verify
 from edgeproof.graph.runner import Runner
 from edgeproof.spec.accuracy_loss import FALSE_ALARMS
+from edgeproof.spec.evaluator import evaluate
 from edgeproof.spec.manifest import OutputCheck
 from edgeproof.spec.metrics import metric_for
 from edgeproof.spec.model import ModelSpec, Output
@@ -36,8 +36,8 @@ class Judge:
         """In the output that loses most."""
         samples = self._decoded(student.spec)
         actual = map(Runner(student.graph).on_sample, samples.inputs)
-        result, _ = verify(student.spec, samples, self._expected, actual, max_drop=0)
-        return max(map(self._loss_in, student.spec.outputs, result.outputs), key=lambda loss: loss.points)
+        checks = evaluate(student.spec.outputs, actual, self._expected, samples.truths).result()
+        return max(map(self._loss_in, student.spec.outputs, checks), key=lambda loss: loss.points)
 
     def _loss_in(self, output: Output, check: OutputCheck) -> Loss:
         distance, score = check.distance, check.score

@@ -19,7 +19,6 @@ from edgeproof.export.training.learner import Learner
 from edgeproof.export.training.loop import Schedule, fit
 from edgeproof.export.training.machine import note_gpu
 from edgeproof.export.training.start import starting_model
-from edgeproof.export.verify import verify
 from edgeproof.graph.flatbuffer import write_graph
 from edgeproof.graph.graph import Graph
 from edgeproof.graph.runner import Runner
@@ -29,6 +28,7 @@ from edgeproof.models.frontends.network import OpenSides
 from edgeproof.models.trained import Training, write_trained
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
+from edgeproof.spec.evaluator import evaluate
 from edgeproof.spec.manifest import ClassScore, Recipe, Score, Verification
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.preprocess import PIXEL_RANGES
@@ -164,7 +164,12 @@ class Trainer:
     ) -> tuple[Verification, list[ClassScore]]:
         held_out = self._held_out_samples()
         actual = outputs_of("the int8 network", Runner(graph).on_sample, held_out, self._work / "int8")
-        result, [scorer] = verify(spec, held_out, expected, actual, self._job.options.max_drop)
+        evaluator, max_drop = (
+            evaluate(spec.outputs, actual, expected, held_out.truths),
+            self._job.options.max_drop,
+        )
+        result = Verification(images=held_out.origin, max_drop=max_drop, outputs=evaluator.result())
+        [scorer] = evaluator.scorers.values()
         return result, scorer.recalls()
 
     def _quantize(self, spec: ModelSpec) -> tuple[Graph, Recipe, Verification, list[ClassScore]]:

@@ -15,6 +15,7 @@ from edgeproof.runtime_bench.compare.provenance import allowed_points, have_same
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.runtime_bench.targets.base import NoOutputsError, TargetLostError
+from edgeproof.spec.evaluator import Evaluator
 from edgeproof.spec.manifest import Origin
 from edgeproof.spec.metrics import Distance, metric_for
 from edgeproof.spec.model import ModelSpec, Output
@@ -115,12 +116,12 @@ def _measure(target: Target, pair: FilePair, samples: _Samples) -> tuple[list[Di
     for_old, _ = samples.read_for(pair.new.spec if pair.takes_same_tensors else pair.old.spec)
     olds = target.outputs([pair.old], map(pair.in_old_order, for_old))
     news = target.outputs([pair.new], for_new)
-    metrics = [metric_for(one.output) for one in pair.outputs]
+    evaluator = Evaluator([one.output for one in pair.outputs])
     for (old,), (new,) in track(zip(olds, news, strict=True), f"Comparing {pair.new.name}", origin.count):
         _require_numbers(pair.outputs, old, new)
-        for metric, one in zip(metrics, pair.outputs, strict=True):
-            metric.add(*one.values_in(old, new))
-    return [metric.distance() for metric in metrics], origin
+        before, after = zip(*(one.values_in(old, new) for one in pair.outputs), strict=True)
+        evaluator.add(after, before)
+    return [check.distance for check in evaluator.result()], origin
 
 
 def _require_numbers(pairs: Sequence[OutputPair], old: Outputs, new: Outputs) -> None:

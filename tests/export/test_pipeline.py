@@ -18,9 +18,9 @@ from PIL import Image
 
 from edgeproof.data.samples import Samples, spooled
 from edgeproof.export import compiler, tuning
+from edgeproof.export.checker import verify
 from edgeproof.export.folder import open_folder
 from edgeproof.export.pipeline import Options, build_model
-from edgeproof.export.verify import verify
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.runtime_bench.latency import Interval
 from edgeproof.runtime_bench.model import Model
