@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias, cast, get_args
 
+from edgeproof.spec.pixel_options import ChannelValues, PixelOptions
 from edgeproof.spec.preprocess import Filter, Fit, Preprocess, check_resizing
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import some_of
@@ -13,7 +14,7 @@ HeadChoice: TypeAlias = Literal["keep", "softmax", "sigmoid"]
 Size: TypeAlias = int | tuple[int, int]  # a saved model may be given a height and a width
 
 PROGRAM = "saved_model.pb"  # what makes a folder a SavedModel
-PIXELS_FIX = "Pass --pixels 0..255, 0..1, -1..1, imagenet or caffe"
+PIXELS_FIX = "Pass --pixels 0..255, 0..1, -1..1, imagenet or caffe, or --mean and --std"
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class ModelRequest:
     size: Size | None = None
     groups: int | None = None
     classes: int | None = None
-    pixels: str | None = None  # a key of PIXEL_RANGES
+    pixels: str | None = None  # a key of PIXEL_RANGES; for several inputs, as in "left=0..1,right=0..1"
     labels: Path | None = None
     seed: int = 0
     activation: str | None = None
@@ -35,11 +36,19 @@ class ModelRequest:
     trust_code: bool = False
     layers: Path | None = None  # a Python file that defines a saved model's own layers
     head: str | None = None  # a HeadChoice; for several outputs, as in "scores=sigmoid,kind=softmax"
+    mean: ChannelValues | None = None
+    std: ChannelValues | None = None
+    bgr: bool | None = None
 
     def __post_init__(self) -> None:
+        _ = self.pixel_options  # raises if they are wrong
         check_resizing(self.resize, self.crop, self.resample)
         if not {head for _, head in self._heads()} <= set(get_args(HeadChoice)):
             raise EdgeproofError(f"--head {self.head} is unknown. Use keep, softmax or sigmoid.")
+
+    @property
+    def pixel_options(self) -> PixelOptions:
+        return PixelOptions.parse(self.pixels, self.mean, self.std, self.bgr)
 
     @property
     def names_a_file(self) -> bool:

@@ -3,15 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
+from edgeproof.data.image_inputs import stated_images
 from edgeproof.models import catalog
+from edgeproof.models.frontends.inputs import tell_rgb
 from edgeproof.models.frontends.resolving import resolve_saved
 from edgeproof.models.limits import MAX_SIZE
 from edgeproof.models.request import PIXELS_FIX, ModelRequest
-from edgeproof.models.source import RANDOM, Source, WeightsFile, ZooNet, pixel_range
+from edgeproof.models.source import RANDOM, Source, WeightsFile, ZooNet
 from edgeproof.models.variant import Variant
 from edgeproof.models.weights.choosing import Choice, choose
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import ModelSpec
+from edgeproof.spec.preprocess import Normalization
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note
 
@@ -19,6 +22,7 @@ ACTIVATIONS = ("relu", "relu6", "leaky_relu", "selu", "elu", "hard_swish", "silu
 WIDTHS = (0.05, 4.0)
 MAX_CLASSES = 100_000
 IMAGENET_CLASSES = 1000
+_INPUT = "pixels"  # the name of every net's
 SHIPPED = Path(__file__).parent / "weights"
 
 
@@ -64,7 +68,7 @@ def outline(request: ModelRequest, variant: Variant | None = None) -> Source:
     sizes = {"height": request.size, "width": request.size} if "size" in changes else {}
     spec = ModelSpec.classifier(
         task.preprocess.model_copy(update=sizes),
-        pixel_range(request.pixels, task.preprocess) if request.pixels else task.normalization,
+        _normalization(request, variant, task.normalization),
         names.for_outputs(classes, variant.name) if names else Labels.numbered(classes),
     )
     arguments = {**variant.arguments, **{key: getattr(request, key) for key in changes if key != "size"}}
@@ -77,7 +81,7 @@ def _with_weights(source: Source, net: ZooNet, choice: Choice, request: ModelReq
     imagenet = len(source.labels) == IMAGENET_CLASSES and (
         request.weights is None or request.labels is None or bool(source.labels.ids)
     )
-    if choice.assumed and not request.pixels:
+    if choice.assumed and not request.pixel_options.states_range:
         if not imagenet:
             raise EdgeproofError(
                 f"{request.weights} does not say which pixel range it was trained on. {PIXELS_FIX}."
@@ -86,12 +90,14 @@ def _with_weights(source: Source, net: ZooNet, choice: Choice, request: ModelReq
             f"Taking {request.weights} to expect the pixels of {checkpoint.source}. "
             "--pixels sets another range."
         )
+    elif choice.assumed and request.bgr is None and source.preprocess.channels == 3:
+        tell_rgb(str(request.weights), source.normalization)
     return replace(
         source.as_classifier(
             source.preprocess.model_copy(
                 update={"fraction": checkpoint.fraction, "resample": checkpoint.resample}
             ),
-            None if request.pixels else checkpoint.normalization,
+            _normalization(request, net.variant, checkpoint.normalization),
             Labels.imagenet() if imagenet and not request.labels else None,
         ),
         weights=choice.weights,
@@ -102,6 +108,12 @@ def _with_weights(source: Source, net: ZooNet, choice: Choice, request: ModelReq
             WeightsFile(choice.path, checkpoint.layout),
         ),
     )
+
+
+def _normalization(request: ModelRequest, variant: Variant, default: Normalization) -> Normalization:
+    options, channels = request.pixel_options, variant.task.preprocess.channels
+    stated_images(options, variant.name, {_INPUT: channels}, {})  # raises if they are for another model
+    return options.normalization(_INPUT, channels) or options.in_order(default, channels)
 
 
 def _changes(request: ModelRequest, variant: Variant) -> dict[str, str]:
@@ -153,7 +165,7 @@ def _check_published(request: ModelRequest, variant: Variant, classes: int) -> N
         (f"{classes} classes", classes != variant.task.classes),
         ("--size", variant.shipped and "size" in _changes(request, variant)),
         ("--activation", request.activation),
-        ("--pixels", request.pixels),
+        (request.pixel_options.flags, request.pixel_options.flags),
     ):
         if given:
             raise EdgeproofError(

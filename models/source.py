@@ -13,8 +13,7 @@ from edgeproof.models.weights.layouts import Layout
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.manifest import Weights
 from edgeproof.spec.model import ModelSpec
-from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization, Preprocess
-from edgeproof.support.errors import EdgeproofError
+from edgeproof.spec.preprocess import Normalization, Preprocess
 
 RANDOM = Weights(source="random", trained=False)
 
@@ -92,13 +91,3 @@ class Source:
 
 def file_name(name: str) -> str:
     return re.sub(r"[^\w.-]+", "_", name).strip(".-") or "model"
-
-
-def pixel_range(name: str, preprocess: Preprocess) -> Normalization:
-    if name not in PIXEL_RANGES:
-        raise EdgeproofError(f"There is no pixel range {name}. Use --pixels {', '.join(PIXEL_RANGES)}.")
-    if len(PIXEL_RANGES[name].mean) > preprocess.channels:
-        raise EdgeproofError(
-            f"--pixels {name} is for colour, and the model takes grey. Use 0..255, 0..1 or -1..1."
-        )
-    return PIXEL_RANGES[name]

@@ -1,20 +1,21 @@
 """The spec of a file that edgeproof did not build, as far as the file and the user tell it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from edgeproof.data import Dataset, open_dataset
+from edgeproof.data.image_inputs import Span, stated_images
 from edgeproof.data.photos import Photos
 from edgeproof.runtime_bench.signature import USUAL_SIZE, TensorSpec
 from edgeproof.spec.artifact import Artifact
 from edgeproof.spec.labels import IMAGENET_SIZES, Labels
 from edgeproof.spec.model import ArrayInput, ImageInput, Input, ModelSpec, Output
+from edgeproof.spec.pixel_options import ChannelValues, PixelOptions
 from edgeproof.spec.preprocess import (
-    PIXEL_RANGES,
     Filter,
     Fit,
     Normalization,
@@ -23,7 +24,6 @@ from edgeproof.spec.preprocess import (
 )
 from edgeproof.spec.tflite_metadata import packed_labels, stated_normalization
 from edgeproof.support.arrays import Shape, is_channels_first
-from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note
 from edgeproof.support.text import some_of
 
@@ -32,7 +32,7 @@ from edgeproof.support.text import some_of
 class Hints:
     """What the user says of files that edgeproof did not build. Our own files describe themselves."""
 
-    pixels: str | None = None  # a key of PIXEL_RANGES
+    pixels: str | None = None  # a key of PIXEL_RANGES; for several inputs, as in "left=0..1,right=0..1"
     labels: Path | None = None
     size: int = USUAL_SIZE  # where the file leaves its height and width open
     resize: Fit | None = None
@@ -40,11 +40,18 @@ class Hints:
     resample: Filter | None = None
     arrays: bool = False  # the samples are arrays, so an input is an image only if its pixel range is known
     classes: Labels | None = None  # of the samples, where each has one
+    mean: ChannelValues | None = None
+    std: ChannelValues | None = None
+    bgr: bool | None = None
+    spans: Mapping[str, Span] = field(default_factory=dict)  # of the samples' arrays, by name
 
     def __post_init__(self) -> None:
-        if self.pixels is not None and self.pixels not in PIXEL_RANGES:
-            raise EdgeproofError(f"--pixels {self.pixels} is unknown. Use one of {', '.join(PIXEL_RANGES)}.")
+        _ = self.pixel_options  # raises if they are wrong
         check_resizing(self.resize, self.crop, self.resample)
+
+    @property
+    def pixel_options(self) -> PixelOptions:
+        return PixelOptions.parse(self.pixels, self.mean, self.std, self.bgr)
 
 
 def spec_of(
@@ -56,14 +63,17 @@ def spec_of(
     imagenet = len(described) == 1 and described[0].is_vector and described[0].width in IMAGENET_SIZES
     takes_photos = len(inputs) == 1 and not hints.arrays
 
-    def input_of(tensor: TensorSpec) -> Input:
-        # An 8-bit window of readings may well span -1..1, so without channels only --pixels counts.
-        has_range = normalization_of(artifact, tensor, hints) if len(tensor.shape) == 4 else hints.pixels
-        if _is_image(tensor.shape) and (takes_photos or has_range):
+    stated = _stated_images(artifact, inputs, hints)
+
+    def input_of(tensor: TensorSpec, normalization: Normalization | None) -> Input:
+        # An 8-bit window of readings may well span -1..1, so without channels only the user's word counts.
+        is_known = tensor.name in stated or (normalization and len(tensor.shape) == 4)
+        if _is_image(tensor.shape) and (takes_photos or is_known):
             return _image_input(tensor, hints, imagenet)
         return ArrayInput(name=tensor.name, shape=tensor.shape)
 
-    return ModelSpec(inputs=tuple(map(input_of, inputs)), outputs=tuple(described))
+    normalizations = normalizations_of(artifact, inputs, hints)
+    return ModelSpec(inputs=tuple(map(input_of, inputs, normalizations)), outputs=tuple(described))
 
 
 def classes_in(data: Dataset) -> Labels | None:
@@ -78,12 +88,27 @@ def classes_in(data: Dataset) -> Labels | None:
     return Labels.numbered(len(numbers)) if numbers and numbers == set(range(len(numbers))) else None
 
 
-def normalization_of(artifact: Artifact, tensor: TensorSpec, hints: Hints) -> Normalization | None:
-    """What an image input takes, if the user or the file says. A guess could be wrong without a sign."""
-    if hints.pixels:
-        return PIXEL_RANGES[hints.pixels]
-    stated = stated_normalization(artifact.path.read_bytes()) if artifact.format == "tflite" else None
-    return _spanning_pixels(tensor) or stated
+def normalizations_of(
+    artifact: Artifact, inputs: Sequence[TensorSpec], hints: Hints
+) -> tuple[Normalization | None, ...]:
+    """What each image input takes, if the user or the file says. A guess could be wrong without a sign."""
+    options, stated = hints.pixel_options, _stated_images(artifact, inputs, hints)
+    in_metadata = stated_normalization(artifact.path.read_bytes()) if artifact.format == "tflite" else None
+
+    def of(tensor: TensorSpec) -> Normalization | None:
+        own = _spanning_pixels(tensor) or (in_metadata if tensor is inputs[0] else None)
+        if tensor.name not in stated:
+            return None if options.states_range else own
+        channels = _image_shape(tensor.shape)[2]
+        return options.normalization(tensor.name, channels) or (own and options.in_order(own, channels))
+
+    return tuple(map(of, inputs))
+
+
+def _stated_images(artifact: Artifact, inputs: Sequence[TensorSpec], hints: Hints) -> list[str]:
+    """One command may measure many files, so the options pass by one that takes no image."""
+    channels = {one.name: _image_shape(one.shape)[2] for one in inputs if _is_image(one.shape)}
+    return stated_images(hints.pixel_options, artifact.path.name, channels, hints.spans) if channels else []
 
 
 def _is_image(shape: Shape) -> bool:
@@ -91,11 +116,13 @@ def _is_image(shape: Shape) -> bool:
     return len(shape) == 3 or (len(shape) == 4 and bool({shape[1], shape[3]} & {1, 3}))
 
 
+def _image_shape(shape: Shape) -> Shape:
+    """Height, width and channels."""
+    return (*shape[2:], shape[1]) if is_channels_first(shape[1:]) else (*shape[1:], 1)[:3]
+
+
 def _image_input(tensor: TensorSpec, hints: Hints, imagenet: bool) -> ImageInput:
-    if is_channels_first(tensor.shape[1:]):
-        channels, height, width = tensor.shape[1:]
-    else:
-        height, width, channels, *_ = *tensor.shape[1:], 1
+    height, width, channels = _image_shape(tensor.shape)
     usual = default_preprocess(height, width, channels, imagenet)
     preprocess = usual.overridden(hints.resize, hints.crop, hints.resample)
     return ImageInput(name=tensor.name, preprocess=preprocess, normalization=None)

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from edgeproof.data import Dataset
+from edgeproof.data.arrays import Arrays
+from edgeproof.data.image_inputs import require_pixels, spans_in
 from edgeproof.data.samples import Sample
 from edgeproof.runtime_bench import foreign
 from edgeproof.runtime_bench.foreign import Hints
@@ -48,9 +50,17 @@ class Model:
 
     def for_data(self, data: Dataset | None) -> "Model":
         """With what the samples tell of a foreign file's inputs and outputs."""
-        if self.artifact.card or not data:
+        if not data:
             return self
-        return self.with_hints(arrays=data.kind == "arrays", classes=foreign.classes_in(data))
+        model = (
+            self if self.artifact.card else self.with_hints(arrays=False, classes=foreign.classes_in(data))
+        )
+        return model.for_arrays(data) if isinstance(data, Arrays) else model
+
+    def for_arrays(self, arrays: Arrays) -> "Model":
+        model = self.with_hints(arrays=True, spans=spans_in(arrays) if self.inputs[1:] else {})
+        require_pixels(model.spec, arrays, self.name)
+        return model
 
     @property
     def name(self) -> str:
@@ -96,7 +106,7 @@ class Model:
         """What each input takes, if it is an image. None where nothing says."""
         if self.artifact.card:
             return (PIXEL_RANGES["0..255"],) * len(self.inputs)
-        return tuple(foreign.normalization_of(self.artifact, tensor, self.hints) for tensor in self.inputs)
+        return foreign.normalizations_of(self.artifact, self.inputs, self.hints)
 
     def encode(self, sample: Sample) -> list[Array]:
         """The input tensors, as the file stores them."""
@@ -128,7 +138,8 @@ class Model:
         """A file with a fixed batch gets the image in every place."""
         if not normalization:
             raise EdgeproofError(
-                f"{self.name} does not say what pixel values it takes. Add --pixels {'|'.join(PIXEL_RANGES)}."
+                f"{self.name} does not say what pixel values it takes. "
+                f"Add --pixels {'|'.join(PIXEL_RANGES)}, or --mean and --std."
             )
         if len(normalization.mean) > pixels.shape[-1]:
             raise EdgeproofError(f"{self.name} takes grey images. Use --pixels 0..255, 0..1 or -1..1.")

@@ -26,8 +26,8 @@ def predict(
 ) -> Iterator[Prediction]:
     """`inputs` are photos, folders of them, and .npy or .npz files. `save` is written after the last."""
     model = Model.open(file)
-    if any(map(_holds_arrays, inputs)):
-        model = model.with_hints(arrays=True)
+    for path in filter(_holds_arrays, inputs):
+        model = model.for_arrays(Arrays.open(path))
     if save:
         _check_destination(save, model, inputs)
     for_running, for_naming = tee(sample for path in inputs for sample in _samples_in(path, model))

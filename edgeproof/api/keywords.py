@@ -1,12 +1,14 @@
 """The keywords that several functions take. Each is a command's option, with its range."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, SkipValidation
 from typing_extensions import TypedDict  # before Python 3.12, pydantic reads no other
 
+from edgeproof.spec.pixel_options import ChannelValues
 from edgeproof.spec.preprocess import Filter, Fit
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -24,12 +26,23 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else str(as_path(value))
 
 
+def _joined_ranges(value: object) -> str:
+    """As one --pixels takes them."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={own_range}" for name, own_range in value.items()]
+    parts = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(part, str) for part in parts):
+        raise ValueError("should be the name of a range, or a dict of them by input")
+    return ",".join(parts)
+
+
 def within(least: float, most: float | None = None) -> Any:
     return Field(ge=least, le=most)
 
 
 File: TypeAlias = Annotated[PathLike, PlainValidator(as_path)]
 Weights: TypeAlias = Annotated[PathLike | None, PlainValidator(_as_text)]  # random, hf:REPO or a file
+PixelRanges: TypeAlias = Annotated[str | list[str] | Mapping[str, str] | None, PlainValidator(_joined_ranges)]
 Names: TypeAlias = Any  # a file of them, or the names themselves
 Seed: TypeAlias = Annotated[int, within(0, 2**31 - 1)]
 Threads: TypeAlias = Annotated[int, within(1, 256)]
@@ -53,7 +66,10 @@ class OwnCode(TypedDict, total=False):
 
 
 class Pictures(TypedDict, total=False):
-    pixels: str | None
+    pixels: PixelRanges
+    mean: Annotated[ChannelValues | None, SkipValidation]
+    std: Annotated[ChannelValues | None, SkipValidation]
+    bgr: bool | None
     labels: Names
     resize: Fit | None
     crop: float | None

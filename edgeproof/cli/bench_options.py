@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from edgeproof.cli.model_options import MEAN_HELP, PIXELS_HELP, STD_HELP
+
 _FOREIGN = "Files that edgeproof did not build"
 _DEVICES = "Boards and phones"
 
@@ -33,12 +35,13 @@ Jobs = Annotated[
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Build on this Ray cluster.")]
 
 Pixels = Annotated[
-    str | None,
-    Option(
-        metavar="RANGE",
-        help="What the file takes: 0..255, 0..1, -1..1, imagenet or caffe.",
-        rich_help_panel=_FOREIGN,
-    ),
+    list[str] | None,
+    Option(metavar="[INPUT=]RANGE", help=f"What the file takes: {PIXELS_HELP}", rich_help_panel=_FOREIGN),
+]
+Mean = Annotated[str | None, Option(metavar="R,G,B", help=MEAN_HELP, rich_help_panel=_FOREIGN)]
+Std = Annotated[str | None, Option(metavar="R,G,B", help=STD_HELP, rich_help_panel=_FOREIGN)]
+Bgr = Annotated[
+    bool | None, Option(help="The file takes blue first.", show_default=False, rich_help_panel=_FOREIGN)
 ]
 LabelFile = Annotated[
     Path | None, Option(metavar="FILE", help="One class name a line.", rich_help_panel=_FOREIGN)

@@ -6,6 +6,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 import typer
 
 MODEL_HELP = "A variant or family from `edgeproof list`, or your .keras, .h5, .onnx, .tflite or SavedModel."
+PIXELS_HELP = "0..255, 0..1, -1..1, imagenet or caffe. May be repeated, for several inputs."
+MEAN_HELP = "Taken from each pixel: one value or three, in 0..1 or in 0..255. Red is first, even with --bgr."
+STD_HELP = "What each pixel is then divided by, in the same range and order."
 
 
 def _option(flag: str, metavar: str | None, text: str, **more: Any) -> Any:
@@ -30,8 +33,13 @@ Size: TypeAlias = Annotated[Any, _option("--size", "PX|HxW", "Height and width o
 Groups: TypeAlias = Annotated[int | None, _option("--groups", "G", "Groups of shufflenet_v1 or alexnet.")]
 Classes: TypeAlias = Annotated[int | None, _option("--classes", "N", "Number of outputs.")]
 Pixels: TypeAlias = Annotated[
-    str | None,
-    _option("--pixels", "0..255|0..1|-1..1|imagenet|caffe", "The range that your weights were trained on."),
+    list[str] | None,
+    _option("--pixels", "[INPUT=]RANGE", f"What your weights were trained on: {PIXELS_HELP}"),
+]
+Mean: TypeAlias = Annotated[str | None, _option("--mean", "R,G,B", MEAN_HELP)]
+Std: TypeAlias = Annotated[str | None, _option("--std", "R,G,B", STD_HELP)]
+Bgr: TypeAlias = Annotated[
+    bool | None, _option("--bgr/--no-bgr", None, "The model takes blue first. Its files still take RGB.")
 ]
 Labels: TypeAlias = Annotated[Path | None, _option("--labels", "FILE", "Class names, one a line.")]
 Activation: TypeAlias = Annotated[

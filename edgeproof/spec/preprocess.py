@@ -18,7 +18,7 @@ _Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 class Normalization(Record):
-    """What a network was trained on: (pixel - mean) / std, for pixels in 0..255. One value, or three."""
+    """What a network was trained on: (pixel - mean) / std, for pixels in 0..255. One value, or R, G and B."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -27,6 +27,9 @@ class Normalization(Record):
     def apply(self, pixels: Array) -> Array:
         mean, std = (np.array(values, np.float32) for values in (self.mean, self.std))
         return np.asarray((pixels - mean) / std)[..., :: -1 if self.bgr else 1]
+
+    def in_order(self, bgr: bool) -> Self:
+        return self.model_copy(update={"bgr": bgr})
 
 
 PIXEL_RANGES = {

@@ -20,14 +20,14 @@ CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 # Only our own flags are reworded, since a message may quote another program.
 _SWITCHES = "all-int8|cluster|float16|gate-latency|gate-timed|int8|mirror|mlperf|profile|prune|qat|shuffle"
-_SWITCHES += "|half-math|keep-size|trust-code|tune|verbose"
+_SWITCHES += "|half-math|keep-size|trust-code|tune|verbose|bgr"
 _OPTIONS = (
     "accelerator|activation|batch|bencher|benchmark-binary|calibration|calibration-images|chart|classes"
     "|clusters|commit|cooldown|crop|data|epochs|for|format|ghz|github-benchmark|groups|head|history|html"
     "|images|jobs|json|junit|labels|layers|learning-rate|libraries|markdown|max-drop|max-growth|max-ms"
     "|onnx-binary|out|pixels|python|ray|resample|resize|rounds|save|seconds|seed|size|sparsity|summary"
     "|target|threads|threshold|timeout|top|weights|width"
-    "|faster|held-out|max-kb|max-ram-kb|minutes"
+    "|faster|held-out|max-kb|max-ram-kb|mean|minutes|std"
 )
 # The word after a flag is its value if it is one of these, or is not plain English.
 _CHOICES = (

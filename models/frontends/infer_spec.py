@@ -10,15 +10,19 @@ from edgeproof.data import Dataset
 from edgeproof.data.photos import Photos
 from edgeproof.data.sample_photos import sample_photo
 from edgeproof.models.frontends.adapter import Adapter
-from edgeproof.models.frontends.inputs import input_of, other_resizings, pixel_ranges, require_plausible_range
+from edgeproof.models.frontends.colour_order import has_ground_truth, in_order, order_wins
+from edgeproof.models.frontends.inputs import inputs_of, other_resizings, pixel_ranges, tell_rgb
 from edgeproof.models.frontends.network import Network
 from edgeproof.models.frontends.outputs import (
     ending_of,
     kind_by_data,
+    labels_for,
+    owner_of,
     plain_output,
     settled_output,
     tag_names,
 )
+from edgeproof.models.frontends.plausibility import require_plausible_range
 from edgeproof.models.frontends.trial import Trial
 from edgeproof.models.source import Source
 from edgeproof.spec.labels import IMAGENET_SIZES, Labels
@@ -43,6 +47,7 @@ def infer_spec(network: Network, source: Source, data: Dataset | None, calibrati
         else None
     )
     spec = by_folders or inference.spec(data if trained else None)
+    inference.tell_order(spec)
     _tell(spec, source, network)
     return replace(source, spec=spec, imagenet=inference.imagenet, calibration_has_classes=bool(by_folders))
 
@@ -54,12 +59,9 @@ class _Inference:
         self._heads = source.request.heads_for(network.output_names)
         first, *others = self._plain
         self._has_imagenets_width = not others and first.is_vector and first.width in IMAGENET_SIZES
-        self._inputs = [
-            input_of(network, index, source.request, samples, self._has_imagenets_width)
-            for index in range(len(network.inputs))
-        ]
+        self._inputs = inputs_of(network, source.request, samples, self._has_imagenets_width)
         self._ranges = {
-            end.name: pixel_ranges(network, index, end, source.request.pixels)
+            end.name: pixel_ranges(network, index, end, source.request.pixel_options)
             for index, end in enumerate(self._inputs)
             if isinstance(end, ImageInput)
         }
@@ -67,17 +69,23 @@ class _Inference:
 
     def spec(self, data: Dataset | None) -> ModelSpec:
         outputs = self._outputs(data)
-        if trial := self._trial(outputs, data):
-            return self._tried(trial, outputs)
+        if data and (trial := self._trial(outputs, data)):
+            return self._tried(trial, outputs, data)
         spec = ModelSpec(inputs=tuple(map(self._with_its_range, self._inputs)), outputs=tuple(outputs))
-        if isinstance(self._samples, Photos) and self._source.weights.trained:
-            require_plausible_range(Adapter(self._network, spec), self._samples)
-        return spec
+        if self._samples and self._source.weights.trained:
+            require_plausible_range(Adapter(self._network, spec), self._samples, has_ground_truth(data, spec))
+        return in_order(spec, bgr=True) if data and self._settles_order(spec, data, bgr=True) else spec
+
+    def tell_order(self, spec: ModelSpec) -> None:
+        images = (end for end in spec.inputs if isinstance(end, ImageInput))
+        image = next((one for one in images if self._ranges[one.name].is_order_open), None)
+        if image and image.normalization and self._source.weights.trained:
+            tell_rgb(self._network.name, image.normalization)
 
     def by_class_folders(self, photos: Photos) -> ModelSpec | None:
         """Calibration photos may be in any folders. These count as classes if the model tells them apart."""
         first = self._plain[0]
-        if kind_by_data(first, photos, first, self._labels_for(first)) != "classes" or not all(
+        if kind_by_data(first, photos, first, self._known_labels(first)) != "classes" or not all(
             photos.strata()
         ):
             return None
@@ -86,7 +94,7 @@ class _Inference:
         if trial and not trial.shows_skill():
             note(f"The model does not tell the folders of {photos.root} apart, so they are no classes.")
             return None
-        return self._tried(trial, outputs) if trial else None
+        return self._tried(trial, outputs, photos) if trial else None
 
     def _outputs(self, data: Dataset | None) -> list[Output]:
         outputs = []
@@ -97,32 +105,31 @@ class _Inference:
                 output = output.model_copy(update={"shape": (1, output.width)})
             outputs.append(output)
         stated = self._source.stated_labels
-        owner = next((one for one in outputs if stated and one.classes == len(stated)), outputs[0])
+        owner = stated and owner_of(stated, outputs)
         return [
             one.model_copy(update={"labels": self._orders(one, one is owner, data)[0]}) for one in outputs
         ]
 
     def _evidence(self, output: Output, data: Dataset | None) -> OutputKind | None:
-        by_data = data and kind_by_data(output, data, self._plain[0], self._labels_for(output))
+        by_data = data and kind_by_data(output, data, self._plain[0], self._known_labels(output))
         # Metadata lists the labels of independent scores too, but those would have their sigmoid.
         is_known = output == self._plain[0] and (
             self.imagenet or self._network.labels or _has_wordnet_ids(data, output)
         )
         return self._network.losses.get(output.name) or by_data or ("classes" if is_known else None)
 
-    def _labels_for(self, output: Output) -> Labels | None:
+    def _known_labels(self, output: Output) -> Labels | None:
         candidates = self._source.stated_labels, self._network.labels, self._source.nearby_labels
         return next((labels for labels in candidates if labels and len(labels) == output.classes), None)
 
     def _orders(self, output: Output, owns_stated: bool, data: Dataset | None) -> Sequence[Labels | None]:
         """Its labels, in each order that they may have."""
         if (stated := self._source.stated_labels) and owns_stated:
-            is_one_named_value = output.kind == "values" and output.size == len(stated) == 1
-            return [stated if is_one_named_value else stated.for_outputs(output.width, self._network.name)]
+            return [labels_for(output, stated, self._network.name)]
         if output.kind == "values":
             return [None]
-        if labels := self._labels_for(output):
-            return [labels.for_outputs(output.width, self._network.name)]
+        if labels := self._known_labels(output):
+            return [labels_for(output, labels, self._network.name)]
         if self.imagenet or _has_wordnet_ids(data, output):
             return [Labels.imagenet(output.width)]
         if not (isinstance(data, Photos) and output.is_vector) or data.has_masks:
@@ -149,13 +156,28 @@ class _Inference:
             self._network, spec, data, self._ranges[image.name], orders if is_open else [output.labels]
         )
 
-    def _tried(self, trial: Trial, outputs: Sequence[Output]) -> ModelSpec:
+    def _tried(self, trial: Trial, outputs: Sequence[Output], data: Dataset) -> ModelSpec:
+        """The colours' order is tried in the leading range. If it changes, the ranges are tried again."""
+        image, labels = trial.leader
+        leader = _classifier(image, labels, outputs)
+        is_caffe = bool(image.normalization and image.normalization.bgr)
+        if self._settles_order(leader, data, bgr=True) or (
+            is_caffe and self._settles_order(leader, data, bgr=False)
+        ):
+            trial = self._trial(outputs, data) or trial
         image, labels = trial.clear_winner()
         if not self.imagenet:
             for changes in other_resizings(self._source.request):
                 image = trial.better_resizing(image, labels, changes)
-        first = outputs[0].model_copy(update={"labels": labels})
-        return ModelSpec(inputs=(image,), outputs=(first, *outputs[1:]))
+        return _classifier(image, labels, outputs)
+
+    def _settles_order(self, spec: ModelSpec, data: Dataset, bgr: bool) -> bool:
+        """Whether the order was open, and the ground truth shows it to be this one."""
+        is_open = any(ranges.is_order_open for ranges in self._ranges.values())
+        if not (is_open and has_ground_truth(data, spec) and order_wins(self._network, spec, data, bgr)):
+            return False
+        self._ranges |= {name: one.in_order(bgr) for name, one in self._ranges.items() if one.is_order_open}
+        return True
 
     def _with_its_range(self, end: Input) -> Input:
         if not isinstance(end, ImageInput):
@@ -176,6 +198,11 @@ class _Inference:
             if all(np.isin(best[photo], classes).any() for photo, classes in _LANDMARKS.items()):
                 return True
         return False
+
+
+def _classifier(image: ImageInput, labels: Labels, outputs: Sequence[Output]) -> ModelSpec:
+    first = outputs[0].model_copy(update={"labels": labels})
+    return ModelSpec(inputs=(image,), outputs=(first, *outputs[1:]))
 
 
 def class_orders(output: Output, photos: Photos, model: str, is_first: bool) -> list[Labels]:

@@ -2,25 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
+from typing import Any, Self
 
 from edgeproof.data import Dataset
 from edgeproof.data.arrays import Arrays
+from edgeproof.data.image_inputs import spans_in, stated_images
 from edgeproof.data.photos import Photos
-from edgeproof.models.frontends.adapter import Adapter
 from edgeproof.models.frontends.network import Network
 from edgeproof.models.request import PIXELS_FIX, ModelRequest
-from edgeproof.models.source import pixel_range
 from edgeproof.spec.model import ArrayInput, ImageInput, Input
-from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization, Preprocess, default_preprocess
+from edgeproof.spec.pixel_options import PixelOptions
+from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization, default_preprocess
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note
-
-_NORM_PHOTOS = 16
-_IMPLAUSIBLE = 20  # times the spread. Night photos are within 10, and a wrong range is off by 58 or more.
-_PLAUSIBLE = 4
+from edgeproof.support.text import printable
 
 
 @dataclass(frozen=True)
@@ -30,10 +25,15 @@ class PixelRanges:
     model: str
     candidates: Mapping[str, Normalization]
     presumed: str | None = None  # the one that holds unless labelled photos speak against it
+    is_order_open: bool = False  # whether nothing says if it takes RGB or BGR
 
     @property
     def likely(self) -> Mapping[str, Normalization]:
         return {self.presumed: self.candidates[self.presumed]} if self.presumed else self.candidates
+
+    def in_order(self, bgr: bool) -> Self:
+        candidates = {name: one.in_order(bgr) for name, one in self.candidates.items()}
+        return replace(self, candidates=candidates, is_order_open=False)
 
     def without_photos(self) -> Normalization:
         if not self.presumed:
@@ -46,42 +46,73 @@ class PixelRanges:
         return self.candidates[self.presumed]
 
 
-def input_of(
-    network: Network, index: int, request: ModelRequest, samples: Dataset | None, imagenet: bool
-) -> Input:
-    """Its normalization is left open."""
-    own = network.inputs[index]
-    if not (shape := own.image_shape):
-        if request.pixels and not any(other.image_shape for other in network.inputs):
-            raise EdgeproofError(
-                f"{network.name} takes {list(own.shape)}, which is no image. Leave --pixels out."
-            )
-        return ArrayInput(name=own.name, shape=own.shape)
-    has_channels, is_alone = len(own.shape) == 4, len(network.inputs) == 1
-    if request.pixels or isinstance(samples, Photos):
-        is_image = has_channels or is_alone
-    elif isinstance(samples, Arrays):
-        is_image = False
-    else:  # without an axis of channels, it is more often a window of sensor readings
-        is_image = has_channels or (shape[0] == shape[1] and network.takes_raw_pixels(index))
-    if not is_image:
-        return ArrayInput(name=own.name, shape=own.shape)
-    height, width, channels = shape
-    preprocess = request.resized(default_preprocess(height, width, channels, imagenet))
-    return ImageInput(name=own.name, preprocess=preprocess, normalization=None)
+def inputs_of(
+    network: Network, request: ModelRequest, samples: Dataset | None, imagenet: bool
+) -> list[Input]:
+    """Their normalizations are left open."""
+    images, inputs = _image_names(network, request.pixel_options, samples), list[Input]()
+    for own in network.inputs:
+        if own.image_shape and own.name in images:
+            height, width, channels = own.image_shape
+            preprocess = request.resized(default_preprocess(height, width, channels, imagenet))
+            inputs.append(ImageInput(name=own.name, preprocess=preprocess, normalization=None))
+            continue
+        if own.image_shape and images:
+            note(f"{printable(own.name)} stays an array, which the files take as the original does.")
+        inputs.append(ArrayInput(name=own.name, shape=own.shape))
+    return inputs
 
 
-def pixel_ranges(network: Network, index: int, image: ImageInput, asked: str | None) -> PixelRanges:
-    if asked:
-        if asked != "0..255" and network.takes_raw_pixels(index):
+def _image_names(network: Network, options: PixelOptions, samples: Dataset | None) -> list[str]:
+    """An input without an axis of channels is more often a window of sensor readings."""
+    shapes = {own.name: own.image_shape for own in network.inputs if own.image_shape}
+    likely = [
+        own.name
+        for own in network.inputs
+        if own.name in shapes
+        and (len(own.shape) == 4 or len(network.inputs) == 1 or own.name in options.ranges)
+    ]
+    if options.flags:
+        spans = spans_in(samples) if likely[1:] else {}
+        return stated_images(options, network.name, {name: shapes[name][2] for name in likely}, spans)
+    if isinstance(samples, Photos | Arrays):
+        return likely if isinstance(samples, Photos) else []
+    return [
+        own.name
+        for index, own in enumerate(network.inputs)
+        if own.name in shapes
+        if len(own.shape) == 4 or (own.shape[1] == own.shape[2] and network.takes_raw_pixels(index))
+    ]
+
+
+def pixel_ranges(network: Network, index: int, image: ImageInput, options: PixelOptions) -> PixelRanges:
+    channels = image.preprocess.channels
+    is_order_open = channels == 3 and options.bgr is None
+    if stated := options.normalization(image.name, channels):
+        if stated.in_order(False) != PIXEL_RANGES["0..255"] and network.takes_raw_pixels(index):
             note(
-                f"{network.name} seems to scale 0..255 by itself, and --pixels {asked} comes on top of that."
+                f"{network.name} seems to scale 0..255 by itself, and the stated range comes on top of that."
             )
-        return PixelRanges(network.name, {asked: pixel_range(asked, image.preprocess)}, asked)
-    if network.normalization and index == 0:
-        return PixelRanges(network.name, {"of its metadata": network.normalization}, "of its metadata")
-    presumed = "0..255" if network.takes_raw_pixels(index) else None
-    return PixelRanges(network.name, _possible_ranges(image.preprocess), presumed)
+        name = options.range_of(image.name) or "of --mean and --std"
+        return PixelRanges(network.name, {name: stated}, name, is_order_open and not stated.bgr)
+    if (
+        network.normalization and index == 0
+    ):  # TFLite's metadata knows only RGB, so it does not tell the order
+        candidates, presumed = {"of its metadata": network.normalization}, "of its metadata"
+    else:
+        candidates, presumed = possible_ranges(channels), "0..255" if network.takes_raw_pixels(index) else ""
+    ordered = {name: options.in_order(one, channels) for name, one in candidates.items()}
+    return PixelRanges(network.name, ordered, presumed or None, is_order_open)
+
+
+def possible_ranges(channels: int) -> dict[str, Normalization]:
+    return {name: one for name, one in PIXEL_RANGES.items() if len(one.mean) <= channels}
+
+
+def tell_rgb(model: str, normalization: Normalization) -> None:
+    """Where nothing has settled the order."""
+    if not normalization.bgr:
+        note(f"Taking {model} to expect RGB. If it was trained on BGR, as OpenCV reads photos, add --bgr.")
 
 
 def other_resizings(request: ModelRequest) -> Iterator[dict[str, dict[str, Any]]]:
@@ -93,33 +124,3 @@ def other_resizings(request: ModelRequest) -> Iterator[dict[str, dict[str, Any]]
         }
     if not (request.resize or request.crop):
         yield {f"--resize {fit}": {"fit": fit, "fraction": 1.0} for fit in ("stretch", "crop", "pad")}
-
-
-def require_plausible_range(adapter: Adapter, photos: Photos) -> None:
-    """Batch normalization remembers how widely the training photos varied."""
-    if not (image := adapter.spec.image):
-        return
-    samples: list[Any] = []
-
-    def spread(normalization: Normalization | None) -> float | None:
-        inputs = (image.model_copy(update={"normalization": normalization}),)
-        reading = replace(adapter, spec=adapter.spec.model_copy(update={"inputs": inputs}))
-        return adapter.network.first_norm_spread(
-            [np.concatenate([reading.batches(one)[0] for one in samples])]
-        )
-
-    samples += [sample for sample, _ in photos.sample(_NORM_PHOTOS, 0).examples(adapter.spec, False)]
-    if not (found := spread(image.normalization)) or 1 / _IMPLAUSIBLE < found < _IMPLAUSIBLE:
-        return
-    spreads = {name: spread(one) or 0.0 for name, one in _possible_ranges(image.preprocess).items()}
-    if fitting := [name for name, one in spreads.items() if 1 / _PLAUSIBLE < one < _PLAUSIBLE]:
-        factor = f"{found:.0f} times as much" if found > 1 else f"{1 / found:.0f} times less"
-        raise EdgeproofError(
-            f"In this pixel range, the photos of {photos.root} vary {factor} as those did that the batch "
-            f"normalization of {adapter.network.name} saw. Pass the --pixels that it was trained on "
-            f"({' or '.join(fitting)} would fit), or labelled photos as --data."
-        )
-
-
-def _possible_ranges(preprocess: Preprocess) -> dict[str, Normalization]:
-    return {name: one for name, one in PIXEL_RANGES.items() if len(one.mean) <= preprocess.channels}

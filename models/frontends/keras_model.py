@@ -14,7 +14,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from edgeproof.models.frontends.keras_inference import for_inference, keras_of
 from edgeproof.models.frontends.losses import kinds_by_loss
-from edgeproof.models.frontends.network import OpenSides
+from edgeproof.models.frontends.network import OpenSides, spread_of
 from edgeproof.models.frontends.traced import TracedNetwork
 from edgeproof.models.lowering import as_inputs_of, structure_of, traced
 from edgeproof.support.arrays import Array, Shape
@@ -53,12 +53,7 @@ class KerasNetwork(TracedNetwork):
 
         def watched(norm: Any, call: Callable[..., Any], x: Any, *_: Any, **__: Any) -> Any:
             if not spreads:
-                channels = np.moveaxis(np.asarray(x), np.ravel(norm.axis)[0], 0).reshape(
-                    norm.moving_mean.shape[0], -1
-                )
-                spreads.append(
-                    math.sqrt(channels.var(1).sum() / (norm.moving_variance.numpy().sum() or math.inf))
-                )
+                spreads.append(spread_of(np.asarray(x), np.ravel(norm.axis)[0], norm.moving_variance.numpy()))
             return call(x, training=False)
 
         with ExitStack() as patches:

@@ -6,6 +6,7 @@ import numpy as np
 
 from edgeproof.data import Dataset
 from edgeproof.data.arrays import Arrays
+from edgeproof.data.image_inputs import require_pixels
 from edgeproof.data.stand_ins import CALIBRATION_PHOTOS, stand_in_samples
 from edgeproof.models.frontends.adapter import Adapter
 from edgeproof.models.frontends.infer_spec import infer_spec
@@ -31,8 +32,14 @@ class Loaded:
 
 def load_model(source: Source, data: Dataset | None = None, calibration: Dataset | None = None) -> Loaded:
     """The samples may settle what the model leaves open."""
-    if isinstance(source.net, ZooNet):
-        return _from_zoo(source)
+    loaded = _from_zoo(source) if isinstance(source.net, ZooNet) else _from_user(source, data, calibration)
+    for samples in (calibration, data):
+        require_pixels(loaded.spec, samples, source.name)
+    return loaded
+
+
+def _from_user(source: Source, data: Dataset | None, calibration: Dataset | None) -> Loaded:
+    assert not isinstance(source.net, ZooNet)
     samples = calibration or data
     shapes = (
         {name: one.shape[1:] for name, one in samples.arrays.items()} if isinstance(samples, Arrays) else {}

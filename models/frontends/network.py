@@ -1,6 +1,7 @@
 """A model as it was saved, whatever its format. A frontend is a subclass."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -170,6 +171,12 @@ class Network(ABC):
         black, white = Runner(opening)(*levels)[0]
         is_small = max(np.abs(black).max(), np.abs(white).max()) <= _LARGEST_NORMALIZED
         return bool(is_small or (black.min() < _CENTRED[0] and white.max() < _CENTRED[1]))
+
+
+def spread_of(x: Array, axis: int, variance: Array) -> float:
+    """How many times as widely `x` varies as it would with this `variance` for each channel along `axis`."""
+    channels = np.moveaxis(x, axis, 0).reshape(len(variance), -1)
+    return math.sqrt(channels.var(1).sum() / (variance.sum() or math.inf))
 
 
 def distinct(names: Sequence[str], taken: Sequence[str] = ()) -> tuple[str, ...]:

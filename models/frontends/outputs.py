@@ -1,6 +1,7 @@
 """What each output of a user's model is. It gets a head only on evidence that it chooses one class."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -84,6 +85,27 @@ def settled_output(
         added = "softmax" if plain.width > 1 else "sigmoid"
     logits = kind != "values" and not added and ending not in ("softmax", "sigmoid")
     return plain.model_copy(update={"kind": kind, "added": added, "logits": logits})
+
+
+def with_head(stored: Output, head: HeadChoice | None) -> Output:
+    """An output of one of our own files, which holds any head that its build added."""
+    kept = stored.model_copy(update={"added": None})
+    if head in (None, "keep"):
+        return kept
+    ending: Ending = "softmax" if stored.kind == "classes" and stored.width > 1 else "sigmoid"
+    is_bare = stored.logits or stored.kind == "values"
+    return settled_output(kept, "other" if is_bare else ending, None, head)
+
+
+def owner_of(labels: Labels, outputs: Sequence[Output]) -> Output:
+    """The output that --labels names."""
+    return next((one for one in outputs if one.classes == len(labels)), outputs[0])
+
+
+def labels_for(output: Output, labels: Labels, model: str) -> Labels:
+    """Checked against the output."""
+    is_one_named_value = output.kind == "values" and output.size == len(labels) == 1
+    return labels if is_one_named_value else labels.for_outputs(output.classes, model)
 
 
 def kind_by_data(output: Output, data: Dataset, first: Output, labels: Labels | None) -> OutputKind | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from edgeproof.models.frontends.outputs import labels_for, owner_of, with_head
 from edgeproof.models.limits import require_size
 from edgeproof.models.request import PROGRAM, ModelRequest
 from edgeproof.models.source import RANDOM, HeldNet, SavedNet, Source, file_name
@@ -26,8 +27,8 @@ def resolve_saved(request: ModelRequest) -> Source:
     source = Source(name, net, weights, request, stated_labels=labels)
     if training := training_of(path):
         return _remembered(source, training)
-    if spec := _spec_of_shrunk(path, request):
-        return replace(source, spec=spec)
+    if card := _card_of_shrunk(path):
+        return replace(source, spec=_spec_of_shrunk(card.spec, source))
     beside = path.with_name(LABELS_NAME)  # as in Teachable Machine's export
     return replace(source, nearby_labels=Labels.read(beside) if not labels and beside.is_file() else None)
 
@@ -71,10 +72,9 @@ def _remembered(source: Source, training: Training) -> Source:
     """`train` put the normalization and the head inside the model."""
     source, request = replace(source, spec=training.spec), source.request
     is_resized = request.size not in (None, source.preprocess.height)
-    if request.pixels not in (None, "0..255") or is_resized or request.head == "sigmoid":
-        raise EdgeproofError(
-            f"{source.name} remembers its pixel range, size and head. Leave --pixels, --size and --head out."
-        )
+    if is_resized or request.head == "sigmoid":
+        raise EdgeproofError(f"{source.name} remembers its size and head. Leave --size and --head out.")
+    _require_raw_pixels(source, training.spec)
     labels = source.stated_labels and source.stated_labels.for_outputs(len(source.labels), source.name)
     source = source.as_classifier(request.resized(source.preprocess), labels=labels)
     if not source.weights.trained:
@@ -83,22 +83,39 @@ def _remembered(source: Source, training: Training) -> Source:
     return replace(source, weights=weights, training=training)
 
 
-def _spec_of_shrunk(path: Path, request: ModelRequest) -> ModelSpec | None:
-    """The float file of `shrink` has its normalization and heads inside. Any option sets its card aside."""
-    stated = request.pixels, request.size, request.head, request.labels, request.weights
-    text = path.suffix == ".tflite" and not any(stated) and tflite_card(path)
-    if not (text and (card := Card.parse(text, path)).is_source):
-        return None
+def _card_of_shrunk(path: Path) -> Card | None:
+    text = path.suffix == ".tflite" and tflite_card(path)
+    return card if text and (card := Card.parse(text, path)).is_source else None
+
+
+def _spec_of_shrunk(stored: ModelSpec, source: Source) -> ModelSpec:
+    """The float file of `shrink` has its normalization and heads inside. An option changes what it names."""
+    request, labels = source.request, source.stated_labels
+    _require_raw_pixels(source, stored)
     inputs = (
         end.model_copy(
             update={"normalization": PIXEL_RANGES["0..255"], "preprocess": request.resized(end.preprocess)}
         )
         if isinstance(end, ImageInput)
         else end
-        for end in card.spec.inputs
+        for end in stored.inputs
     )
-    outputs = (output.model_copy(update={"added": None}) for output in card.spec.outputs)
+    heads = request.heads_for([output.name for output in stored.outputs])
+    outputs = [with_head(output, heads.get(output.name)) for output in stored.outputs]
+    if labels:
+        owner = owner_of(labels, outputs)
+        named = owner.model_copy(update={"labels": labels_for(owner, labels, source.name)})
+        outputs[outputs.index(owner)] = named
     return ModelSpec(inputs=tuple(inputs), outputs=tuple(outputs))
+
+
+def _require_raw_pixels(source: Source, stored: ModelSpec) -> None:
+    """Of a file that edgeproof wrote. Its original's options would be applied a second time."""
+    options, raw = source.request.pixel_options, PIXEL_RANGES["0..255"]
+    images = [end for end in stored.inputs if isinstance(end, ImageInput)]
+    stated = {options.normalization(end.name, end.preprocess.channels) or raw for end in images}
+    if options.flags and (options.bgr or stated != {raw}):
+        raise EdgeproofError(f"{source.name} remembers its pixel range. Leave {options.flags} out.")
 
 
 def _files(path: Path) -> list[Path]:

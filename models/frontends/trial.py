@@ -62,22 +62,20 @@ class Trial:
                 break
         return False
 
+    @property
+    def leader(self) -> Reading:
+        """The winner, or one of those that tie."""
+        return self._finalists[0]
+
     def clear_winner(self) -> Reading:
         """The pixel range and the order of the labels."""
-        left, presumed = self._readings(), self._images.get(self._ranges.presumed or "")
-        for _ in self._rounds(left) if len(left) > 1 else ():
-            left[:] = [one for one in left if not any(self._beats(other, one) for other in left)] or left
-            if defaults := [one for one in left if one[0] == presumed]:
-                left[:] = [one for one in left if one in defaults or self._is_promising(one, defaults)]
-            if len(left) == 1:
-                break
-        left = [one for one in left if one[0] == presumed] or left
+        left, presumed = self._finalists, self._images.get(self._ranges.presumed or "")
         (image, order), model = left[0], self._network.name
         if len(dict(left)) > 1:
             raise EdgeproofError(
                 f"{model} does not say which pixel range it expects, and none clearly wins on "
                 f"{len(self._photos)} photos ({self._range_scores()}). "
-                "Pass the one that it was trained on with --pixels."
+                "Pass the one that it was trained on with --pixels, or its --mean and --std."
             )
         if len(left) > 1:
             raise EdgeproofError(
@@ -88,7 +86,7 @@ class Trial:
             self._ranges.without_photos()
         else:
             name = next(name for name, one in self._images.items() if one == image)
-            note(f"Taking --pixels {name}, which clearly scores best: {self._range_scores()}.")
+            note(f"Taking --pixels {name}, which clearly {self._grounds(left[0])}.")
         return image, order
 
     def better_resizing(
@@ -113,6 +111,17 @@ class Trial:
             if len(left) == 1:
                 break
         return image
+
+    @cached_property
+    def _finalists(self) -> list[Reading]:
+        left, presumed = self._readings(), self._images.get(self._ranges.presumed or "")
+        for _ in self._rounds(left) if len(left) > 1 else ():
+            left[:] = [one for one in left if not any(self._beats(other, one) for other in left)] or left
+            if defaults := [one for one in left if one[0] == presumed]:
+                left[:] = [one for one in left if one in defaults or self._is_promising(one, defaults)]
+            if len(left) == 1:
+                break
+        return [one for one in left if one[0] == presumed] or left
 
     def _readings(self) -> list[Reading]:
         return [
@@ -158,12 +167,12 @@ class Trial:
         (image, order), seen = reading, seen or self._seen
         return np.array([self._answers[image][index] for index in seen]), self._truths[order][seen]
 
-    def _hits(self, reading: Reading) -> Array:
-        answers, classes = self._outcome(reading)
+    def _hits(self, reading: Reading, seen: list[int] | None = None) -> Array:
+        answers, classes = self._outcome(reading, seen)
         return np.asarray(answers.argmax(1) == classes, np.float64)
 
-    def _log_losses(self, reading: Reading) -> Array:
-        answers, classes = self._outcome(reading)
+    def _log_losses(self, reading: Reading, seen: list[int] | None = None) -> Array:
+        answers, classes = self._outcome(reading, seen)
         return np.asarray(-np.log(np.maximum(answers[np.arange(len(classes)), classes], _LEAST_PROBABILITY)))
 
     def _classes(self) -> Array:
@@ -206,6 +215,21 @@ class Trial:
         shares = np.bincount(self._classes()) / len(self._seen)
         beats_guessing = self._log_losses(reading).mean() < entr(shares).sum()
         return CLEAR_LEAD if beats_guessing or self._count < len(self._photos) else _LAST_LEAD
+
+    def _grounds(self, winner: Reading) -> str:
+        """The figure by which it beat each other range, on the photos that both were tried on."""
+        (image, order), losses = winner, []
+        for name, other in self._images.items():
+            assert isinstance(other, ImageInput)
+            rival, seen = (other, order), list(self._answers[other])
+            classes = self._truths[order][seen]
+            lead = balanced_z(self._hits(winner, seen) - self._hits(rival, seen), classes)
+            if other != image and lead < CLEAR_LEAD:
+                own, theirs = (balanced_mean(self._log_losses(one, seen), classes) for one in (winner, rival))
+                losses.append(f"{own:.3g} against {theirs:.3g} for {name}")
+        if not losses:
+            return f"scores best: {self._range_scores()}"
+        return f"has a lower log loss: {', '.join(losses)}. Accuracy does not decide: {self._range_scores()}"
 
     def _range_scores(self) -> str:
         """Each range's balanced accuracy in its best order, on the photos that it was tried on."""

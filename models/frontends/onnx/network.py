@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from edgeproof.graph.graph import Graph
-from edgeproof.models.frontends.network import Network, OpenSides, distinct
+from edgeproof.models.frontends.network import Network, OpenSides, distinct, spread_of
 from edgeproof.models.frontends.onnx import screening
 from edgeproof.models.frontends.onnx.dataflow import live_nodes
 from edgeproof.models.frontends.onnx.file import read_onnx
@@ -17,6 +17,7 @@ from edgeproof.models.frontends.onnx.ops import OPS
 from edgeproof.models.frontends.onnx.runtime import (
     cause_of,
     feeds_for,
+    probe_of,
     session_of,
     set_input_shapes,
     sides_of,
@@ -56,6 +57,22 @@ class OnnxNetwork(Network):
     @property
     def graph(self) -> Graph:
         return self._graph
+
+    def first_norm_spread(self, batches: Sequence[Array]) -> float | None:
+        """PyTorch's exporters fold most of them away."""
+        if not self._first_norm:
+            return None
+        samples = zip(*(batch[:, None] for batch in batches), strict=True)
+        found = [self._first_norm.run(None, feeds_for(self._model, sample)) for sample in samples]
+        _, mean, variance = found[0]
+        return spread_of(np.concatenate([x for x, *_ in found]), 1, variance) if mean.any() else None
+
+    @cached_property
+    def _first_norm(self) -> Any:
+        """A session that gives its input, mean and variance."""
+        graph = self._model.graph
+        norm = next((node for node in live_nodes(graph) if node.op_type == "BatchNormalization"), None)
+        return norm and probe_of(self._model, graph.node, [norm.input[0], *norm.input[3:]])
 
     def _screen(self, graph: onnx.GraphProto, known: Collection[str]) -> None:
         screening.require_straight(self.name, graph)

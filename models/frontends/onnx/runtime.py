@@ -71,13 +71,18 @@ def computed(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], names: Seq
     """These values, when `nodes` run on the model's weights and on inputs of zeros."""
     if not names:
         return []
+    zeros = map(np.zeros, _input_shapes(model.graph).values())
+    return list(probe_of(model, nodes, names).run(None, feeds_for(model, zeros)))
+
+
+def probe_of(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], names: Sequence[str]) -> Any:
+    """A session that runs `nodes` on the model's weights, and gives these values."""
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
     del probe.graph.node[:], probe.graph.output[:]
     probe.graph.node.extend(nodes)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    zeros = map(np.zeros, _input_shapes(model.graph).values())
-    return list(session_of(probe).run(None, feeds_for(model, zeros)))
+    return session_of(probe)
 
 
 def cause_of(error: Exception) -> str | None:
