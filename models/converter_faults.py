@@ -18,6 +18,8 @@ def respell(definition: Any, graph: Any, inputs: Sequence[Any]) -> None:
             _bias_as_sum(definition, nodes[op.name], op.outputs[0].shape.rank)
         elif op.name in nodes and op.type == "Selu":
             _selu_as_leaky_elu(definition, nodes[op.name])
+        elif op.name in nodes and op.type in ("ArgMax", "ArgMin"):
+            _without_signed_zeros(nodes[op.name], op.inputs[0].op)
     for op in _with_transposed_last_operand(graph, inputs):
         if op.name not in nodes or op.outputs[0].dtype != tf.float32:
             continue
@@ -43,6 +45,16 @@ def _selu_as_leaky_elu(definition: Any, node: Any) -> None:
     leaky = _step(definition, node, "LeakyRelu", elu.name)
     leaky.attr["alpha"].f = _SELU_ALPHA
     node.op, node.input[:] = "Mul", [leaky.name, _constant(definition, node, np.float32(_SELU_SCALE))]
+
+
+def _without_signed_zeros(node: Any, before: Any) -> None:
+    """Keras 3 ranks -0 below 0 by ops that TFLite lacks: where(x == 0 and signbit(x), -tiny, x)."""
+    condition = before.inputs[0].op if before.type == "SelectV2" else None
+    if condition and condition.type == "LogicalAnd":
+        is_zero, is_signed = (x.op for x in condition.inputs)
+        reads_bits = any(x.op.type == "BitwiseAnd" for x in is_signed.inputs)
+        if is_zero.type == "Equal" and reads_bits:
+            node.input[0] = before.inputs[2].name.removesuffix(":0")
 
 
 def _with_transposed_last_operand(graph: Any, inputs: Sequence[Any]) -> Iterator[Any]:

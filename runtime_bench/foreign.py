@@ -60,7 +60,7 @@ def spec_of(
     channels_first = any(is_channels_first(tensor.shape[1:]) for tensor in inputs)
     labels = _labels_of(artifact, outputs, hints)
     described = [_output(*pair, channels_first) for pair in zip(outputs, labels, strict=True)]
-    imagenet = len(described) == 1 and described[0].is_vector and described[0].width in IMAGENET_SIZES
+    imagenet = len(described) == 1 and described[0].is_vector and described[0].classes in IMAGENET_SIZES
     takes_photos = len(inputs) == 1 and not hints.arrays
 
     stated = _stated_images(artifact, inputs, hints)
@@ -130,7 +130,9 @@ def _image_input(tensor: TensorSpec, hints: Hints, imagenet: bool) -> ImageInput
 
 def _output(tensor: TensorSpec, labels: Labels | None, channels_first: bool) -> Output:
     """Plain values, unless there is evidence of classes or scores."""
-    values = Output(name=tensor.name, shape=tensor.shape)
+    values = Output(name=tensor.name, shape=tensor.shape, ids=tensor.ids)
+    if tensor.ids:
+        return values.model_copy(update={"kind": "classes", "labels": labels})
     if channels_first and not values.is_vector:  # its classes do not lie along the last axis
         return values
     if tensor.activation == "sigmoid":
@@ -145,21 +147,24 @@ def _output(tensor: TensorSpec, labels: Labels | None, channels_first: bool) -> 
 
 def _labels_of(artifact: Artifact, tensors: Sequence[TensorSpec], hints: Hints) -> list[Labels | None]:
     """For each output: the user's where they fit, or the file's own, or ImageNet's, or the samples'."""
-    name, outputs = artifact.path.name, [Output(name=one.name, shape=one.shape) for one in tensors]
+    name, outputs = (
+        artifact.path.name,
+        [Output(name=one.name, shape=one.shape, ids=one.ids) for one in tensors],
+    )
     if hints.labels:
         given = Labels.read(hints.labels)
         nearest = min(outputs, key=lambda output: (abs(output.classes - len(given)), -output.width))
-        return [given.for_outputs(output.width, name) if output is nearest else None for output in outputs]
+        return [given.for_outputs(output.classes, name) if output is nearest else None for output in outputs]
     content, classes = artifact.path.read_bytes(), hints.classes
     fitting = (one for one in outputs if one.is_vector and classes and one.classes == len(classes))
     classifier = next(fitting, None)
 
     def found_for(output: Output) -> Labels | None:
         if packed := packed_labels(content, output.classes):
-            return packed.for_outputs(output.width, name)
-        if len(outputs) == 1 and output.is_vector and output.width in IMAGENET_SIZES:
+            return packed.for_outputs(output.classes, name)
+        if len(outputs) == 1 and output.is_vector and output.classes in IMAGENET_SIZES:
             note(f"{name} has no labels: taking ImageNet's. Name others with --labels.")
-            return Labels.imagenet(output.width)
+            return Labels.imagenet(output.classes)
         if classes and output is classifier:
             note(f"{name} has no labels: taking {some_of([*classes.names])}. Name others with --labels.")
             return classes

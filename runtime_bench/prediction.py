@@ -59,7 +59,8 @@ class Prediction(Printable):
         # A single score has two labels, like a single probability, and is that of the second.
         is_single_score = output.kind == "scores" and output.width == 1
         names = output.labels.names[-1 if is_single_score else 0 :] if output.labels else ()
-        places = [place for place in ranking(shares)[: self.top] if output.is_vector or shares[place]]
+        has_runners_up = output.is_vector and not output.ids
+        places = [place for place in ranking(shares)[: self.top] if has_runners_up or shares[place]]
         return [Guess(place, names[place] if names else str(place), float(shares[place])) for place in places]
 
     def parts(self) -> Iterator[Text]:

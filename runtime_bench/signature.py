@@ -1,5 +1,6 @@
 """What a model file takes and gives, read without running it."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ _ACTIVATIONS: dict[str, Activation] = {
     **dict.fromkeys(("LOGISTIC", "Sigmoid", "QLinearSigmoid"), "sigmoid"),
     **dict.fromkeys(("DIV", "Div"), "division"),
 }
+_ARGMAXES = ("ARG_MAX", "ARG_MIN", "ArgMax", "ArgMin")
 _KEEP_VALUES = {
     *("QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS"),
     *("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity"),
@@ -38,6 +40,7 @@ class TensorSpec:
     scale: float = 0.0  # 0 where the numbers are not quantized
     zero_point: int = 0
     activation: Activation | None = None  # that an output ends in
+    ids: int | None = None  # the number of classes, if it ends in an ArgMax
 
     def encode(self, real: Array) -> Array:
         if self.dtype.kind in "fb":
@@ -96,13 +99,13 @@ def _named_apart(tensors: Sequence[TensorSpec], role: str) -> tuple[TensorSpec, 
     return tuple(replace(tensor, name=f"{role}_{index}") for index, tensor in enumerate(tensors))
 
 
-def _activation_of(output: Any, producers: dict[Any, tuple[str, Any]]) -> Activation | None:
-    """`producers` has, for each tensor, the kind of op that writes it and that op's first input."""
+def _last_op(output: Any, producers: dict[Any, tuple[str, Any]]) -> tuple[str, Any]:
+    """The kind and first input of the last op that changes its values. `producers` has these by tensor."""
     for _ in producers:  # no more steps than ops, even in a damaged file
         kind, output = producers.get(output, ("", None))
         if kind not in _KEEP_VALUES:
-            return _ACTIVATIONS.get(kind)
-    return None
+            return kind, output
+    return "", None
 
 
 def _tflite_signature(artifact: Artifact) -> Signature:
@@ -122,6 +125,9 @@ def _tflite_signature(artifact: Artifact) -> Signature:
         producers |= dict.fromkeys(_vector(op, "Outputs"), (kind, op.Inputs(0)))
     signatures = [one for one in _vector(model, "SignatureDefs") if one.SubgraphIndex() == 0][:1]
 
+    def size_of(index: int) -> int:
+        return math.prod(_vector(graph.Tensors(index), "Shape")) or 1
+
     def described(side: str, index: int) -> TensorSpec:
         tensor = graph.Tensors(index)
         aliases = (entry for one in signatures for entry in _vector(one, side))
@@ -129,8 +135,10 @@ def _tflite_signature(artifact: Artifact) -> Signature:
         shape = tuple(_vector(tensor, "ShapeSignature") or _vector(tensor, "Shape"))
         steps = tensor.Quantization()
         scale, zero_point = (steps.Scale(0), steps.ZeroPoint(0)) if steps and steps.ScaleLength() else (0, 0)
-        activation = _activation_of(index, producers)
-        return TensorSpec((name or b"").decode(), shape, dtypes[tensor.Type()], scale, zero_point, activation)
+        kind, operand = _last_op(index, producers)
+        ids = size_of(operand) // size_of(index) if kind in _ARGMAXES else None
+        dtype, activation = dtypes[tensor.Type()], _ACTIVATIONS.get(kind)
+        return TensorSpec((name or b"").decode(), shape, dtype, scale, zero_point, activation, ids)
 
     return (
         tuple(described("Inputs", index) for index in _vector(graph, "Inputs")),
@@ -146,7 +154,8 @@ def _onnx_signature(artifact: Artifact) -> Signature:
     import onnx
     from onnx import helper, numpy_helper
 
-    graph = onnx.load(artifact.path, load_external_data=False).graph
+    model = onnx.load(artifact.path, load_external_data=False)
+    graph = model.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
     producers = {node.output[0]: (node.op_type, node.input[0]) for node in graph.node if node.input}
 
@@ -154,7 +163,9 @@ def _onnx_signature(artifact: Artifact) -> Signature:
         kind = value.type.tensor_type
         shape = tuple(side.dim_value if side.dim_value > 0 else -1 for side in kind.shape.dim)
         dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type)
-        plain = TensorSpec(value.name, shape, dtype, activation=_activation_of(value.name, producers))
+        last, operand = _last_op(value.name, producers)
+        ids = _onnx_classes(model, operand) if last in _ARGMAXES else None
+        plain = TensorSpec(value.name, shape, dtype, activation=_ACTIVATIONS.get(last), ids=ids)
         # An integer tensor's scale is on the node that leads from or to real numbers.
         for node in graph.node:
             reads = node.op_type in ("DequantizeLinear", "QLinearConv") and node.input[0] == value.name
@@ -166,3 +177,15 @@ def _onnx_signature(artifact: Artifact) -> Signature:
 
     inputs = (value for value in graph.input if value.name not in constants)
     return tuple(map(described, inputs)), tuple(map(described, graph.output))
+
+
+def _onnx_classes(model: Any, scores: str) -> int | None:
+    """The length of the axis along which an ArgMax reads `scores`, if the file shows it."""
+    from onnx.shape_inference import infer_shapes
+
+    graph = infer_shapes(model, data_prop=True).graph
+    argmax = next(node for node in graph.node if node.op_type in _ARGMAXES and node.input[0] == scores)
+    axis = next((attribute.i for attribute in argmax.attribute if attribute.name == "axis"), 0)
+    known = (value for value in (*graph.input, *graph.value_info, *graph.output) if value.name == scores)
+    sides = next((value.type.tensor_type.shape.dim for value in known), None)
+    return sides[axis].dim_value or None if sides else None

@@ -1,5 +1,6 @@
 """What each photo's folder, mask or line of a table says that a model's outputs should be."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -139,9 +140,13 @@ def _plain_number(cell: str) -> str:
     return _YES_AND_NO.get(cell.lower(), cell.replace("\N{MINUS SIGN}", "-"))
 
 
+def _is_mask(output: Output) -> bool:
+    is_map = len(output.sides) == 2 and math.prod(output.sides) * output.width == output.size
+    return is_map and not output.is_vector and output.kind != "values"
+
+
 def _by_masks(photos: "Photos", outputs: Sequence[Output], preprocess: Preprocess) -> dict[str, TruthOf]:
-    output = next((one for one in outputs if len(one.shape) == 4 and not one.is_vector), None)
-    if not output or output.kind == "values":
+    if not (output := next(filter(_is_mask, outputs), None)):
         return {}
     height, width = output.sides
     as_the_photo = preprocess.model_copy(

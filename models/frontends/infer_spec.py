@@ -27,6 +27,7 @@ from edgeproof.models.frontends.trial import Trial
 from edgeproof.models.source import Source
 from edgeproof.spec.labels import IMAGENET_SIZES, Labels
 from edgeproof.spec.model import ImageInput, Input, ModelSpec, Output, OutputKind
+from edgeproof.spec.predictions import probabilities
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note
 from edgeproof.support.text import printable, some_of
@@ -58,7 +59,7 @@ class _Inference:
         self._plain = [plain_output(network, index) for index in range(len(network.outputs))]
         self._heads = source.request.heads_for(network.output_names)
         first, *others = self._plain
-        self._has_imagenets_width = not others and first.is_vector and first.width in IMAGENET_SIZES
+        self._has_imagenets_width = not others and first.is_vector and first.classes in IMAGENET_SIZES
         self._inputs = inputs_of(network, source.request, samples, self._has_imagenets_width)
         self._ranges = {
             end.name: pixel_ranges(network, index, end, source.request.pixel_options)
@@ -101,7 +102,7 @@ class _Inference:
         for index, plain in enumerate(self._plain):
             ending, evidence = ending_of(self._network, index), self._evidence(plain, data)
             output = settled_output(plain, ending, evidence, self._heads.get(plain.name))
-            if output.kind == "classes" and output.is_vector and len(self._plain) == 1:
+            if output.kind == "classes" and output.is_vector and len(self._plain) == 1 and not output.ids:
                 output = output.model_copy(update={"shape": (1, output.width)})
             outputs.append(output)
         stated = self._source.stated_labels
@@ -131,7 +132,7 @@ class _Inference:
         if labels := self._known_labels(output):
             return [labels_for(output, labels, self._network.name)]
         if self.imagenet or _has_wordnet_ids(data, output):
-            return [Labels.imagenet(output.width)]
+            return [Labels.imagenet(output.classes)]
         if not (isinstance(data, Photos) and output.is_vector) or data.has_masks:
             return [
                 Labels.numbered(output.classes) if output.kind == "classes" and output.is_vector else None
@@ -192,9 +193,10 @@ class _Inference:
         for normalization in self._ranges[image.name].likely.values():
             inputs = (image.model_copy(update={"normalization": normalization}),)
             adapter = Adapter(self._network, ModelSpec(inputs=inputs, outputs=tuple(self._plain)))
-            best = {
-                photo: adapter.run(one)[0].ravel()[-1000:].argsort()[-5:] for photo, one in samples.items()
+            scores = {
+                photo: probabilities(self._plain[0], adapter.run(one)[0]) for photo, one in samples.items()
             }
+            best = {photo: row[-1000:].argsort()[-5:] for photo, (row,) in scores.items()}
             if all(np.isin(best[photo], classes).any() for photo, classes in _LANDMARKS.items()):
                 return True
         return False
@@ -225,7 +227,7 @@ def class_orders(output: Output, photos: Photos, model: str, is_first: bool) -> 
 
 
 def _has_wordnet_ids(data: Dataset | None, output: Output) -> bool:
-    names = data.names if isinstance(data, Photos) and output.width in IMAGENET_SIZES else ()
+    names = data.names if isinstance(data, Photos) and output.classes in IMAGENET_SIZES else ()
     return bool(names) and all(re.fullmatch(r"n\d{8}", name) for name in names)
 
 

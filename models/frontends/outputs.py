@@ -21,6 +21,7 @@ from edgeproof.support.text import printable
 
 _MOVES = {"CONCATENATION", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE"}
 _KEEPING_LOGITS = _MOVES | {"ADD", "SUB", "MUL", "DIV", "MEAN", "REDUCE_MAX", "AVERAGE_POOL_2D"}
+_KEEPING_IDS = _MOVES | {"CAST", "RESIZE_NEAREST_NEIGHBOR"}
 _FLAGS = {"0", "1", "0.0", "1.0", "true", "false", "yes", "no"}
 _ROWS_TO_LOOK_AT = 10_000  # of an array of truths
 
@@ -28,8 +29,10 @@ Ending = Literal["softmax", "log softmax", "sigmoid", "linear", "other"]
 
 
 def plain_output(network: Network, index: int) -> Output:
-    """Before anything is known of its kind."""
+    """Before anything is known of its kind, but for an ArgMax, which leaves no doubt."""
     name, shape = network.outputs[index]
+    if classes := _classes_of_argmax(network.graph, index):
+        return Output(name=name, shape=shape, kind="classes", ids=classes)
     return Output(name=name, shape=shape, channels_first=index in network.channels_first_outputs)
 
 
@@ -51,6 +54,15 @@ def ending_of(network: Network, index: int) -> Ending:
     return "linear" if is_linear else "other"
 
 
+def _classes_of_argmax(graph: Graph, index: int) -> int | None:
+    """How many it chooses among, if the output holds nothing but its choices."""
+    counts = {
+        op.input.size // op.output.size if op and op.kind in ("ARG_MAX", "ARG_MIN") else 0
+        for op in _makers(graph, graph.outputs[index], _KEEPING_IDS)
+    }
+    return max(counts) if len(counts) == 1 and max(counts) > 1 else None
+
+
 def _makers(graph: Graph, y: Tensor, through: set[str]) -> list[Op | None]:
     """The ops behind `y`, past those of the kinds `through`. None stands for an input."""
     makers, waiting = [], [y]
@@ -68,6 +80,10 @@ def settled_output(
     plain: Output, ending: Ending, evidence: OutputKind | None, head: HeadChoice | None
 ) -> Output:
     """`evidence` is what the loss, the data or the metadata say that it is."""
+    if plain.ids:
+        if head not in (None, "keep"):
+            raise EdgeproofError(f"{printable(plain.name)} ends in an ArgMax. Leave --head out.")
+        return plain
     if head == "softmax" and plain.width == 1:
         raise EdgeproofError(f"{printable(plain.name)} is one value, whose softmax is 1. Use --head sigmoid.")
     added: Head | None = None if head in (None, "keep", ending) else head
@@ -145,9 +161,10 @@ def tag_names(output: Output, photos: Photos, labels: Labels | None = None) -> L
 
 
 def _are_classes(names: set[str], output: Output, labels: Labels | None) -> bool:
+    is_one_value = output.width == 1 and not output.ids
     if labels and len(labels) == output.classes and names and all(map(labels.places_of, names)):
-        return output.width > 1 or not all(map(is_number, names)) or names <= {"0", "1"}
-    if output.width == 1 and all(map(is_number, names)):  # two ages are no classes
+        return not is_one_value or not all(map(is_number, names)) or names <= {"0", "1"}
+    if is_one_value and all(map(is_number, names)):  # two ages are no classes
         return names == {"0", "1"}
     numbers = set(Labels.numbered(output.classes).names)
     has_gaps = names < numbers and str(output.classes - 1) in names

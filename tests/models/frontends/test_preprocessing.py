@@ -7,9 +7,11 @@ from PIL import Image
 
 import edgeproof
 from edgeproof.data import open_dataset
+from edgeproof.export.writers.tflite_file import write_tflite
 from edgeproof.models.frontends.loading import load_model
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import outline, resolve
+from edgeproof.spec.artifact import Card
 from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization
 from edgeproof.support.errors import EdgeproofError
 from tests.colours import COLOURS, write_photos
@@ -107,10 +109,10 @@ def test_the_files_take_rgb_and_the_original_is_fed_as_stated(tmp_path, command)
         np.testing.assert_allclose(np.load(tmp_path / "y.npz")["y"][0], expected, atol=1e-4)
 
 
-def colour_net(folder, ending, shape, order):
+def colour_net(folder, ending, shape, order, dtype="float"):
     """It takes 0..1. Its classes are red, green and blue, which it expects in this `order` of channels."""
     weights = 8 * np.eye(3, dtype=np.float32)[list(order), :, None, None]
-    text = f"(float[1,3,4,4] x) => (float{shape} y) {{ a = Conv(x, w) {ending} }}"
+    text = f"(float[1,3,4,4] x) => ({dtype}{shape} y) {{ a = Conv(x, w) {ending} }}"
     return saved(folder, text, w=weights, b=np.float32(3.2))
 
 
@@ -259,3 +261,25 @@ def test_arrays_are_held_against_the_batch_normalization(tmp_path, factor, messa
             spec_of(path, calibration=samples)
     else:
         assert not spec_of(path, calibration=samples).image
+
+
+@pytest.fixture
+def shrunk(tmp_path):
+    """A float file as `shrink` writes it: of a net that takes 0..1, with a crop and a softmax."""
+    path = colour_net(tmp_path, f"{POOLED} y = Identity(f)", "[1,3]", (0, 1, 2))
+    loaded = load_model(resolve(ModelRequest(str(path), pixels="0..1", crop=0.8, head="softmax")))
+    card = Card(name="net", precision="float32", trained=True, spec=loaded.spec, is_source=True)
+    (tmp_path / "net.tflite").write_bytes(write_tflite(loaded.adapter.graph(), card))
+    return tmp_path / "net.tflite"
+
+
+def test_an_option_changes_only_what_it_names_of_a_shrunk_file(shrunk, names):
+    plain = spec_of(shrunk)
+    assert (plain.image.preprocess.fraction, plain.image.normalization) == (0.8, PIXEL_RANGES["0..255"])
+    for options in ({"head": "keep"}, {"head": "softmax"}, {"size": 4}, {"pixels": "0..255"}, {"bgr": False}):
+        assert spec_of(shrunk, **options) == plain
+    named = spec_of(shrunk, labels=names)
+    assert (named.inputs, named.labels.names, named.outputs[0].kind) == (plain.inputs, COLOURS, "classes")
+    for options in ({"pixels": "0..1"}, {"bgr": True}, {"mean": 0.5}, {"head": "sigmoid"}, {"size": 8}):
+        with pytest.raises(EdgeproofError, match=rf"Leave --{next(iter(options))} out"):
+            spec_of(shrunk, **options)
