@@ -39,9 +39,10 @@ runs:
         cd "$GITHUB_ACTION_PATH/../../../runtime_bench/targets/sim"
         echo "simulator=$(cat counter.c install.py packages.toml | cksum | tr ' ' -)" >>"$GITHUB_OUTPUT"
 
+    # What a pull request saves serves only that one. What a run on the default branch saves serves them all.
     - name: Keep the simulator between runs
       if: ${{ runner.os == 'Linux' && runner.arch == 'X64' && (inputs.targets == '' || contains(inputs.targets, 'sim:')) }}
-      uses: actions/cache@v4
+      uses: actions/cache@v5
       with:
         path: ~/.cache/edgeproof/sim/tools-*
         key: edgeproof-sim-${{ steps.install.outputs.simulator }}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -17,6 +18,8 @@ from tests.runtime_bench import peers, tiny
 ROOT = Path(__file__).parents[3]
 ACTION = ROOT / ".github/actions/compare"
 *_, COMPARE, COMMENT = yaml.safe_load((ACTION / "action.yml").read_text())["runs"]["steps"]
+MANUAL = re.search(r"(?s)```yaml\n(on:.*?)```", (ROOT / "docs/compare.md").read_text())[1]
+WORKFLOW = (ROOT / ".github/workflows/regression.yml").read_text()
 BOT = {"login": "github-actions[bot]"}
 
 
@@ -45,6 +48,19 @@ def run_step(tmp_path):
         )
 
     return run
+
+
+@pytest.mark.parametrize("text", [MANUAL, WORKFLOW], ids=["manual", "workflow"])
+def test_the_default_branch_saves_the_cache_that_pull_requests_share(text):
+    triggers = yaml.load(text, yaml.BaseLoader)["on"]  # any other loader reads "on" as true
+    assert triggers == {"pull_request": "", "push": {"branches": ["main"]}}
+
+
+def test_no_action_runs_on_the_deprecated_node_20():
+    first_on_node_24 = {"cache": 5, "checkout": 5, "setup-python": 6, "upload-artifact": 6}
+    texts = MANUAL + WORKFLOW + (ACTION / "action.yml").read_text()
+    used = re.findall(r"uses: actions/([\w-]+)@v(\d+)", texts)
+    assert used and [name for name, major in used if int(major) < first_on_node_24[name]] == []
 
 
 def test_a_repository_from_its_first_commit_to_a_regression(run_step, tmp_path):
