@@ -1,4 +1,4 @@
-"""Stops `make` where a dependency has no wheel, before pip spends minutes finding that out.
+"""Stops `make` where a dependency has no wheel that works, before pip spends minutes finding that out.
 
 Any Python 3 must be able to run this.
 """
@@ -7,9 +7,13 @@ import platform
 import sys
 
 PYTHONS = ("3.11", "3.12", "3.13")
-# The oldest glibc and macOS are those of ONNX Runtime's wheels.
-OLDEST = {("Linux", "x86_64"): (2, 28), ("Linux", "aarch64"): (2, 28), ("Darwin", "arm64"): (14, 0)}
-SYSTEMS = "Linux on x86-64 or ARM64 with glibc 2.28 or newer, or macOS 14 or newer on Apple silicon"
+# The oldest glibc and macOS are those of ONNX Runtime's wheels, but for ARM64 Linux. There LiteRT's wheel is
+# tagged for glibc 2.27, so pip installs it, and its libLiteRt.so needs symbols of 2.34.
+OLDEST = {("Linux", "x86_64"): (2, 28), ("Linux", "aarch64"): (2, 34), ("Darwin", "arm64"): (14, 0)}
+SYSTEMS = (
+    "Linux with glibc 2.28 or newer on x86-64 or 2.34 or newer on ARM64, "
+    "or macOS 14 or newer on Apple silicon"
+)
 
 
 def obstacle(python, system, machine, release):

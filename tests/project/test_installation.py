@@ -20,7 +20,8 @@ SUPPORTED = runpy.run_path(str(ROOT / ".ci/supported.py"))
     ("machine", "told"),
     [
         (("3.11", "Linux", "x86_64", "2.28"), None),
-        (("3.13", "Linux", "aarch64", "2.36"), None),
+        (("3.13", "Linux", "aarch64", "2.34"), None),
+        (("3.11", "Linux", "aarch64", "2.33"), "2.34 or newer on ARM64"),
         (("3.12", "Darwin", "arm64", "14"), None),
         (("3.10", "Linux", "x86_64", "2.35"), "make PYTHON=python3.13"),
         (("3.14", "Darwin", "arm64", "15.1.1"), "this is 3.14"),
@@ -50,6 +51,12 @@ def test_pip_make_and_the_readme_name_the_same_pythons():
     allowed = tuple(SpecifierSet(PROJECT["requires-python"]).filter(f"3.{minor}" for minor in range(30)))
     assert allowed == SUPPORTED["PYTHONS"]
     assert f"Python {allowed[0]} to {allowed[-1]}" in (ROOT / "README.md").read_text()
+
+
+def test_make_and_the_readme_name_the_systems_that_are_let_through():
+    assert SUPPORTED["SYSTEMS"] in " ".join((ROOT / "README.md").read_text().split())
+    named = re.findall(r"(\d+)\.?(\d*) or newer", SUPPORTED["SYSTEMS"])
+    assert [(int(major), int(minor or 0)) for major, minor in named] == list(SUPPORTED["OLDEST"].values())
 
 
 def test_each_dependency_is_pinned_within_its_bounds_and_private_modules_have_an_upper_one():
