@@ -1,4 +1,4 @@
-"""The samples that a build calibrates on, and the others that it is checked on. None is in both."""
+"""The samples that a build calibrates on, and the others that it is checked on. Near copies go together."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,8 @@ _STAND_INS = 96, 48  # to calibrate on, and to check on
 _UNTRAINED_STAND_INS = 16, 6  # such a file is only timed
 _CALIBRATING_SHARE = 0.75
 _CALIBRATING_SHARE_OF_DATA = 0.5  # accuracy needs more samples than a distance does
+_SPARE = 4  # times as many as are wanted are looked at, since some may be near copies
+_FEWEST_TO_CALIBRATE = 20
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,13 @@ class Sampling:
     seed: int
 
     def candidates(self) -> list[Dataset]:
-        """All that may be used: of a large calibration set, only a sample."""
-        own, wanted = self.calibration, self.most + (0 if self.data else _MOST_UNLABELLED_CHECKS)
-        own = own.apart_from(self.data) if own and self.data else own
-        return list(filter(None, (self.data, own and own.sample(wanted, self.seed))))
+        """All that may be used: of a large calibration set, only a sample. No photo is decoded yet."""
+        own, data = self.calibration, self.data
+        if own and data:
+            own = own.without(data).sample(_SPARE * self.most, self.seed)
+        elif own:
+            own = own.sample(self.most + _MOST_UNLABELLED_CHECKS, self.seed)
+        return list(filter(None, (data, own)))
 
     def choose(self, source: Source, folder: Path) -> tuple[Samples | None, Samples]:
         """To calibrate on, if any are needed, and to check on. Each is decoded once, into `folder`."""
@@ -59,14 +64,27 @@ class Sampling:
         if not own and (suit_stand_ins or not source.weights.trained):
             return None, data
         pools = self.candidates()
-        if len(pools) == 2:
-            return pools[1], data
         if not pools:
             raise _no_samples(source)
+        if len(pools) == 2 and (apart := self._apart(pools[1], pools[0])):
+            return apart, data
         return self._split(pools[0], _CALIBRATING_SHARE_OF_DATA if data else _CALIBRATING_SHARE)
 
+    def _apart(self, own: Dataset, data: Dataset) -> Dataset | None:
+        """Those to calibrate on that have no near copy in `data`, unless that leaves too few."""
+        assert self.calibration
+        first = self.calibration.without(data).sample(self.most, self.seed)
+        if len(apart := first.apart_from(data)) == len(first):
+            return first
+        if len(own) > len(first):
+            apart = own.apart_from(data).sample(self.most, self.seed)
+        note(f"Some {own.kind} of {own.root} are near copies of those in {data.root}, and are left out.")
+        return apart if len(apart) >= min(_FEWEST_TO_CALIBRATE, len(first) / 2) else None
+
     def _split(self, pool: Dataset, share: float) -> tuple[Dataset, Dataset]:
-        calibrating, rest = pool.split(max(1, min(self.most, int(share * len(pool)))), self.seed)
+        count = max(1, min(_SPARE * self.most, int(share * len(pool))))
+        split = pool.split(count, self.seed, self.most)
+        calibrating, rest = split.filled, split.rest
         if not rest:
             raise EdgeproofError(
                 f"{pool.root} has too few different {pool.kind} to calibrate on some and check on others. "

@@ -12,19 +12,23 @@ import numpy as np
 from PIL import Image
 
 from edgeproof.data.dataset import Dataset
+from edgeproof.data.near_copies import ArrayCopies, NearCopies, NoNearCopies, sketch_of
 from edgeproof.data.npy import StoredArray, arrays_in
 from edgeproof.data.samples import Sample, Samples, Truth
+from edgeproof.data.thumbnails import PictureCopies, thumbnail_of
 from edgeproof.spec.artifact import sha256_of
 from edgeproof.spec.model import ArrayInput, ImageInput, ModelSpec, Output
 from edgeproof.spec.predictions import by_position, in_own_order
 from edgeproof.spec.tasks import UNLABELLED, VOID
-from edgeproof.support.arrays import Array, Shape, is_channels_first, squeezed, without_batch
+from edgeproof.support.arrays import Array, Pixels, Shape, is_channels_first, squeezed, without_batch
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.lazy import Lazy
 from edgeproof.support.progress import note
 from edgeproof.support.text import printable, some_of
 
 ARRAY_SUFFIXES = (".npy", ".npz")
+_LEAST_PICTURE_SIDE = 24  # smaller ones have too little detail to be aligned
+_FEWEST_VALUES = 16  # with fewer, different samples lie as near to each other as noisy copies do
 
 Reader = Callable[[Array], Array]  # from one stored row to what the model or the task takes
 
@@ -57,15 +61,24 @@ class Arrays(Dataset):
             return [None] * len(self)
         return [value.item() for (value,) in self._read([y])]
 
-    def apart_from(self, other: Dataset) -> Self:
-        if not isinstance(other, Arrays):
-            return self
-        names = sorted((self.arrays.keys() & other.arrays.keys()) - {"y"})
-        names = [name for name in names if self._is_samples(self.arrays[name])]
-        if not names:
+    def without(self, other: Dataset) -> Self:
+        if not (isinstance(other, Arrays) and (names := self._shared_inputs(other))):
             return self
         taken = set(other._fingerprints(names))
         return self.take([index for index, own in enumerate(self._fingerprints(names)) if own not in taken])
+
+    def near_copies(self, other: Dataset | None = None) -> NearCopies:
+        """By the first input that is large enough to tell."""
+        sets = [self, other] if other else [self]
+        alike = [one for one in sets if isinstance(one, Arrays)]
+        for name in self._shared_inputs(alike[-1]) if len(alike) == len(sets) else ():
+            shapes = {one.arrays[name].shape[1:] for one in alike}
+            rows = (row for one in alike for (row,) in one._read([one.arrays[name]]))
+            if all(_is_picture(shape) and min(sorted(shape)[-2:]) >= _LEAST_PICTURE_SIDE for shape in shapes):
+                return PictureCopies(np.array([_thumbnail(row) for row in rows]))
+            if len(sizes := set(map(math.prod, shapes))) == 1 and sizes.pop() >= _FEWEST_VALUES:
+                return ArrayCopies(np.array([sketch_of(row) for row in rows]))
+        return NoNearCopies(sum(map(len, sets)))
 
     def sha256(self) -> str:
         return hashlib.sha256(sha256_of(self.root).encode() + np.asarray(self.rows).tobytes()).hexdigest()
@@ -106,6 +119,12 @@ class Arrays(Dataset):
 
     def for_output(self, name: str, first_name: str) -> StoredArray | None:
         return self.arrays.get(name) or (self.arrays.get("y") if name == first_name else None)
+
+    def _shared_inputs(self, other: "Arrays") -> list[str]:
+        if not (self and other):
+            return []
+        names = [name for name in self.arrays if name in other.arrays and name != "y"]
+        return [name for name in names if self._is_samples(self.arrays[name])]
 
     def _is_samples(self, array: StoredArray) -> bool:
         return array.dtype.kind in "fiub" and bool(array.shape) and array.shape[0] > self.rows[-1]
@@ -171,6 +190,14 @@ def _pixel_reader(array: StoredArray, end: ImageInput) -> Reader:
 
 def _is_picture(shape: Shape) -> bool:
     return len(shape) == 2 or is_channels_first(shape) or (len(shape) == 3 and shape[2] in (1, 3))
+
+
+def _thumbnail(row: Array) -> Pixels:
+    """Of a picture in any units."""
+    planes = row if is_channels_first(row.shape) else np.moveaxis(np.atleast_3d(row), 2, 0)
+    grey = planes.mean(0, np.float64)
+    pixels = (grey - grey.min()) * (255 / (np.ptp(grey) or 1))
+    return thumbnail_of(Image.fromarray(np.rint(pixels).astype(np.uint8)))
 
 
 def picture_of(row: Array, source: str, taker: str, fix: str = "") -> Image.Image:

@@ -38,9 +38,14 @@ class UnreadableImageError(EdgeproofError):
         return f"Cannot read the image {self.path}: {self.cause}. Replace it or leave it out."
 
 
-def read_image(path: Path) -> Image.Image:
-    """The picture as a viewer shows it: upright, 8-bit, and on white where it is transparent."""
+def read_image(path: Path, least_side: int | None = None) -> Image.Image:
+    """The picture as a viewer shows it: upright, 8-bit, and on white where it is transparent.
+
+    With `least_side`, a JPEG may come smaller, in a fraction of the time.
+    """
     with _opened(path) as stored:
+        if least_side:
+            stored.draft(None, (least_side, least_side))
         image = ImageOps.exif_transpose(stored)
     if image.mode.startswith("I"):
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

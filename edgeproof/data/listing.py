@@ -18,6 +18,7 @@ _PAIRED_FOLDERS = _PHOTO_FOLDERS, _MASK_FOLDERS
 _MASK_ENDING = re.compile(r"[_.-](mask|label|seg|gt)$", re.IGNORECASE)
 _SPLIT_WORDS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
 _MOST_SPLITS = 10  # as for cross-validation; more folders with the same ones inside are classes
+_MOST_AUGMENTED = 50  # copies of one photo; more are different uploads of one name, like image.jpg
 
 
 class Photo(NamedTuple):
@@ -70,6 +71,16 @@ def photos_with_masks(root: Path) -> list[Photo]:
     if lone := next((path for path in paths if key(path, photos) not in mask_of), None):
         raise EdgeproofError(f"{lone} has no mask. Put one of the same name in {masks}, or remove the photo.")
     return [Photo(path, mask=mask_of[key(path, photos)]) for path in paths]
+
+
+def augmented_copies(photos: Sequence[Photo]) -> list[list[int]]:
+    """The places of those that Roboflow made of one photo, which it names NAME_jpg.rf.HASH.jpg."""
+    by_source = defaultdict(list)
+    for index, photo in enumerate(photos):
+        source, is_exported, _ = photo.path.name.partition(".rf.")
+        if is_exported:
+            by_source[photo.label, source].append(index)
+    return [group for group in by_source.values() if len(group) <= _MOST_AUGMENTED]
 
 
 def _files(path: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:

@@ -3,16 +3,27 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from edgeproof.data.dataset import Dataset
 from edgeproof.data.images import FORMAT_NAMES, SUFFIXES, UnreadableImageError, fault_of, read_pixels
-from edgeproof.data.listing import Photo, class_folders, photos_under, photos_with_masks, splits_in
+from edgeproof.data.listing import (
+    Photo,
+    augmented_copies,
+    class_folders,
+    photos_under,
+    photos_with_masks,
+    splits_in,
+)
+from edgeproof.data.near_copies import NearCopies, NoNearCopies
 from edgeproof.data.samples import Sample, Truth
 from edgeproof.data.tables import read_table
+from edgeproof.data.thumbnails import PictureCopies, read_thumbnail
 from edgeproof.data.truths import truth_readers
 from edgeproof.spec.artifact import sha256_of
 from edgeproof.spec.labels import Labels
@@ -37,6 +48,8 @@ class Photos(Dataset):
     names: tuple[str, ...] = ()  # of the classes, sorted as Keras does. An empty folder counts.
     headers: tuple[str, ...] = ()  # of a table's columns beside the paths; empty texts if it has no header
     splits: tuple[str, ...] = ()  # the folders in it, if they are such as train and test, and not classes
+    # Those read so far. All parts of a set share them.
+    thumbnails: dict[Path, Pixels] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def open(cls, root: Path) -> Self:
@@ -54,7 +67,9 @@ class Photos(Dataset):
                 f"{root} is not a folder. Name a folder of photos, a CSV file of them, a .npy or an .npz."
             )
         doubtful = (path for path in listed.paths if not (path.suffix.lower() in SUFFIXES and path.is_file()))
-        return listed._without({path: fault for path in doubtful if (fault := fault_of(path, decode=False))})
+        return listed._leaving_out(
+            {path: fault for path in doubtful if (fault := fault_of(path, decode=False))}
+        )
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -73,7 +88,7 @@ class Photos(Dataset):
     def strata(self) -> Sequence[Hashable]:
         return [photo.label for photo in self.photos]
 
-    def apart_from(self, other: Dataset) -> Self:
+    def without(self, other: Dataset) -> Self:
         if not isinstance(other, Photos):
             return self
         sizes = {path: path.stat().st_size for path in (*self.paths, *other.paths)}
@@ -83,6 +98,19 @@ class Photos(Dataset):
             one for one in self.photos if sizes[one.path] not in shared or sha256_of(one.path) not in taken
         )
         return replace(self, photos=tuple(kept))
+
+    def near_copies(self, other: Dataset | None = None) -> NearCopies:
+        if not isinstance(other, Photos | None):
+            return NoNearCopies(len(self) + len(other))
+        sets = [self, other] if other else [self]
+        thumbnails = np.array([thumbnail for one in sets for thumbnail in one._thumbnails()])
+        return PictureCopies(thumbnails, augmented_copies([photo for one in sets for photo in one.photos]))
+
+    def _thumbnails(self) -> list[Pixels]:
+        unread = [path for path in self.paths if path not in self.thumbnails]
+        reading = track(prefetched(read_thumbnail, unread), f"Comparing {self.root}", len(unread))
+        self.thumbnails.update(zip(unread, (one.result() for one in reading), strict=True))
+        return [self.thumbnails[path] for path in self.paths]
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
@@ -103,7 +131,7 @@ class Photos(Dataset):
                 yield photo.path, (pixels.result(),), tuple(read and read(photo) for read in readers)
             except UnreadableImageError as error:
                 faults[photo.path] = error.cause if error.path == photo.path else f"its mask: {error.cause}"
-        self._without(faults)
+        self._leaving_out(faults)
 
     def pixels(self, preprocess: Preprocess) -> Sequence[Pixels]:
         return Lazy(partial(read_pixels, preprocess), self.paths)
@@ -111,7 +139,7 @@ class Photos(Dataset):
     def readable(self) -> Self:
         """Those that decode."""
         found = zip(track(self.paths, f"Reading {self.root}"), prefetched(fault_of, self.paths), strict=True)
-        return self._without({path: fault for path, check in found if (fault := check.result())})
+        return self._leaving_out({path: fault for path, check in found if (fault := check.result())})
 
     def column_of(self, header: str) -> int | None:
         headers = list(map(plain_name, self.headers))
@@ -176,7 +204,7 @@ class Photos(Dataset):
         form = "an .npz with an array for each, by name" if spec.inputs[1:] else "a .npy, or an .npz with x"
         raise EdgeproofError(f"{self.root} holds photos, and the model takes {ends}. Give it {form}.")
 
-    def _without(self, faults: dict[Path, str]) -> Self:
+    def _leaving_out(self, faults: dict[Path, str]) -> Self:
         """Tells the user what is left out."""
         photos = tuple(photo for photo in self.photos if photo.path not in faults)
         if not photos:

@@ -1,4 +1,4 @@
-"""The samples to train on, those to choose on, and those to check on. None is in two."""
+"""The samples to train on, those to choose on, and those to check on. Near copies go together."""
 
 import math
 from collections import Counter
@@ -9,7 +9,7 @@ from edgeproof.data import Dataset
 from edgeproof.data.photos import Photos
 from edgeproof.data.samples import Samples
 from edgeproof.export.shrink.lessons import is_class
-from edgeproof.export.training.job import held_out_of
+from edgeproof.export.training.job import held_out_count, held_out_of
 from edgeproof.models.source import Source
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.errors import EdgeproofError
@@ -17,6 +17,8 @@ from edgeproof.support.progress import note
 from edgeproof.support.text import some_of
 
 _FEWEST_A_CLASS, _FEWEST = 20, 40
+# Groups of near copies. A dense set of look-alikes is one chain, so many that differ pairwise will do too.
+_FEWEST_CHAINS, _FEWEST_UNLIKE = 30, 100
 _SHARE, _MOST = 0.12, 1000  # to choose on, and as many to check on
 _ENOUGH_FOR_BOTH = 400  # samples that are new to the model
 _MOST_TO_TRAIN, _MOST_BYTES = 30_000, 2 * 10**9  # they are held in memory
@@ -35,12 +37,16 @@ class Splits:
         assert source.spec
         _require_enough(source, data)
         fresh, seed = held_out or _left_out_by_train(source, data), source.seed
-        count = min(math.ceil(_SHARE * len(data)), _MOST)
-        checking, rest = (fresh, data.apart_from(fresh)) if fresh else data.split(count, seed)
-        if has_own := bool(fresh and len(fresh) >= _ENOUGH_FOR_BOTH):
-            choosing, checking = checking.split(min(len(checking) // 2, _MOST), seed)
+        count = math.ceil(_SHARE * len(data))
+        if fresh:
+            own = fresh.split(len(fresh), seed, most=2 * _MOST)
+            checking, rest = own.distinct, data.without(fresh).apart_from(own.filled, spare_classes=True)
         else:
-            choosing, rest = rest.split(count, seed)
+            checking, rest = _set_aside(data, count, seed)
+        if has_own := bool(fresh and len(checking) >= _ENOUGH_FOR_BOTH):
+            choosing, checking = _set_aside(checking, len(checking) // 2, seed)
+        else:
+            choosing, rest = _set_aside(rest, count, seed)
         if not (choosing and len(rest) >= _FEWEST // 2):
             raise EdgeproofError(
                 f"{data.root} has too few different {data.kind} beside those to check on. Give it more."
@@ -66,6 +72,11 @@ def decoded(data: Dataset, spec: ModelSpec, path: Path) -> Samples:
     return data.decoded(spec, path, has_truths(data))
 
 
+def _set_aside(data: Dataset, count: int, seed: int) -> tuple[Dataset, Dataset]:
+    split = data.split(count, seed, _MOST)
+    return split.distinct, split.rest
+
+
 def _left_out_by_train(source: Source, data: Dataset) -> Dataset | None:
     """If `train` made the model of these very photos."""
     if not (source.training and isinstance(data, Photos) and data.names):
@@ -74,7 +85,15 @@ def _left_out_by_train(source: Source, data: Dataset) -> Dataset | None:
     counts = training.held_out.images.count, training.photos.count
     if len(data) != sum(counts) and data.origin().source == training.photos.source:
         data = data.readable()
-    held_out, rest = held_out_of(data, len(source.labels), training.seed)
+    if len(data) < sum(counts):
+        return None
+    classes, seed = len(source.labels), training.seed
+    # Older records come from a split that ignored near copies. If the counts fit one, assume the worst.
+    first = data.first_of_split(held_out_count(data, classes), seed)
+    if (len(first), len(others := data.without(first))) == counts:
+        new = first.apart_from(others)
+        return new if 2 * len(new) >= len(first) else None
+    held_out, rest = held_out_of(data, classes, seed)
     return held_out if (len(held_out), len(rest)) == counts else None
 
 
@@ -91,4 +110,10 @@ def _require_enough(source: Source, data: Dataset) -> None:
         raise EdgeproofError(
             f"{data.root} has {len(data)} {data.kind}, too few to train, choose and check on. "
             f"Give it {_FEWEST} or more."
+        )
+    near = data.near_copies()
+    if not (near.has_groups(_FEWEST_CHAINS, chained=True) or near.has_groups(_FEWEST_UNLIKE, chained=False)):
+        raise EdgeproofError(
+            f"The {len(data)} {data.kind} of {data.root} are near copies of under {_FEWEST_CHAINS} different "
+            "ones, too few to train, choose and check on. Add others, and not more frames or copies of these."
         )

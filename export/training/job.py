@@ -139,8 +139,13 @@ def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> Tra
 
 
 def held_out_of(photos: Photos, classes: int, seed: int) -> tuple[Photos, Photos]:
-    """Those that training leaves out, and the rest."""
-    return photos.split(max(classes, min(round(_HELD_OUT_SHARE * len(photos)), _MOST_HELD_OUT)), seed)
+    """One of each group of near copies that training leaves out, and the photos of all other groups."""
+    split = photos.split(held_out_count(photos, classes), seed)
+    return split.distinct, split.rest
+
+
+def held_out_count(photos: Photos, classes: int) -> int:
+    return max(classes, min(round(_HELD_OUT_SHARE * len(photos)), _MOST_HELD_OUT))
 
 
 def _from_zoo(request: ModelRequest, labels: Labels, photos: Photos) -> Source:

@@ -84,7 +84,8 @@ def test_an_image_input_takes_raw_pixels_only(tmp_path):
 def test_a_split_has_each_class_on_both_sides_and_no_copy(tmp_path):
     x, y = np.arange(200.0) % 100, (np.arange(200) % 100 < 4).astype(int)
     np.savez(tmp_path / "data.npz", x=x, y=y)
-    first, rest = open_dataset(tmp_path / "data.npz").split(50, seed=0)
+    split = open_dataset(tmp_path / "data.npz").split(50, seed=0)
+    first, rest = split.distinct, split.rest
     assert sum(first.strata()) == 2 and 0 < sum(rest.strata()) <= 6
     assert not set(x[first.rows]) & set(x[rest.rows])
 
