@@ -12,7 +12,7 @@ from edgeproof.data import open_dataset
 from edgeproof.data.arrays import ARRAY_SUFFIXES
 from edgeproof.export.cache_key import inputs_sha256, tool_versions
 from edgeproof.export.checker import Checker
-from edgeproof.export.compiler import Compiler, Draft
+from edgeproof.export.compiler import Compiler, Draft, file_name_of
 from edgeproof.export.firmware import write_sources
 from edgeproof.export.folder import has_sha256, open_folder
 from edgeproof.export.half_check import require_half_core
@@ -20,6 +20,7 @@ from edgeproof.export.profiles import PROFILES, Profile, profile_for
 from edgeproof.export.reference import Outputs, Reference, reference_of
 from edgeproof.export.sampling import Sampling
 from edgeproof.export.tuning import require_real_times, tune
+from edgeproof.export.writers.c_sources import source_names
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.graph import Graph
 from edgeproof.models.cost import macs
@@ -118,6 +119,7 @@ def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) 
             require_half_core()
         inputs = _cache_key(source, options, sampling)
         folder = stack.enter_context(open_folder(path, source.name))
+        folder.require_room_for_files(file_names(source.name, options))
         reference = _reference(source, sampling, folder.staging)
         folder.require_room_for(reference.spec)
         exporter = Exporter(reference, options, folder.staging, _stored_network(source, options))
@@ -223,6 +225,16 @@ def compiler_for(
         (reference.calibration or reference.checking).inputs[:_RANGE_SAMPLES] if options.half_math else ()
     )
     return Compiler(graph, card, reference.calibration, settings, options.profile, stored, half_math)
+
+
+def file_names(model: str, options: Options) -> list[str]:
+    """Of what a build writes beside its labels and its manifest."""
+    files = [
+        file_name_of(model, format_, precision, as_written)
+        for as_written, precision, format_ in _kinds(options)
+    ]
+    has_firmware = options.profile.writes_c and "tflite" in options.formats
+    return [*files, *source_names(model)] if has_firmware else files
 
 
 def _kinds(options: Options) -> list[tuple[bool, Precision, Format]]:

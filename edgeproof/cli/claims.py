@@ -42,7 +42,6 @@ def command(
     from edgeproof.study.claims.claim import Catalog
     from edgeproof.study.claims.study import Study
     from edgeproof.study.claims.training import Experiments
-    from edgeproof.study.findings import Findings
     from edgeproof.study.report.views import verdict_rows
     from edgeproof.study.report.writing import Report
 
@@ -52,19 +51,12 @@ def command(
     study = Study(Catalog.read(own), quick, threads, data, jobs, ray)
     experiments = Experiments.on(train, train_photos) if train else None
     out.mkdir(parents=True, exist_ok=True)
-    report, stored = Report(out / "report.html"), out / "findings.json"
-    if stored.exists():
-        Findings.read(stored)  # so that a file of the user's own is not overwritten
-
-    def keep(findings: Findings) -> None:
-        findings.write(stored)
-        report.write(findings)
-
+    report = Report(out / "report.html", keeps_findings=True)
     with open_targets(names, access) as targets:
         findings = study.run(targets)
-    keep(findings)
+    report.write(findings)
     if experiments:
-        keep(findings := findings.model_copy(update={"experiments": experiments.run()}))
+        report.write(findings := findings.model_copy(update={"experiments": experiments.run()}))
     for device in findings.devices:
         stdout.print(
             plain(f"{device.target}: {device.machine}"), "", table_of(verdict_rows(device)), "", sep="\n"

@@ -60,7 +60,7 @@ class Artifact:
         if any(file.name == path.name and file.sha256 != digest for file in files):
             raise EdgeproofError(
                 f"{path} does not have the SHA-256 in its manifest: it has changed since. "
-                "Build or copy it again."
+                "Copy it again, or delete it and build it again."
             )
         is_listed = any(file.sha256 == digest for file in files)
         return cls(

@@ -12,7 +12,7 @@ from typing import Any
 from edgeproof.data import open_dataset
 from edgeproof.data.photos import Photos
 from edgeproof.export.folder import open_folder
-from edgeproof.export.pipeline import Build, cache_key
+from edgeproof.export.pipeline import Build, cache_key, file_names
 from edgeproof.models.source import SavedNet, ZooNet
 from edgeproof.study.jobs import BuildJob, build_here
 from edgeproof.support.errors import EdgeproofError
@@ -44,6 +44,8 @@ def _builder(ray: Any) -> Callable[[BuildJob], Build]:
             parcels[path] = send(path, path in (job.options.data, job.options.calibration))
             return path
 
+        with open_folder(job.folder, job.source.name) as folder:  # a refusal comes before the work
+            folder.require_room_for_files(file_names(job.source.name, job.options))
         try:
             _moved(job, pack)
             built, files = ray.get(task.remote(job, cache_key(job.source, job.options), parcels))

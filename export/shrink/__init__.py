@@ -2,14 +2,12 @@
 
 import shutil
 import time
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from edgeproof.data import open_dataset
-from edgeproof.export.compiler import file_name_of
 from edgeproof.export.folder import Folder, open_folder
-from edgeproof.export.pipeline import Build
+from edgeproof.export.pipeline import Build, file_names
 from edgeproof.export.shrink.options import ShrinkOptions
 from edgeproof.export.training.machine import FOR_TRAINING
 from edgeproof.models.source import SavedNet, Source
@@ -29,8 +27,7 @@ def shrink(source: Source, options: ShrinkOptions, rank: Any = None) -> Build:
         _require_no_build_in(path, source.net.path)
     work = path.resolve().with_name(f".{path.resolve().name}.checkpoints")
     with open_folder(path, source.name) as folder:
-        kinds = product(options.build.formats, options.build.precisions)
-        folder.require_room_for_files(file_name_of(source.name, *kind) for kind in kinds)
+        folder.require_room_for_files(file_names(source.name, options.build))
         work.mkdir(exist_ok=True)
         try:
             with environment(**FOR_TRAINING):

@@ -41,7 +41,12 @@ def c_sources(content: bytes, card: Card, arena: Arena) -> dict[str, str]:
         "ops": sorted({resolver_method(op.kind) for op in read_graph(content).ops}),
         "labels": first.labels.names[-first.width :] if first.labels and first.is_vector else (),
     }
-    return {f"{name}_{file}": environment.get_template(f"{file}.jinja").render(facts) for file in _TEMPLATES}
+    texts = (environment.get_template(f"{file}.jinja").render(facts) for file in _TEMPLATES)
+    return dict(zip(source_names(card.name), texts, strict=True))
+
+
+def source_names(model: str) -> list[str]:
+    return [f"{_identifier(model)}_{file}" for file in _TEMPLATES]
 
 
 def resolver_method(kind: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import edgeproof
-from edgeproof.export import shrink, training
+from edgeproof.export import pipeline, shrink, training
 from edgeproof.export.folder import open_folder
 from edgeproof.spec.artifact import Artifact, sha256_of
 from edgeproof.spec.labels import Labels
@@ -188,6 +188,14 @@ def test_the_labels_of_a_build_of_format_1_are_known_by_its_files(tmp_path, out,
     with suppress(EdgeproofError):
         publish(out, labels=COLOURS[::-1])
     assert (out / "labels.txt").read_text() == ("mine\n" if is_edited else "blue\ngreen\nred\n")
+
+
+@pytest.mark.parametrize("name", ["lenet5.int8.onnx", "lenet5_example.cc"])
+def test_a_build_refuses_before_it_starts(out, monkeypatch, name):
+    monkeypatch.setattr(pipeline, "in_child", lambda *_: pytest.fail("it started"))
+    edit(out / name)
+    with pytest.raises(EdgeproofError, match=f"would overwrite .*{name}"):
+        edgeproof.build("lenet5", for_="mcu", out=out)
 
 
 def test_shrink_refuses_before_it_starts(out, colour_photos, monkeypatch):
