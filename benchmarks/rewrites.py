@@ -31,11 +31,10 @@ from edgeproof.support.child import in_child
 SUBJECTS = {
     ("mobilenet_v3_small", 96): "merge_convolutions close_plain_gate gate_as_tables",
     ("MobileNetV3Large", None): "convolution_as_dense",
-    ("shufflenet_v1", 96): """even_out_shuffle average_pool_as_depthwise fold_two_columns fold_four_columns
-        fold_colours_into_columns widen_frame pad_whole_rows fold_pad_into_max_pool
-        convert_pixels_through_float""",
+    ("shufflenet_v1", 96): """average_pool_as_depthwise fold_two_columns fold_four_columns
+        fold_colours_into_columns pad_whole_rows fold_pad_into_max_pool convert_pixels_through_float""",
     ("shufflenet_v2", 96): "shuffle_as_gather round_up_filters round_up_depthwise",
-    ("nasnet_mobile", 96): "depthwise_in_strips sum_as_one_convolution double_as_scale relu_as_requantize",
+    ("nasnet_mobile", 96): "depthwise_in_strips sum_as_one_convolution relu_as_requantize",
     ("densenet_bc100_cifar", None): "affine_as_depthwise pool_before_convolution",
     ("lenet5", None): "merge_sibling_convolutions",
     ("resnext50_32x4d", 64): "merge_groups_to_16",

@@ -97,11 +97,6 @@ def summed_layers(net, x):
     return net.binary("ADD", net.layer(x, 7), net.layer(other, 7), net.pick("NONE", "RELU"))
 
 
-def doubled_pool(net, x):
-    pooled = net.pool("AVERAGE_POOL_2D", x, Window((3, 3), pads=((1, 1), (1, 1))))
-    return net.binary("ADD", pooled, pooled)
-
-
 def one_channel_groups(net, x):
     x = net.layer(x, activation="RELU")
     return net.layer(x, x.channels, size=net.pick(3, 7), stride=net.pick(1, 2), groups=x.channels)
@@ -195,10 +190,6 @@ def shuffled_groups(net, x, groups=None, width=None):
 
 def even_shuffle(net, x):
     return shuffled_groups(net, x, groups=4, width=net.pick(4, 8))
-
-
-def uneven_shuffle(net, x):
-    return shuffled_groups(net, x, groups=3, width=net.pick(10, 20))
 
 
 def shuffled_halves(net, x):
@@ -405,7 +396,6 @@ INTEGER_BLOCKS = (
     inverted_bottleneck,
     two_linear_layers,
     summed_layers,
-    doubled_pool,
     one_channel_groups,
     hard_swish,
     swish,

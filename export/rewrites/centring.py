@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgeproof.export.rewrites.pixels import reach_of
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import CONVOLUTIONS, NO_PADS, Op, Tensor, Window, constant
 from edgeproof.graph.layers import filters_of, scale_inputs, shift_inputs, take_filters, with_filters
@@ -79,7 +80,7 @@ def unframe_pixels(edit: Editor, op: Op) -> Tensor | None:
     while (frame := edit.producer(x, "CONCATENATION")) and len(frame.variables) == 1 and frame.axis in (1, 2):
         x, strips = frame.input, [*strips, *(part for part in frame.inputs if part.is_constant)]
         before = sum(part.shape[frame.axis] for part in frame.inputs[: frame.inputs.index(x)])
-        pads[frame.axis - 1] = before, frame.output.shape[frame.axis] - x.shape[frame.axis] - before
+        pads[frame.axis - 1] = before, max(0, reach_of(op, frame.axis) - x.shape[frame.axis] - before)
     if not (strips and x.quantization and _is_pixels(edit, x)):
         return None
     if (grey := _grey_near(real_values(strips[0], strips[0].value[0, 0, 0]))) is None:

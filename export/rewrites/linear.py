@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import Op, Tensor, constant
+from edgeproof.graph.graph import Op, Tensor
 from edgeproof.graph.layers import filters_of, is_dense_convolution, is_pointwise, with_filters
 
 _MOST_INPUTS = 8  # for each output: copying more into a concat costs what a sum and its two inputs did
@@ -31,16 +31,6 @@ def sum_as_one_convolution(edit: Editor, op: Op) -> Tensor | None:
     filters = np.concatenate([filters_of(layer) for layer in layers], axis=2)
     both = with_filters(layers[0], filters, layers[0].bias + layers[1].bias)
     return edit.clone(both, edit.concat([layer.input for layer in layers]), activation=op.activation)
-
-
-def double_as_scale(edit: Editor, op: Op) -> Tensor | None:
-    """x * s + x * s = x * 2s"""
-    is_double = op.kind == "ADD" and op.inputs[0] is op.inputs[1]
-    scaled = edit.private_producer(op.input, "MUL") if is_double else None
-    if not scaled or len(scaled.variables) != 1 or scaled.activation != "NONE":
-        return None
-    [scale] = (x for x in scaled.inputs if x.is_constant)
-    return edit.binary("MUL", scaled.input, constant(2 * scale.value), op.activation)
 
 
 def _is_plain(op: Op) -> bool:

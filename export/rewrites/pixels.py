@@ -19,28 +19,14 @@ def frame_pixels(edit: Editor, op: Op) -> Tensor | None:
     if colour.min() < 0 or colour.max() > 255:
         return None
     for axis in (1, 2):
-        before = op.window.pads[axis - 1][0]
-        reach = (op.output.shape[axis] - 1) * op.window.stride[axis - 1] + op.window.span[axis - 1]
-        after = max(0, reach - before - x.shape[axis])  # a stride may never reach the far border
+        before, length = op.window.pads[axis - 1][0], reach_of(op, axis)
+        if axis == 2:  # in whole strides, or folding the columns would copy the image again to pad it
+            length += -length % op.window.stride[1]
+        after = max(0, length - before - x.shape[axis])  # a stride may never reach the far border
         parts = [_strip(x, axis, before, colour), x, _strip(x, axis, after, colour)]
         x = edit.concat([part for part in parts if part.size], axis)
     folded = scale_inputs(shift_inputs(op, normalization.shift), normalization.scale)
     return edit.clone(folded, x, window=replace(op.window, pads=NO_PADS))
-
-
-def widen_frame(edit: Editor, op: Op) -> Tensor | None:
-    """pad(concat(x, strip)) = concat(x, a wider strip), which copies the image once less."""
-    frame = edit.private_producer(op.input, "CONCATENATION") if op.spatial_pads else None
-    if not (frame and frame.axis == 2 and op.spatial_pads and len(frame.variables) == 1):
-        return None
-    rows, (left, right) = op.spatial_pads
-    if any(rows) or left:
-        return None
-    parts, like = list(frame.inputs), op.output
-    zero = like.quantization.zero_point if like.quantization else 0
-    strips = [parts.pop().value] if parts[-1].is_constant else []
-    strips.append(np.full((*like.shape[:2], right, like.channels), zero))
-    return edit.concat([*parts, constant(np.concatenate(strips, 2), like.dtype, like.quantization)], 2)
 
 
 def centre_pixels(edit: Editor, op: Op) -> Tensor | None:
@@ -60,6 +46,11 @@ def convert_pixels_through_float(edit: Editor, op: Op) -> Tensor | None:
     real = replace(op.input, name=f"{op.input.name}/float", dtype=FLOAT32, quantization=None)
     edit.register(Op("DEQUANTIZE", (op.input,), (real,)))
     return edit.clone(op, real)
+
+
+def reach_of(op: Op, axis: int) -> int:
+    """How many rows or columns a convolution reads, its padding included."""
+    return (op.output.shape[axis] - 1) * op.window.stride[axis - 1] + op.window.span[axis - 1]
 
 
 def _normalization(edit: Editor, op: Op) -> Affine | None:

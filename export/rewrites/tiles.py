@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from edgeproof.export.rewrites.selections import gathered, runs_in
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import FLOAT32, Op, Tensor
 from edgeproof.graph.layers import filters_of, is_dense_convolution, with_filters
@@ -13,8 +12,7 @@ from edgeproof.support.arrays import Array
 _ADDED = -1  # in a list of channels
 _LANES = 16  # int8 channels in a vector
 _FLOAT_LANES = 4  # for ONNX Runtime's blocked layout on x86. More would only cost, on ARM.
-_INT8_TILE = 8  # filters in XNNPACK's narrowest int8 matrix kernel, which is x86's
-_FLOAT_TILE, _NARROW_TILE = 8, 2  # in its float ones on ARM. The narrow one does half the work a cycle.
+_FLOAT_TILE, _NARROW_TILE = 8, 2  # filters in XNNPACK's kernels on ARM. The narrow one is half as fast.
 _SLICE = 400  # multiply-adds that take as long as to copy a pixel's channels, twice over
 
 
@@ -49,29 +47,6 @@ def round_up_filters(edit: Editor, op: Op) -> Tensor | None:
     if op.groups > 1:
         y = edit.reshape(y, (1, y.size // y.channels, op.groups, wide))
     return edit.reshape(edit.slice(y, 0, count), op.output.shape)
-
-
-def even_out_shuffle(edit: Editor, op: Op) -> Tensor | None:
-    """Between two grouped layers, a shuffle moves whole blocks and not single bytes, once each group of the
-    first has equally many channels for each group of the second."""
-    shuffle = edit.private_producer(op.input, "GATHER") if op.kind == "CONV_2D" and op.has_weights else None
-    picked = gathered(shuffle)
-    layers = shuffle and _convolution_and_depthwise(edit, shuffle.input)
-    if picked is None or not layers or 1 in (layers[0].groups, op.groups):
-        return None
-    groups, count = layers[0].groups, layers[0].output.channels // layers[0].groups
-    reads = np.arange(len(picked)).reshape(op.groups, -1)
-    blocks = [[row[picked[row] // count == group] for row in reads] for group in range(groups)]
-    block = max(len(places) for row in blocks for places in row)
-    needs_more_tiles = math.ceil(op.groups * block / _INT8_TILE) > math.ceil(count / _INT8_TILE)
-    if needs_more_tiles or len(runs_in(picked)) <= groups * op.groups:
-        return None
-    places = np.array([[_padded(one, block) for one in row] for row in blocks])  # from, to, in the block
-    y = _with_channels(edit, layers, np.where(places == _ADDED, _ADDED, picked[places]).ravel())
-    y = edit.gather(y, np.arange(places.size).reshape(places.shape).swapaxes(0, 1).ravel())
-    columns = places.swapaxes(0, 1).reshape(op.groups, 1, -1).repeat(op.output.channels // op.groups, axis=0)
-    filters = np.take_along_axis(filters_of(op), columns % reads.shape[1], axis=2) * (columns != _ADDED)
-    return edit.clone(with_filters(op, filters, op.bias), y)
 
 
 def _convolution_and_depthwise(edit: Editor, y: Tensor) -> list[Op] | None:

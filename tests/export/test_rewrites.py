@@ -6,11 +6,13 @@ from edgeproof.export.profiles import ALL_INT8, CPU, GPU, PROFILES
 from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.export.rewrites.stages import as_rewrites
 from edgeproof.graph.editor import apply_rule
+from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.gpu_delegates import obstacles
 from edgeproof.graph.graph import Window
 from edgeproof.quantize.settings import PLAIN
 from tests import blocks
 from tests.graphs import classifier, images_for, quantize_classifier, run_onnx, run_tflite, seeds, stacks
+from tests.integer_files import compiler_of, int8_file, stemmed
 
 # Those that only another profile lists are tested with it.
 REWRITES = {rewrite.name: rewrite for stages in CPU.recipes.values() for rewrite in stages}
@@ -20,21 +22,19 @@ EARLY = {
     for rewrite in as_rewrites((*stages.open, *stages.simplify, *stages.prepare))
 }
 LATE = REWRITES.keys() - EARLY
-TESTED_APART = {"close_float_gate", "round_up_filters", "widen_frame"}
+TESTED_APART = {"close_float_gate", "round_up_filters"}
 # The block in which each rewrite finds its pattern, once the rewrites before it have run.
 PATTERNS = {
     "tiles_as_resize": blocks.tiled_pixels,
     "grouped_as_depthwise": blocks.one_channel_groups,
     "merge_convolutions": blocks.two_linear_layers,
     "sum_as_one_convolution": blocks.summed_layers,
-    "double_as_scale": blocks.doubled_pool,
     "close_plain_gate": blocks.hard_swish,
     "gate_as_tables": blocks.swish,
     "slopes_as_product": blocks.swish,
     "convolution_as_dense": blocks.wide_on_one_pixel,
     "softmax_outside_xnnpack": blocks.residual,
     "fold_strided_columns": blocks.strided_on_grey,
-    "even_out_shuffle": blocks.uneven_shuffle,
     "pad_apart": blocks.widely_padded,
     "sequence_as_row": blocks.sequence,
     "open_pointwise_depthwise": blocks.pointwise_depthwise,
@@ -207,18 +207,17 @@ def test_float_layers_get_whole_tiles_of_filters(seed):
     np.testing.assert_allclose(run_tflite(rewritten, images), run_tflite(graph, images), atol=1e-5)
 
 
-def test_a_framed_image_is_not_copied_again_to_pad_it():
-    widened = 0
-    for seed in range(6):
-        plan = RewritePlan(Files.TFLITE_INT8)
-        graph, _ = plan.before_quantizing(classifier([], seed))
-        images = images_for(graph, 4)
-        graph = quantize_classifier(graph, images, PLAIN).graph
-        rewritten, matched = plan.after_quantizing(graph)
-        widened += "widen_frame" in matched
-        assert "PAD" not in {op.kind for op in rewritten.ops}
-        np.testing.assert_array_equal(run_tflite(rewritten, images), run_tflite(graph, images))
-    assert widened
+@pytest.mark.parametrize(("size", "same"), [(3, True), (3, False), (7, False)])
+def test_a_framed_image_is_not_copied_again_to_fold_its_columns(tmp_path, size, same):
+    draft = compiler_of(stemmed(size=size, same=same), CPU).write(tmp_path, "tflite", "int8")
+    assert {"frame_pixels", "fold_two_columns"} <= set(draft.recipe.rewrites)
+    assert "PAD" not in {op.kind for op in read_graph(draft.path.read_bytes()).ops}
+
+
+def test_an_npu_pads_a_stored_network_no_wider_than_the_original_did(tmp_path):
+    graph = stemmed(same=True)
+    path = int8_file(tmp_path, graph, ALL_INT8, stored=compiler_of(graph, CPU).int8_network())
+    assert "PAD" not in {op.kind for op in read_graph(path.read_bytes()).ops}
 
 
 @pytest.mark.parametrize(("others", "is_merged"), [(0, False), (4, True)])
