@@ -296,6 +296,13 @@ def stacked(net, x):
     return net.emit("PACK", planes, (*x.shape[:3], 3), options=schema.PackOptionsT(3, net.pick(3, -1)))
 
 
+def anchors(net, x):
+    """A detector's head, which takes its boxes and its scores from five axes."""
+    cells = net.reshape(net.layer(x, 12), (*x.shape[:3], 2, 6))
+    boxes, scores = net.slice(cells, 0, 4, axis=4), net.slice(cells, 4, 6, axis=4)
+    return net.reshape(net.concat([net.emit("LOGISTIC", [scores]), boxes], axis=4), (*x.shape[:3], 12))
+
+
 def pixel_shuffle(net, x):
     x, (_, height, width, _) = net.layer(x, 12), x.shape
     y = net.emit("DEPTH_TO_SPACE", [x], (1, 2 * height, 2 * width, 3), options=schema.DepthToSpaceOptionsT(2))

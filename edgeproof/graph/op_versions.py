@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from edgeproof.graph.graph import RESIZES, Op
+from edgeproof.graph.graph import RESIZES, Op, Tensor
 
 UNKNOWN = "unknown"
 
 # Most ops gained int8 in their version 2.
 _INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4}
 _INT8_VERSIONS |= dict.fromkeys(
-    ["ELU", "HARD_SWISH", "PRELU", "QUANTIZE", "RELU_N1_TO_1", "RESHAPE", "SQUEEZE"], 1
+    ["ELU", "HARD_SWISH", "LEAKY_RELU", "PRELU", "QUANTIZE", "RELU_N1_TO_1", "RESHAPE", "SQUEEZE"], 1
 )
-_OF_MANY_AXES = {"PAD": 4, "SLICE": 5, "TRANSPOSE": 4}  # the versions that take five
+_OF_MANY_AXES = {"PAD": 4, "SLICE": 5, "STRIDED_SLICE": 4, "TRANSPOSE": 4}  # the versions that take five
 
 # The ops of TFLite 2.3, the oldest runtime that is told apart, by the highest version that it has of each.
 _IN_2_3 = {
@@ -54,6 +54,9 @@ _SINCE = {
     ("TRANSPOSE", 6): 12,
     ("TRANSPOSE_CONV", 4): 13,
 }
+# No version tells an int8 dense layer with a scale for each output from one without. TFLite 2.9 and older
+# load it, the stock converter's too, and compute zeros.
+_PER_CHANNEL_DENSE_SINCE = 10
 
 
 def version_of(op: Op) -> int:
@@ -61,8 +64,6 @@ def version_of(op: Op) -> int:
     dtype = op.inputs[0].dtype
     if op.kind == "CONV_2D" and op.groups > 1:
         return 6
-    if op.kind == "FULLY_CONNECTED" and (scales := op.inputs[1].quantization) and len(scales.scale) > 1:
-        return 12
     if op.kind == "TRANSPOSE_CONV":
         return 3 if op.activation == "NONE" else 4  # 3 brought the bias
     if op.kind in RESIZES and op.options.halfPixelCenters:
@@ -79,7 +80,15 @@ def version_of(op: Op) -> int:
 
 
 def oldest_runtime(ops: Iterable[Op]) -> str:
-    versions = {(op.kind, version_of(op)) for op in ops}
-    if not versions <= _SINCE.keys():
-        return UNKNOWN
-    return f"2.{max((_SINCE[version] for version in versions), default=3)}.0"
+    minors = {_since(op) for op in ops}
+    return UNKNOWN if None in minors else f"2.{max(filter(None, minors), default=3)}.0"
+
+
+def _since(op: Op) -> int | None:
+    since = _SINCE.get((op.kind, version_of(op)))
+    is_per_channel_dense = op.kind == "FULLY_CONNECTED" and _has_many_scales(op.inputs[1])
+    return max(since, _PER_CHANNEL_DENSE_SINCE) if since and is_per_channel_dense else since
+
+
+def _has_many_scales(weights: Tensor) -> bool:
+    return weights.quantization is not None and len(weights.quantization.scale) > 1

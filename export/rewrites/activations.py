@@ -70,6 +70,15 @@ def relu_as_requantize(edit: Editor, op: Op) -> Tensor | None:
     return edit.emit("QUANTIZE", [clipped])
 
 
+def unfuse_transposed(edit: Editor, op: Op) -> Tensor | None:
+    """A transposed convolution with an activation is one without, and then the activation. The first form
+    needs TFLite 2.13, and no GPU delegate takes it. XNNPACK fuses the second itself."""
+    if op.kind != "TRANSPOSE_CONV" or op.activation == "NONE":
+        return None
+    y = edit.clone(op, activation="NONE")
+    return y if _saturates_within(y, op.activation) else edit.emit(op.activation, [y])
+
+
 def selu_as_leaky_elu(edit: Editor, op: Op) -> Tensor | None:
     """where(x > 0, a * x, b * elu(x)) = a * leaky_relu(elu(x), b / a), and the next layer takes the a."""
     if op.kind not in ("SELECT", "SELECT_V2"):
@@ -91,6 +100,14 @@ def softmax_outside_xnnpack(edit: Editor, op: Op) -> Tensor | None:
     if op.kind != "SOFTMAX" or op.options.beta != 1 or op.output not in edit.outputs:
         return None
     return edit.clone(op, edit.binary("MUL", op.input, constant(0.5)), options=SoftmaxOptionsT(beta=2.0))
+
+
+def _saturates_within(y: Tensor, activation: Activation) -> bool:
+    """Whether `y` is in int8, and has no level that the activation would clip."""
+    if not y.quantization:
+        return False
+    lowest, highest = np.rint(np.divide(BOUNDS[activation], y.step)) + y.quantization.zero_point
+    return bool(lowest <= -128 and highest >= 127)
 
 
 def _unscaled(edit: Editor, y: Tensor) -> tuple[Tensor, float]:

@@ -30,13 +30,6 @@ def split_groups(edit: Editor, op: Op) -> Tensor | None:
     )
 
 
-def unfuse_transposed(edit: Editor, op: Op) -> Tensor | None:
-    """The delegate takes a transposed convolution only up to the version that has no activation."""
-    if op.kind != "TRANSPOSE_CONV" or op.activation == "NONE":
-        return None
-    return edit.emit(op.activation, [edit.clone(op, activation="NONE")])
-
-
 def flattening_dense_as_convolution(edit: Editor, op: Op) -> Tensor | None:
     """dense(x) = conv1x1(x as a row of its vectors)"""
     is_dense = op.kind == "FULLY_CONNECTED"

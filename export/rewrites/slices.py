@@ -1,9 +1,10 @@
 """Splits, stacks and strided slices as ops that the other rewrites, the quantizer and XNNPACK all know."""
 
 import numpy as np
+from ai_edge_litert.schema_py_generated import StridedSliceOptionsT
 
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import FLOAT32, Op, Tensor
+from edgeproof.graph.graph import FLOAT32, Op, Tensor, constant
 
 
 def split_as_slices(edit: Editor, op: Op) -> Tensor | None:
@@ -57,3 +58,12 @@ def open_strided_slice(edit: Editor, op: Op) -> Tensor | None:
     sides = zip(x.shape, begin, op.output.shape, strides, strict=True)
     x = edit.crop(x, begin, tuple(min(side - start, count * stride) for side, start, count, stride in sides))
     return edit.depthwise(x, np.ones((1, 1, 1, x.channels)), stride=(strides[1], strides[2]))
+
+
+def five_axes_as_strided(edit: Editor, op: Op) -> Tensor | None:
+    """slice(x) = strided_slice(x, stride=1). On five axes the first needs TFLite 2.5, and the second 2.3."""
+    if op.kind != "SLICE" or len(op.variables) != 1 or len(op.input.shape) != 5:
+        return None
+    begin = op.inputs[1].value
+    bounds = (constant(row, np.int32) for row in (begin, begin + op.output.shape, np.ones_like(begin)))
+    return edit.emit("STRIDED_SLICE", [op.input, *bounds], op.output.shape, options=StridedSliceOptionsT())

@@ -124,7 +124,7 @@ def test_every_rewrite_has_a_block_that_needs_it():
 
 def test_the_checker_finds_what_stops_a_default_file():
     graph = classifier([blocks.even_shuffle, many_groups, blocks.transposed], seed=1)
-    plan = RewritePlan(Files.TFLITE_INT8)
+    plan = RewritePlan(Files.TFLITE_INT8, flipped=["unfuse_transposed"])
     graph = quantize_classifier(plan.before_quantizing(graph)[0], images_for(graph, 4), PLAIN).graph
     found = {(one.op.kind, one.stops) for one in obstacles(plan.after_quantizing(graph)[0])}
     assert found >= {

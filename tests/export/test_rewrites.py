@@ -41,6 +41,8 @@ PATTERNS = {
     "pack_as_concat": blocks.stacked,
     "resize_as_concats": blocks.repeated_pixels,
     "transposed_as_subpixel": blocks.transposed,
+    "unfuse_transposed": blocks.transposed,
+    "five_axes_as_strided": blocks.anchors,
     "split_as_slices": blocks.shuffled_halves,
     "open_strided_slice": blocks.subsample,
     "shuffle_as_gather": blocks.shuffled_groups,
