@@ -22,6 +22,7 @@ from edgeproof.support.progress import note, track
 
 _ROUNDS = 0, 50, 100, 200, 400, 800  # the samples seen so far
 _DOUBTFUL_LEAD = 2.0  # standard errors: too many to pass over, and too few to act on
+_SUPPORTING_LEAD = 1.0  # in decisions, which are the noisier figure
 _LEAST_GAIN = 0.05  # of the squared error. A model that hardly uses colour is left as it is.
 _SKILLED = 0.9  # of the squared error that the same answers have when they are shuffled
 
@@ -49,13 +50,13 @@ def order_wins(network: Network, spec: ModelSpec, data: Dataset, bgr: bool) -> b
     """Whether this order clearly beats the other one. If it is only likely to, the user is asked."""
     verdict = None
     for verdict in _rounds(network, spec, data, bgr):
-        if verdict.is_lost or verdict.leads_by(CLEAR_LEAD):
+        if verdict.is_lost or verdict.is_won:
             break
-    if not verdict or not verdict.leads_by(_DOUBTFUL_LEAD):
+    if not verdict or not verdict.is_likely:
         return False
     flag, order, other = ("--bgr", "BGR", "RGB") if bgr else ("--no-bgr", "RGB", "BGR")
     figures = f"on {verdict.count} {data.kind}, its squared error is {verdict.gain:.0%} lower than in {other}"
-    if not verdict.leads_by(CLEAR_LEAD):
+    if not verdict.is_won:
         raise EdgeproofError(
             f"{network.name} may take {order}: {figures}, but that could be chance. "
             "Pass --bgr if it was trained on BGR, as OpenCV reads photos, or else --no-bgr."
@@ -95,7 +96,8 @@ class _Verdict:
     count: int
     gain: float  # as a share of the other's squared error
     gain_error: float  # its standard error
-    lead: float  # in standard errors: the lesser of those in squared error and in decisions
+    lead: float  # in standard errors
+    lead_in_decisions: float
     shows_skill: bool
 
     @classmethod
@@ -106,9 +108,8 @@ class _Verdict:
             count=len(classes),
             gain=balanced_mean(shares, classes),
             gain_error=float(np.linalg.norm(class_weights(classes) * shares)),
-            lead=min(
-                balanced_z(gains, classes), balanced_z(np.subtract(other.decided, own.decided), classes)
-            ),
+            lead=balanced_z(gains, classes),
+            lead_in_decisions=balanced_z(np.subtract(other.decided, own.decided), classes),
             shows_skill=own.shows_skill,
         )
 
@@ -116,8 +117,14 @@ class _Verdict:
     def is_lost(self) -> bool:
         return self.gain + _DOUBTFUL_LEAD * self.gain_error < _LEAST_GAIN
 
-    def leads_by(self, standard_errors: float) -> bool:
-        return self.shows_skill and self.gain >= _LEAST_GAIN and self.lead >= standard_errors
+    @property
+    def is_likely(self) -> bool:
+        is_better = self.shows_skill and self.gain >= _LEAST_GAIN and self.lead_in_decisions > 0
+        return is_better and self.lead >= _DOUBTFUL_LEAD
+
+    @property
+    def is_won(self) -> bool:
+        return self.is_likely and self.lead >= CLEAR_LEAD and self.lead_in_decisions >= _SUPPORTING_LEAD
 
 
 def _rounds(network: Network, spec: ModelSpec, data: Dataset, bgr: bool) -> Iterator[_Verdict]:
