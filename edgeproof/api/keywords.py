@@ -30,7 +30,7 @@ def _joined_ranges(value: object) -> str:
     """As one --pixels takes them."""
     if isinstance(value, Mapping):
         value = [f"{name}={own_range}" for name, own_range in value.items()]
-    parts = value if isinstance(value, list | tuple) else [value]
+    parts: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     if not all(isinstance(part, str) for part in parts):
         raise ValueError("should be the name of a range, or a dict of them by input")
     return ",".join(parts)

@@ -95,8 +95,8 @@ class PixelOptions:
         mean, std = self.mean or (0.0,), self.std or (1.0,)
         unit = _UNITS[_unit_of(mean, std, own_range)]
         # Rounded, so that torchvision's numbers give just what `imagenet` does.
-        mean, std = (np.broadcast_to(np.multiply(one, unit).round(9), self._colours) for one in (mean, std))
-        return Normalization(mean=tuple(mean), std=tuple(std))
+        means, stds = (np.broadcast_to(np.multiply(one, unit).round(9), self._colours) for one in (mean, std))
+        return Normalization(mean=tuple(means), std=tuple(stds))
 
 
 def _ranges_in(pixels: str | None) -> dict[str, str]:
