@@ -9,8 +9,8 @@ from PIL import Image
 
 from edgeproof.api.call import Call
 from edgeproof.api.keywords import as_path
-from edgeproof.data.memory import Ends, Reader, Row
-from edgeproof.data.memory_files import write_rows
+from edgeproof.data.memory import Ends, Reader, Row, picture_column
+from edgeproof.data.memory_files import write_frame, write_rows
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import without_batch
 from edgeproof.support.errors import EdgeproofError
@@ -35,7 +35,9 @@ def samples_path(
         return None if samples is None else as_path(samples)
     if not enough and hasattr(samples, "cardinality") and samples.cardinality() == _ENDLESS:
         raise EdgeproofError(f"{reader.title} repeats for ever. Give it without its repeat().")
-    rows = reader.rows(samples, enough)
+    if (pictures := picture_column(samples, reader.title)) is not None and len(samples.columns) > 1:
+        return write_frame(samples, pictures, call.folder_for(keyword))
+    rows = reader.rows(samples, enough, call.get("seed", 0))
     rows = _first(rows, enough, reader.title) if enough else all_of(rows, reader.title)
     return write_rows(rows, call.folder_for(keyword), as_classes)
 

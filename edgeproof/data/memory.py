@@ -2,11 +2,13 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import random
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from numbers import Number
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +24,7 @@ Row: TypeAlias = dict[
 ]  # one sample: an array or a picture under x, y, or an input's or output's name
 
 _MOST_CHANNELS = 4  # of a picture
+_ROWS_TO_LOOK_AT = 50
 _FORMS = "Give a path, arrays, a dict of them by input name, PIL images, (x, y), or an iterable of these."
 
 
@@ -44,9 +47,9 @@ class Reader:
     def _ends(self) -> Ends:
         return self.find_ends()
 
-    def rows(self, samples: Any, about: int | None = None) -> Iterator[Row]:
-        """One at a time. Of many more than `about`, those of evenly spread batches, if their number shows."""
-        samples = samples() if callable(samples) else samples
+    def rows(self, samples: Any, about: int | None = None, seed: int = 0) -> Iterator[Row]:
+        """One at a time. Of many more than `about`, a seeded draw of batches, if their number shows."""
+        samples = self._in_usual_form(samples() if callable(samples) else samples)
         is_whole = self._is_whole(samples)
         if not (is_whole or isinstance(samples, Iterable) or hasattr(samples, "__getitem__")):
             raise EdgeproofError(f"{self.title} is a {type(samples).__name__}. {_FORMS}")
@@ -61,10 +64,18 @@ class Reader:
         first = self._columns(item, trusts_form)
         are_batches = self._is_batch(first, trusts_form)
         size = len(next(iter(first.values()))) if are_batches else 1
-        stride = math.ceil(length * size / about) if length and size and about else 1
-        rest = (self._columns(item, trusts_form) for item in islice(items, stride - 1, None, stride))
-        for columns in chain([first], rest):
+        stride = min(math.ceil(length * size / about), length) if length and size and about else 1
+        drawn = _one_in(stride, chain([item], items), seed)
+        for columns in (first if one is item else self._columns(one, trusts_form) for one in drawn):
             yield from self._unbatched(columns) if are_batches else [columns]
+
+    def _in_usual_form(self, samples: Any) -> Any:
+        if (column := picture_column(samples, self.title)) is not None:
+            return list(samples[column])
+        if isinstance(samples, np.ndarray) and samples.dtype.kind in "OU" and samples.shape[1:] == (2,):
+            return list(map(tuple, samples))  # a path and a label in each row
+        is_pair = isinstance(samples, list) and len(samples) == 2 and _are_x_and_y(*samples)
+        return tuple(samples) if is_pair and not self._are_inputs(samples) else samples
 
     def _is_whole(self, samples: Any) -> bool:
         """Whether it is one sample or batch, and not an iterable of them."""
@@ -136,6 +147,57 @@ class Reader:
 
 def is_picture(value: object) -> bool:
     return isinstance(value, Image.Image | str | os.PathLike)
+
+
+def picture_column(table: Any, title: str) -> Hashable | None:
+    """If it is a DataFrame with text in it, the header of its photos."""
+    if not (hasattr(table, "columns") and hasattr(table, "iloc")):
+        return None
+    starts = {header: list(table[header].head(_ROWS_TO_LOOK_AT).dropna()) for header in table.columns}
+    texts = [header for header, cells in starts.items() if any(map(is_picture, cells))]
+    header: Hashable | None = next((one for one in texts if any(map(_is_photo, starts[one]))), None)
+    if texts and header is None:
+        raise EdgeproofError(
+            f"No column of {title} names a photo that exists. Give paths that count from {Path.cwd()}, "
+            "or only columns of numbers."
+        )
+    return header
+
+
+def _is_photo(value: Any) -> bool:
+    """And not just any text."""
+    if isinstance(value, str | os.PathLike):
+        return os.path.isfile(os.path.expanduser(value))  # noqa: PTH111, PTH113 (Path raises on some texts)
+    return isinstance(value, Image.Image)
+
+
+def _one_in(stride: int, items: Iterator[Any], seed: int) -> Iterator[Any]:
+    """One at random of each `stride` in turn, so that neither a sorted order nor a cycle hides a class."""
+    draw, chosen = random.Random(seed), 0
+    for index, item in enumerate(items):
+        if index % stride == 0:
+            chosen = index + draw.randrange(stride)
+        if index == chosen:
+            yield item
+
+
+def _are_x_and_y(x: Any, y: Any) -> bool:
+    """Whether they are samples and their truths. Two batches, or two samples, are of one form."""
+    if isinstance(y, tuple) or (isinstance(y, list) and len(y) <= 3 and any(map(_is_array, y[:1]))):
+        return False  # a second pair
+    forms = _form_of_rows(x), _form_of_rows(y)
+    return None not in forms and forms[0] != forms[1]
+
+
+def _form_of_rows(batch: Any) -> Hashable | None:
+    if isinstance(batch, Mapping):
+        return frozenset(batch)
+    if not ((isinstance(batch, list) or _is_array(batch)) and _length(batch)):
+        return None
+    first = batch.iloc[0] if hasattr(batch, "iloc") else batch[0]
+    if is_picture(first):
+        return "photos" if _is_photo(first) else "texts"
+    return tuple(np.shape(first))
 
 
 def _is_array(value: object) -> bool:

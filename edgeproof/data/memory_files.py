@@ -2,7 +2,7 @@
 
 import csv
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,16 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from edgeproof.data.arrays import picture_of
+from edgeproof.data.images import read_image
 from edgeproof.data.memory import Picture, Row, is_picture
 from edgeproof.data.npz_writer import writing_npz
+from edgeproof.spec.tasks import UNLABELLED, VOID
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable, some_of
 
 NAME = "in-memory"  # which a manifest gives as the samples' source
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
+_BOX_COLUMNS = 4, 5, 6  # its sides, and perhaps a class and a score
 
 
 def write_rows(rows: Iterator[Row], folder: Path, as_classes: bool = False) -> Path:
@@ -56,7 +59,7 @@ def _numbers(value: Any, name: str, folder: Path) -> Any:
 
 def _write_photos(rows: Iterable[Row], folder: Path, as_classes: bool) -> Path:
     """A plain folder, one with masks, or a table of truths."""
-    root, table, headers = folder / NAME, [], ["label"]
+    root, table = folder / NAME, []
     (images := root / "images").mkdir(parents=True)
     for index, row in enumerate(rows):
         picture, *truths = row.values()
@@ -66,22 +69,61 @@ def _write_photos(rows: Iterable[Row], folder: Path, as_classes: bool) -> Path:
             picture = picture_of(np.asarray(picture), str(folder), "the model")
         path = write_picture(picture, images, index)
         for truth in truths:
-            if isinstance(truth, Image.Image) or np.squeeze(truth).ndim == 2:
+            if not as_classes and (isinstance(truth, Image.Image) or np.squeeze(truth).ndim == 2):
                 (root / "masks").mkdir(exist_ok=True)
-                write_picture(_mask(truth), root / "masks", index)
+                write_picture(_mask(truth, path, folder), root / "masks", index)
             else:
                 cells = _class_of(truth, folder) if as_classes else np.ravel(truth).tolist()
-                headers = headers if len(cells) == 1 else [f"y{place}" for place in range(len(cells))]
                 table.append([path.relative_to(folder), *cells])
+    has_masks = (root / "masks").exists()
     if not table:
-        return root if (root / "masks").exists() else images.rename(images.with_name(NAME))
+        return root if has_masks else images.rename(images.with_name(NAME))
+    if has_masks or len(set(map(len, table))) > 1:
+        raise EdgeproofError(
+            f"The truths in {folder} differ in shape. Give each picture one of the same form."
+        )
+    count = len(table[0]) - 1
+    return _write_table(["label"] if count == 1 else [f"y{place}" for place in range(count)], table, folder)
+
+
+def write_frame(frame: Any, pictures: Hashable, folder: Path) -> Path:
+    """A DataFrame as a CSV file, so that its headers mean what they do there."""
+    truths = frame.drop(columns=pictures)
+    cells = truths.astype(object).where(truths.notna(), "").to_numpy().tolist()
+    paths = (
+        write_picture(one, folder, index).absolute()
+        if isinstance(one, Image.Image)
+        else Path(str(one)).expanduser().absolute()
+        for index, one in enumerate(frame[pictures])
+    )
+    return _write_table(
+        truths.columns, ([path, *row] for path, row in zip(paths, cells, strict=True)), folder
+    )
+
+
+def _write_table(headers: Iterable[object], rows: Iterable[list[Any]], folder: Path) -> Path:
     with (path := folder / f"{NAME}.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([["path", *headers], *table])
+        csv.writer(file).writerows(chain([["path", *headers]], rows))
     return path
 
 
-def _mask(truth: Any) -> Image.Image:
-    return truth if isinstance(truth, Image.Image) else Image.fromarray(np.squeeze(truth).astype(np.uint8))
+def _mask(truth: Any, photo: Path, folder: Path) -> Image.Image:
+    """A picture holds a class for each pixel, and would garble anything else."""
+    if isinstance(truth, Image.Image) and truth.mode[0] not in "FI":
+        return truth
+    values = np.squeeze(truth)
+    if values.shape[1] in _BOX_COLUMNS and values.shape[::-1] != read_image(photo).size:
+        raise EdgeproofError(
+            f"A truth in {folder} has the shape {values.shape}, as boxes do, and those are not scored. "
+            "Give the pictures alone or, for a fixed number of values, flatten each truth."
+        )
+    if values.dtype.kind not in "fiub" or not np.isin(values, range(UNLABELLED, VOID + 1)).all():
+        raise EdgeproofError(
+            f"A truth in {folder} is not a mask of classes from 0 to {VOID}. Round it to those or, to keep "
+            "its values, give the pictures as one array of pixels, with --pixels."
+        )
+    classes = values.astype(np.int16)
+    return Image.fromarray(np.where(classes == UNLABELLED, VOID, classes).astype(np.uint8))
 
 
 def _class_of(truth: Any, folder: Path) -> list[str | int]:

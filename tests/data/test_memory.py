@@ -2,12 +2,18 @@ import itertools
 
 import numpy as np
 import pytest
+from hypothesis import given, strategies
+from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
+from edgeproof.api.call import calling
+from edgeproof.api.keywords import Pictures
+from edgeproof.api.samples import samples_path
 from edgeproof.data import open_dataset
 from edgeproof.data.images import read_image
 from edgeproof.data.memory import Ends, Reader
 from edgeproof.data.memory_files import write_rows
+from edgeproof.data.samples import spooled
 from edgeproof.support.errors import EdgeproofError
 
 X, OTHER, Y = np.arange(120.0).reshape(5, 4, 6), np.arange(10.0).reshape(5, 2), np.arange(5)
@@ -36,6 +42,12 @@ def read(samples, ends=ONE, **options):
         (lambda: ([x[None]] for x in X), ONE, {"x": X}),
         ((X, Y), ONE, {"x": X, "y": Y}),
         ((X, Y.tolist(), Y), ONE, {"x": X, "y": Y}),
+        ([X, Y], ONE, {"x": X, "y": Y}),
+        ([list(X), Y.tolist()], ONE, {"x": X, "y": Y}),
+        ([{"window": X}, OTHER], ONE, {"window": X, "y": OTHER}),
+        ([[X, OTHER], Y], TWO, {"window": X, "other": OTHER, "y": Y}),
+        ([X[:3], X[3:]], ONE, {"x": X}),
+        ([[X[:3], Y[:3]], [X[3:], Y[3:]]], ONE, {"x": X, "y": Y}),
         (zip(X, Y.tolist(), strict=True), ONE, {"x": X, "y": Y}),
         (batches(X, Y), ONE, {"x": X, "y": Y}),
         (tuple(batches(X, Y)), ONE, {"x": X, "y": Y}),
@@ -75,7 +87,15 @@ def test_a_loader_that_starts_again_is_read_once_and_from_end_to_end():
             return (np.full((2, 4, 6), index % 100) for index in itertools.count())
 
     assert len(read(Loader())["x"]) == 200
-    assert read(Loader(), about=10)["x"][::2, 0, 0].tolist() == [0, 20, 40, 60, 80]
+    assert (read(Loader(), about=10)["x"][::2, 0, 0] // 20).tolist() == [0, 1, 2, 3, 4]
+    assert all(len(read([X, X, X], about=1, seed=seed)["x"]) == 5 for seed in range(5))
+
+
+@pytest.mark.parametrize("class_of", [lambda index: index % 10, lambda index: index // 500])
+def test_a_draw_from_a_long_dataset_has_every_class(class_of):
+    samples = [(X[0], class_of(index)) for index in range(5000)]
+    first, again, other = (read(samples, about=1000, seed=seed)["y"].tolist() for seed in (0, 0, 1))
+    assert first == again and all(np.bincount(drawn, minlength=10).min() > 70 for drawn in (first, other))
 
 
 @pytest.mark.parametrize(
@@ -111,3 +131,56 @@ def test_pictures_keep_their_pixels_their_truths_and_which_way_is_up(tmp_path):
     assert written("named", (plain.paths, ["a, b", "c"])).strata() == ["a, b", "c"]
     assert written("one-hot", (pixels, np.eye(2)[::-1]), as_classes=True).strata() == ["1", "0"]
     assert written("masks", ([upright, upright], np.ones((2, 4, 6)))).has_masks
+    assert written("listed", [plain.paths, ["a", "b"]]).strata() == ["a", "b"]
+    assert written("rows", np.array([[str(path), "c"] for path in plain.paths])).strata() == ["c", "c"]
+
+
+@pytest.mark.parametrize(
+    ("truths", "message"),
+    [
+        ([np.zeros((8, 8)), np.full((8, 8), 0.7)], "not a mask of classes"),
+        ([np.full((8, 8), 256)], "not a mask of classes"),
+        ([Image.new("F", (8, 8), 0.7)], "not a mask of classes"),
+        ([np.array([[1, 2, 5, 6], [0, 0, 3, 3]])], "as boxes do"),
+        ([np.zeros((0, 4))], "as boxes do"),
+        ([np.zeros(4), np.zeros(8)], "differ in shape"),
+        ([np.zeros(4), np.zeros((8, 8))], "differ in shape"),
+    ],
+)
+def test_a_truth_that_a_mask_would_garble_is_refused(truths, message, tmp_path):
+    pairs = ((Image.new("RGB", (8, 8)), truth) for truth in truths)
+    with pytest.raises(EdgeproofError, match=message):
+        write_rows(Reader("data=", lambda: ONE).rows(pairs), tmp_path)
+
+
+def test_a_data_frame_is_read_as_a_csv_file_is(tmp_path, monkeypatch):
+    pandas = pytest.importorskip("pandas")
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        Image.new("RGB", (8, 8)).save(f"{name}.png")
+    frame = pandas.DataFrame(
+        {"age": [3, 4], "file": ["a.png", "b.png"], "label": ["cat, big", "dog"]}, [7, 2]
+    )
+    reader = Reader("data=", lambda: ONE)
+    assert [row["x"] for row in reader.rows(frame)] == ["a.png", "b.png"]
+    with calling(Pictures, {}) as call:
+        call["data"] = frame
+        photos = open_dataset(samples_path(call, "data", reader))
+    assert (photos.paths, photos.strata()) == ([tmp_path / "a.png", tmp_path / "b.png"], ["cat, big", "dog"])
+    assert photos.headers == ("age", "label")
+    with pytest.raises(EdgeproofError, match="No column of data= names a photo"):
+        list(reader.rows(frame[["age", "label"]]))
+    assert len(read(pandas.DataFrame(OTHER), Ends({"x": (2,)}))["x"]) == 5
+
+
+ANY_ARRAY = arrays(
+    strategies.sampled_from(["u1", "i8", ">f4", "?"]), array_shapes(min_dims=0, min_side=0, max_side=3)
+)
+
+
+@given(strategies.lists(strategies.lists(strategies.none() | ANY_ARRAY, max_size=3), max_size=4))
+def test_a_spool_gives_back_rows_of_any_shapes_and_types(tmp_path_factory, rows):
+    kept = spooled(rows, tmp_path_factory.getbasetemp() / "spool")
+    for row, found in zip(rows, kept, strict=True):
+        for array, same in zip(row, found, strict=True):
+            np.testing.assert_array_equal(same, array, strict=True)
