@@ -223,6 +223,9 @@ def _truth_reader(array: StoredArray, output: Output) -> Reader | None:
         return lambda row: row.astype(np.float32).ravel()
     if has_own_shape and output.width > 1:
         return lambda row: by_position(output, row).argmax(1)
+    if output.ids and size == output.size * output.ids and output.ids in (array.shape[1], array.shape[-1]):
+        axis = -1 if array.shape[-1] == output.ids else 0  # of one-hot rows
+        return lambda row: row.argmax(axis).ravel()
     if size != output.size // output.width:
         raise _wrong_shape(array, title, output.shape)
     if output.kind == "values":

@@ -81,6 +81,17 @@ def test_an_image_input_takes_raw_pixels_only(tmp_path):
         read(tmp_path, spec, x=X / 255)
 
 
+@pytest.mark.parametrize("shape", [(1,), (1, 4, 2), (1, 1, 4, 2), (1, 4, 2, 1)])
+@pytest.mark.parametrize("is_one_hot", [False, True])
+def test_an_output_of_class_indices_takes_classes_and_masks(tmp_path, shape, is_one_hot):
+    spec = SPEC.model_copy(update={"outputs": (Output(name="ids", shape=shape, kind="classes", ids=3),)})
+    y = np.random.default_rng(0).integers(0, 3, (6, 4, 2) if shape[1:] else 6)
+    examples = read(tmp_path, spec, x=X, y=np.eye(3)[y] if is_one_hot else y.astype(np.uint8))
+    np.testing.assert_array_equal([truth for _, (truth,) in examples], y.reshape(6, -1), strict=True)
+    with pytest.raises(EdgeproofError, match="has the class 3, and ids has 3"):
+        read(tmp_path, spec, x=X, y=np.full_like(y, 3))
+
+
 def test_a_split_has_each_class_on_both_sides_and_no_copy(tmp_path):
     x, y = np.arange(200.0) % 100, (np.arange(200) % 100 < 4).astype(int)
     np.savez(tmp_path / "data.npz", x=x, y=y)
