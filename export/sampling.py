@@ -41,6 +41,8 @@ class Sampling:
         """To calibrate on, if any are needed, and to check on. Each is decoded once, into `folder`."""
         assert source.spec
         spec, trained = source.spec, source.weights.trained
+        if self.data:
+            self.data.note_unscored()
         calibrating, checking = self._datasets(source)
         counts = _STAND_INS if trained else _UNTRAINED_STAND_INS
         if checking:

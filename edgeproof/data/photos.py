@@ -25,6 +25,7 @@ from edgeproof.data.samples import Sample, Truth
 from edgeproof.data.tables import read_table
 from edgeproof.data.thumbnails import PictureCopies, read_thumbnail
 from edgeproof.data.truths import truth_readers
+from edgeproof.data.yolo import YAML_SUFFIXES, photos_named_in, photos_with_boxes
 from edgeproof.spec.artifact import sha256_of
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import ImageInput, ModelSpec
@@ -48,6 +49,7 @@ class Photos(Dataset):
     names: tuple[str, ...] = ()  # of the classes, sorted as Keras does. An empty folder counts.
     headers: tuple[str, ...] = ()  # of a table's columns beside the paths; empty texts if it has no header
     splits: tuple[str, ...] = ()  # the folders in it, if they are such as train and test, and not classes
+    has_boxes: bool = False  # for its only truths, which are not read
     # Those read so far. All parts of a set share them.
     thumbnails: dict[Path, Pixels] = field(default_factory=dict, compare=False, repr=False)
 
@@ -57,8 +59,9 @@ class Photos(Dataset):
         if root.is_dir() and (pairs := photos_with_masks(root)):
             listed = cls(root, tuple(pairs))
         elif root.is_dir():
-            photos = tuple(photos_under(root))
-            listed = cls(root, photos, tuple(class_folders(root)), splits=splits_in(root, photos))
+            listed = cls._of_folder(root)
+        elif root.suffix.lower() in YAML_SUFFIXES:
+            listed = cls(root, tuple(photos_named_in(root)), has_boxes=True)
         elif root.suffix.lower() in _TABLES:
             headers, photos = read_table(root)
             listed = cls(root, photos, tuple(sorted({photo.label for photo in photos} - {""})), headers)
@@ -70,6 +73,16 @@ class Photos(Dataset):
         return listed._leaving_out(
             {path: fault for path in doubtful if (fault := fault_of(path, decode=False))}
         )
+
+    @classmethod
+    def _of_folder(cls, root: Path) -> Self:
+        files = tuple(photos_under(root))
+        boxed = tuple(photos_with_boxes(files))
+        photos = boxed or files
+        splits = splits_in(root, photos)
+        if boxed and (splits or len({photo.label for photo in boxed}) == 1):  # its folders are no classes
+            return cls(root, tuple(Photo(photo.path) for photo in boxed), has_boxes=True)
+        return cls(root, photos, tuple(class_folders(root)), splits=splits)
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -124,6 +137,7 @@ class Photos(Dataset):
 
     def named_examples(self, spec: ModelSpec, with_truths: bool) -> Iterator[tuple[Path, Sample, Truth]]:
         decoding = prefetched(partial(read_pixels, self.input_in(spec).preprocess), self.paths)
+        with_truths = with_truths and not self.has_boxes
         readers = truth_readers(self, spec) if with_truths else [None] * len(spec.outputs)
         faults = {}
         for photo, pixels in zip(self.photos, decoding, strict=True):
@@ -132,6 +146,10 @@ class Photos(Dataset):
             except UnreadableImageError as error:
                 faults[photo.path] = error.cause if error.path == photo.path else f"its mask: {error.cause}"
         self._leaving_out(faults)
+
+    def note_unscored(self) -> None:
+        if self.has_boxes:
+            note(f"Boxes are not scored, so only the photos of {self.root} are used.")
 
     def pixels(self, preprocess: Preprocess) -> Sequence[Pixels]:
         return Lazy(partial(read_pixels, preprocess), self.paths)
@@ -182,11 +200,17 @@ class Photos(Dataset):
         if len(found := labels.places_of(name)) != 1:
             raise EdgeproofError(
                 f"In {self.root}, {printable(name)} names {len(found) or 'none'} of the "
-                f"{len(labels)} classes. Use the model's names, like {_example(labels)}."
+                f"{len(labels)} classes. Use the model's names, like {_example(labels)}, "
+                "or make a model of your own classes with `edgeproof train`."
             )
         return found[0]
 
     def _require_classes(self) -> None:
+        if self.has_boxes:
+            raise EdgeproofError(
+                f"{self.root} has boxes, and no classes of whole photos. Give a folder for each class. "
+                "To build without an accuracy, name it in --calibration."
+            )
         if self.splits:
             raise EdgeproofError(
                 f"{self.root} holds {some_of(list(self.splits))}, which are not classes. "

@@ -1,6 +1,7 @@
 """The samples to train on, those to choose on, and those to check on. Near copies go together."""
 
 import math
+import shlex
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +36,9 @@ class Splits:
     def of(cls, source: Source, data: Dataset, held_out: Dataset | None) -> "Splits":
         """`held_out` is new to the model. A model is right more often on its own training samples."""
         assert source.spec
+        _require_own_classes(source, data)
         _require_enough(source, data)
+        data.note_unscored()
         fresh, seed = held_out or _left_out_by_train(source, data), source.seed
         count = math.ceil(_SHARE * len(data))
         if fresh:
@@ -95,6 +98,19 @@ def _left_out_by_train(source: Source, data: Dataset) -> Dataset | None:
         return new if 2 * len(new) >= len(first) else None
     held_out, rest = held_out_of(data, classes, seed)
     return held_out if (len(held_out), len(rest)) == counts else None
+
+
+def _require_own_classes(source: Source, data: Dataset) -> None:
+    """Of a model from the zoo. A few strange names are slips of spelling, and are told as such."""
+    if source.request.names_a_file or not isinstance(data, Photos) or data.splits:
+        return
+    unknown = [name for name in data.names if not source.labels.places_of(name)]
+    if 2 * len(unknown) > len(data.names):
+        command = f"edgeproof train {source.request.model} --data {shlex.quote(str(data.root))}"
+        raise EdgeproofError(
+            f"{source.name} does not know {some_of(unknown)}, and shrink keeps a model's classes. "
+            f"Train it on yours first, with `{command} --out trained.keras`, and then shrink that file."
+        )
 
 
 def _require_enough(source: Source, data: Dataset) -> None:

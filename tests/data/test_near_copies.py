@@ -191,6 +191,11 @@ def test_no_photo_is_new_to_a_model_that_learnt_its_copy(frames, trained, tmp_pa
     )
 
 
+def test_shrink_says_to_train_a_zoo_model_on_classes_that_it_does_not_know(frames):
+    with pytest.raises(EdgeproofError, match=f"`edgeproof train lenet5 --data {frames.root} --out"):
+        Splits.of(resolve(ModelRequest("lenet5")), frames, None)
+
+
 def test_shrink_counts_scenes_and_not_frames(trained, tmp_path):
     with pytest.raises(EdgeproofError, match=r"The 72 photos .* are near copies of under 30 different ones"):
         Splits.of(trained, bursts(tmp_path, range(9), range(8)), None)
