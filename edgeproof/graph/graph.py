@@ -25,6 +25,7 @@ CONVOLUTIONS = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D"})
 WEIGHTED = CONVOLUTIONS | {"FULLY_CONNECTED", "TRANSPOSE_CONV"}
 POOLS = frozenset({"AVERAGE_POOL_2D", "MAX_POOL_2D"})
 RESIZES = frozenset({"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"})
+COPIES = frozenset({"CONCATENATION", "GATHER", "PAD", "RESHAPE", "SLICE", "STRIDED_SLICE", "TRANSPOSE"})
 BOUNDS: dict[str, tuple[float, float]] = {
     "NONE": (-math.inf, math.inf),
     "RELU": (0.0, math.inf),

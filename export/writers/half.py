@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from edgeproof.graph.graph import FLOAT32, Graph, Op, Tensor, constant
+from edgeproof.graph.half_floats import LARGEST
 
 FLOAT16 = np.dtype(np.float16)
 
 
 def fits_float16(tensor: Tensor) -> bool:
-    return not tensor.is_constant or bool(np.abs(tensor.value).max(initial=0) <= np.finfo(FLOAT16).max)
+    return not tensor.is_constant or bool(np.abs(tensor.value).max(initial=0) <= LARGEST)
 
 
 def with_half_weights(graph: Graph) -> Graph:
