@@ -1,16 +1,18 @@
 """From the float Graph to the bytes of each file: rewrite, quantize, rewrite again, write."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from edgeproof.data.samples import Sample, Samples
 from edgeproof.export.profiles import Profile
+from edgeproof.export.rewrites.dense import centre_logits
 from edgeproof.export.rewrites.integer_ends import ends_of, with_integer_ends
 from edgeproof.export.rewrites.layout import fold_pad
 from edgeproof.export.rewrites.plan import Files, RewritePlan
+from edgeproof.export.rewrites.response_norm import open_response_norm
 from edgeproof.export.writers.onnx_file import OLDEST_RUNTIME, write_onnx
 from edgeproof.export.writers.tflite_file import write_tflite
 from edgeproof.graph.editor import apply_rule
@@ -19,7 +21,7 @@ from edgeproof.graph.graph import Graph, Op
 from edgeproof.graph.memory import in_leanest_order
 from edgeproof.graph.op_versions import oldest_runtime
 from edgeproof.quantize.ends import float_only_ops
-from edgeproof.quantize.half_range import in_half_range
+from edgeproof.quantize.half_range import in_half_range, keep_epsilon
 from edgeproof.quantize.quantizer import Quantized, quantize, with_images_marked
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
@@ -40,6 +42,8 @@ class Draft:
     oldest_runtime: str
     recipe: Recipe
     quantization: IntegerEnds | None = None
+    on_gpu: bool = False
+    half_graph: Graph | None = field(default=None, repr=False)  # its own, if a device may run it in float16
 
 
 def file_name_of(model: str, format_: Format, precision: Precision, as_written: bool = False) -> str:
@@ -55,11 +59,13 @@ class Compiler:
         settings: Settings,
         profile: Profile,
         stored: tuple[Graph, Recipe] | None = None,
-        half_math: Sequence[Sample] = (),
+        half_math: bool = False,
+        range_samples: Sequence[Sample] = (),
     ) -> None:
-        """Without `calibration`, int8 files come from `stored`, the network that `train` kept. With samples
-        for `half_math`, the float16 .tflite computes in half precision."""
-        self._half_math = half_math
+        """Without `calibration`, int8 files come from `stored`, the network that `train` kept. With
+        `half_math`, the float16 .tflite asks to compute in half precision. Each file that may do so is
+        brought into float16's range, as far as `range_samples` show it."""
+        self._half_math, self._range_samples = half_math, range_samples
         self._graph = with_images_marked(graph, card.spec)
         self._card, self._calibration, self._profile, self._stored = card, calibration, profile, stored
         self._settings = settings if profile.allows_float_ops else settings.without_float_layers()
@@ -74,15 +80,18 @@ class Compiler:
         precision: Precision,
         flipped: Collection[str] = (),
         as_written: bool = False,
+        rescales: bool = True,
     ) -> Draft:
+        """Unless it `rescales`, a float file is not brought into float16's range."""
         plan = self._plan(format_, precision, flipped, as_written)
+        in_half = self._may_run_in_half(plan.files, precision)
         if precision == "int8":
             graph, recipe = self._in_int8(plan)
         else:
             graph, early = plan.before_quantizing(self._graph)
             recipe = Recipe(rewrites=early, half_math=plan.files is Files.TFLITE_HALF)
-            if recipe.half_math:
-                graph = in_half_range(graph, self._half_math)
+            if in_half and rescales:
+                graph = self._fit_for_half(graph, precision)
         graph, late = plan.after_quantizing(graph)
         if precision == "int8":
             graph = self._finished(graph, format_)
@@ -93,7 +102,9 @@ class Compiler:
         path = folder / file_name_of(card.name, format_, precision, as_written)
         path.write_bytes(self._encoded(graph, card, format_, recipe.half_math))
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
-        return Draft(path, format_, precision, runtime, recipe, ends)
+        return Draft(
+            path, format_, precision, runtime, recipe, ends, self._profile.on_gpu, graph if in_half else None
+        )
 
     def write_unchanged(self, folder: Path) -> Draft:
         """A float .tflite with no rewrites, whose card tells a later build all about it."""
@@ -109,6 +120,22 @@ class Compiler:
     def tunable(self, format_: Format, precision: Precision) -> list[str]:
         """The rewrites that are worth flipping for such a file."""
         return self._plan(format_, precision).tunable
+
+    def _may_run_in_half(self, files: Files, precision: Precision) -> bool:
+        """LiteRT's GPU delegate computes any file in float16, unless the app forbids it. An .onnx states its
+        types, but TensorRT may choose float16 for whatever an int8 one leaves in float."""
+        is_kept_in_float32 = files is Files.ONNX_FLOAT and precision == "float32"
+        return files is Files.TFLITE_HALF or (self._profile.on_gpu and not is_kept_in_float32)
+
+    def _fit_for_half(self, graph: Graph, precision: Precision) -> Graph:
+        if not self._range_samples:
+            return graph
+        if precision != "int8":
+            # No factor mends what all logits have in common, nor reaches the squares inside that op.
+            graph = apply_rule(apply_rule(graph, centre_logits), open_response_norm)
+        # The quantizer levels channels in its own way.
+        graph = in_half_range(graph, self._range_samples, by_channel=precision != "int8")
+        return apply_rule(graph, keep_epsilon)
 
     def _encoded(self, graph: Graph, card: Card, format_: Format, half_math: bool) -> bytes:
         if format_ == "onnx":
@@ -136,7 +163,7 @@ class Compiler:
     def _plan(
         self, format_: Format, precision: Precision, flipped: Collection[str] = (), as_written: bool = False
     ) -> RewritePlan:
-        files = Files.of(format_, precision, bool(self._half_math))
+        files = Files.of(format_, precision, self._half_math)
         return RewritePlan(files, flipped, self._profile, as_written)
 
     def _in_int8(self, plan: RewritePlan) -> tuple[Graph, Recipe]:
@@ -153,6 +180,8 @@ class Compiler:
             band_gates=self._settings.band_gates and self._profile.runs_int8_on_cpu,
         )
         if (key := (frozenset(rewrites), settings)) not in self._quantized:
+            if self._may_run_in_half(plan.files, "int8"):
+                graph = self._fit_for_half(graph, "int8")
             self._quantized[key] = quantize(graph, self._card.spec, self._calibration.inputs, settings)
         quantized = self._quantized[key]
         return quantized.graph, Recipe(

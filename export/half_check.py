@@ -1,55 +1,50 @@
-"""`--half-math`: only ARMv8.2 computes in half precision, so only there does a check of it prove anything."""
+"""Files that a device may run in float16 are checked in an emulation of that, whatever this host does."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from edgeproof.data.samples import Samples
+from edgeproof.data.samples import Sample
 from edgeproof.export.compiler import Draft
 from edgeproof.export.reference import Reference
-from edgeproof.models.cost import macs
-from edgeproof.runtime_bench.running import outputs
-from edgeproof.runtime_bench.targets import open_target
+from edgeproof.graph.graph import Graph
+from edgeproof.graph.half_runner import HalfOverflowError, HalfRunner
 from edgeproof.support.arrays import Array
-from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.errors import CheckFailedError
 from edgeproof.support.lazy import Lazy
+from edgeproof.support.progress import track
+from edgeproof.support.text import printable
 
-HALF_CORE = "sim:cortex-a76"
-_SAMPLES = 4, 48  # the fewest and the most. An overflow or a flushed weight shows on nearly every one.
-_MACS = 5e8  # that qemu does in half a minute
-
-
-def require_half_core() -> None:
-    """Before any other work, since a file that cannot be checked is not written."""
-    try:
-        with open_target(HALF_CORE) as core:
-            core.machine()
-    except EdgeproofError as error:
-        raise EdgeproofError(f"--half-math must be checked on {HALF_CORE}. {error}") from error
+_RANGE_SAMPLES = 32  # enough, since float16's range leaves room for peaks many times theirs
 
 
-def in_half_arithmetic(
-    draft: Draft, reference: Reference
-) -> tuple[Reference, Iterable[Sequence[Array]]] | None:
+def range_samples(reference: Reference) -> Sequence[Sample]:
+    """Those by which such a file is rescaled, drawn from all classes."""
+    inputs = (reference.calibration or reference.checking).inputs
+    order = np.random.default_rng(0).permutation(len(inputs))
+    return Lazy(inputs.__getitem__, order[:_RANGE_SAMPLES].tolist())
+
+
+def in_half_arithmetic(draft: Draft, reference: Reference) -> tuple[Reference, Iterator[list[Array]]] | None:
     """The samples that it is run on, and its outputs. None for a file that never runs in float16."""
-    if not draft.recipe.half_math:
+    if not draft.half_graph:
         return None
-    few = _for_the_simulator(reference)
-    with open_target(HALF_CORE) as core:
-        return few, [row for (row,) in outputs(core, [draft.path], few.checking.inputs)]
+    return reference, _outputs(draft, draft.half_graph, reference.checking.inputs)
 
 
 def half_advice(draft: Draft) -> str:
-    return "Leave --half-math out."
+    if not draft.on_gpu:
+        return "Leave --half-math out."
+    return "Leave out --float16, --half-math and --int8, and set the GPU to run the float32 file in float32."
 
 
-def _for_the_simulator(reference: Reference) -> Reference:
-    """With as many of its samples as the simulated core can run, spread over them all."""
-    samples = reference.checking
-    count = min(len(samples), int(np.clip(_MACS / max(macs(reference.graph), 1), *_SAMPLES)))
-    chosen = np.linspace(0, len(samples) - 1, count).astype(int).tolist()
-    few = Samples(
-        Lazy(samples.inputs.__getitem__, chosen), samples.origin.model_copy(update={"count": count})
-    )
-    return replace(reference, checking=few, expected=Lazy(reference.expected.__getitem__, chosen))
+def _outputs(draft: Draft, graph: Graph, samples: Sequence[Sample]) -> Iterator[list[Array]]:
+    runner = HalfRunner(graph)
+    try:
+        yield from map(runner.on_sample, track(samples, f"Checking {draft.path.name} in half arithmetic"))
+    except HalfOverflowError as overflow:
+        layer = printable(overflow.tensor.name)
+        raise CheckFailedError(
+            f"In half arithmetic, {draft.path.name} gives NaN or infinity at {layer}: "
+            f"float16 holds 0.00006 to 65,504. Nothing was written. {half_advice(draft)}"
+        ) from overflow

@@ -15,7 +15,7 @@ from edgeproof.export.checker import Checker
 from edgeproof.export.compiler import Compiler, Draft, file_name_of
 from edgeproof.export.firmware import write_sources
 from edgeproof.export.folder import has_sha256, open_folder
-from edgeproof.export.half_check import require_half_core
+from edgeproof.export.half_check import range_samples
 from edgeproof.export.profiles import PROFILES, Profile, profile_for
 from edgeproof.export.reference import Outputs, Reference, reference_of
 from edgeproof.export.sampling import Sampling
@@ -33,9 +33,19 @@ from edgeproof.quantize.settings import Settings
 from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.spec.artifact import FORMATS, LABELS_NAME, Card, is_manifest, sha256_of
 from edgeproof.spec.labels import Labels
-from edgeproof.spec.manifest import MANIFEST_NAME, Device, File, Format, Manifest, Precision, Recipe
+from edgeproof.spec.manifest import (
+    MANIFEST_NAME,
+    Device,
+    File,
+    Format,
+    Manifest,
+    Precision,
+    Recipe,
+    Verification,
+)
 from edgeproof.support.child import deep_recursion, in_child
-from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.errors import CheckFailedError, EdgeproofError
+from edgeproof.support.progress import note
 
 
 @dataclass(frozen=True)
@@ -66,9 +76,9 @@ class Options:
             raise EdgeproofError(f"--format {', '.join(self.formats)} is unknown. Use tflite or onnx.")
         if self.for_ not in PROFILES:
             raise EdgeproofError(f"--for {self.for_} is unknown. Use one of {', '.join(PROFILES)}.")
-        if self.half_math and ("tflite" not in self.formats or self.for_ != "cpu"):
+        if self.half_math and ("tflite" not in self.formats or self.for_ not in ("cpu", "gpu")):
             raise EdgeproofError(
-                "--half-math is for a .tflite on a CPU. Leave it out, or --format and --for."
+                "--half-math is for a .tflite on a CPU or a GPU. Leave it out, or --format and --for."
             )
         # Arrays also say what the inputs are, which a float file needs to know too.
         has_photos = self.calibration and self.calibration.suffix.lower() not in ARRAY_SUFFIXES
@@ -103,7 +113,6 @@ class Build:
 
 
 _FLOAT32_ONLY = Options()
-_RANGE_SAMPLES = 32  # for half arithmetic, which leaves room for peaks many thousand times theirs
 
 
 def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) -> Build:
@@ -115,8 +124,6 @@ def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) 
         target = stack.enter_context(open_target(options.tune)) if options.tune else None
         if target:
             require_real_times(target)
-        if options.half_math:
-            require_half_core()
         inputs = _cache_key(source, options, sampling)
         folder = stack.enter_context(open_folder(path, source.name))
         folder.require_room_for_files(file_names(source.name, options))
@@ -221,10 +228,16 @@ def compiler_for(
         macs=macs(graph),
         weights_sha256=reference.weights_sha256,
     )
-    half_math = (
-        (reference.calibration or reference.checking).inputs[:_RANGE_SAMPLES] if options.half_math else ()
+    return Compiler(
+        graph,
+        card,
+        reference.calibration,
+        settings,
+        options.profile,
+        stored,
+        options.half_math,
+        range_samples(reference),
     )
-    return Compiler(graph, card, reference.calibration, settings, options.profile, stored, half_math)
 
 
 def file_names(model: str, options: Options) -> list[str]:
@@ -268,6 +281,11 @@ class Exporter:
         files = []
         for as_written, precision, format_ in _kinds(self._options):
             draft = self.draft(format_, precision, as_written)
+            if precision == "float32" and draft.half_graph and not self._checker.passes(draft):
+                # Fitting it for float16 raised an epsilon that counts, and its own precision comes first.
+                draft = self._compiler.write(
+                    self._staging, format_, precision, (), as_written, rescales=False
+                )
             if tune_on and not as_written:
                 draft = tune(self._compiler, draft, tune_on, self._checker.passes)
             files.append(self._entry(draft, inputs))
@@ -292,8 +310,22 @@ class Exporter:
             inputs_sha256=inputs,
             recipe=draft.recipe,
             verification=verification,
-            in_half_math=checker.in_half_math(draft),
+            in_half_math=self._in_half_math(draft),
             held_out=checker.held_out(draft),
             quantization=draft.quantization,
             sources=write_sources(draft.path) if is_firmware else (),
         )
+
+    def _in_half_math(self, draft: Draft) -> Verification | None:
+        """A float32 file that falls short there is written without this figure. It is the way out for a
+        model that float16 cannot hold, and every GPU can be told to run it in float32."""
+        try:
+            return self._checker.in_half_math(draft)
+        except CheckFailedError:
+            if draft.precision != "float32":
+                raise
+        note(
+            f"{draft.path.name} is right only in float32, and LiteRT's GPU delegate computes in float16 "
+            "unless told not to. Set precisionLossAllowed to false, or the GPU's precision to FP32."
+        )
+        return None
