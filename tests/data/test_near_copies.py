@@ -192,8 +192,8 @@ def test_no_photo_is_new_to_a_model_that_learnt_its_copy(frames, trained, tmp_pa
 
 
 def test_shrink_says_to_train_a_zoo_model_on_classes_that_it_does_not_know(frames):
-    with pytest.raises(EdgeproofError, match=f"`edgeproof train lenet5 --data {frames.root} --out"):
-        Splits.of(resolve(ModelRequest("lenet5")), frames, None)
+    with pytest.raises(EdgeproofError, match=f"`edgeproof train mobilenet --data {frames.root} --out"):
+        Splits.of(resolve(ModelRequest("mobilenet", "random")), frames, None)
 
 
 def test_shrink_counts_scenes_and_not_frames(trained, tmp_path):
