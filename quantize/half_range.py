@@ -29,13 +29,19 @@ from edgeproof.graph.graph import (
     constant,
 )
 from edgeproof.graph.half_floats import SMALLEST
+from edgeproof.graph.layers import filters_of
 from edgeproof.quantize.equalize import rescale
 from edgeproof.quantize.statistics import TINY, ChannelRanges, measure_channel_ranges
 from edgeproof.support.arrays import Array
 
 _MOST_STRETCH = 16  # of one channel, since one that was quiet on these samples may be loud on others
 _LONGEST_POOL = 64  # terms. Each is rounded to the running sum's last bit, and after 2,048 to nothing.
-_FLUSHED_SHARE = 1e-6  # of the squared weights that may be lost: an error of 0.1%, as from rounding the sums
+# Of a filter's squared weights, to a flush. The usual error is then 0.3%, like that of a rounded sum, and the
+# worst 10%. To spare the worst more would take a product in front of many of MobileNet's layers.
+_USUAL_LOSS, _WORST_LOSS = 1e-5, 1e-2
+_SPARE_LIFT = 3  # more powers of two, which cost nothing once weights are lifted at all
+_LOUD_INPUT = 100  # a peak, as of pixels, from which a layer's weights are small enough to pay for a product
+_DEAD_FILTER = 1e-4  # of the layer's largest weight, under which training has switched a filter off
 
 _LARGEST_SHIFT = 14  # of one product, whose constant must be a float16 too
 
@@ -139,7 +145,7 @@ class _Rescaler(Builder):
         """Those that its inputs are to have, and then its output's."""
         if op.variables and all(x.dtype == FLOAT32 for x in (*op.variables, *op.outputs)):
             if op.has_weights:
-                x, weights, y = self._weighted(op, op.weights)
+                x, weights, y = self._weighted(op, filters_of(op).reshape(op.output.channels, -1))
                 return [x, weights, y][: len(op.inputs)], y
             if op.kind in ("MUL", "DIV", "BATCH_MATMUL") and op.inputs[0] is not op.inputs[1]:
                 return self._product(op)
@@ -147,21 +153,24 @@ class _Rescaler(Builder):
                 return self._power(op, degree)
         return [0] * len(op.inputs), 0
 
-    def _weighted(self, op: Op, weights: Array) -> tuple[float, float, float]:
+    def _weighted(self, op: Op, filters: Array) -> tuple[float, float, float]:
         """Of the input, the weights and the output. Faint weights are lifted at the cost of the other two."""
-        x, y, least_lift = self._exponent(op.input), 0.0, _least_lift(weights)
-        if op.activation in _UNBOUNDED:
-            y = self._within(_PLAIN, op.output, 0 if op.is_layer else x)
-            y = min(max(y, x + least_lift), self._exponent_for(op.output, _PLAIN.high))
-        if y - x < least_lift:
-            x = min(x, max(y - least_lift, self._exponent_for(op.input, 0)))
+        x, is_free = self._exponent(op.input), op.activation in _UNBOUNDED
+        if op.is_layer and self._peaks[op.input] * 2**x >= _LOUD_INPUT:
+            x = self._exponent_for(op.input, 0)
+        y = self._within(_PLAIN, op.output, 0 if op.is_layer else x) if is_free else 0
+        if y - x < (least_lift := _least_lift(filters)):
+            lift = least_lift + _SPARE_LIFT
+            if is_free:
+                y = min(x + lift, self._exponent_for(op.output, _PLAIN.high))
+            x = min(x, max(y - lift, self._exponent_for(op.input, 0)))
         return x, y - x, y
 
     def _product(self, op: Op) -> tuple[list[float], float]:
         first, second = op.inputs
         sign = -1 if op.kind == "DIV" else 1  # with which the second one's exponent counts
         if sign == 1 and len(op.variables) == 1:
-            x, factor, y = self._weighted(op, (first if first.is_constant else second).value)
+            x, factor, y = self._weighted(op, (first if first.is_constant else second).value.reshape(1, -1))
             return [factor, x] if first.is_constant else [x, factor], y
         brought = sign * self._exponent(second)
         natural = self._exponent(first) + brought
@@ -214,11 +223,17 @@ def _degree_of(op: Op) -> float | None:
     return 1 if op.kind in _LINEAR else _DEGREES.get(op.kind)
 
 
-def _least_lift(weights: Array) -> float:
-    """The lowest exponent at which a flush takes no more of them than it may."""
-    sizes = np.sort(np.abs(weights), axis=None)
-    if not sizes[-1]:
+def _least_lift(filters: Array) -> float:
+    """The lowest exponent at which a flush spares the rows. The next layer may rely on the faintest."""
+    sizes = np.sort(np.abs(filters), axis=1)
+    live = sizes[sizes[:, -1] > _DEAD_FILTER * sizes.max()]
+    if not live.size:
         return -math.inf
-    squares = np.cumsum(np.square(sizes / sizes[-1]), dtype=np.float64)
-    least_kept = sizes[np.searchsorted(squares, _FLUSHED_SHARE * squares[-1])]
-    return math.ceil(math.log2(SMALLEST / float(least_kept)))
+    squares = np.cumsum(np.square(live / live[:, -1:]), axis=1)
+
+    def least_kept(share: float) -> Array:
+        flushable = (squares < share * squares[:, -1:]).sum(1)
+        return np.asarray(live[np.arange(len(live)), flushable])
+
+    least = min(np.median(least_kept(_USUAL_LOSS)), least_kept(_WORST_LOSS).min())
+    return math.ceil(math.log2(SMALLEST / float(least)))

@@ -65,6 +65,15 @@ def faint_weights(net, x):
     return net.conv(x, weights / 1e4, bias, activation="RELU6")
 
 
+def faint_filter(net, x):
+    """One channel of the first layer is faint, and the next layer reads it alone."""
+    x = net.binary("MUL", net.emit("TANH", [_times(net, x, 1)]), constant(30.0))
+    weights, _ = net.filters(4, 1, x.channels)
+    weights[0] /= 5000
+    faint = net.slice(net.emit("TANH", [net.conv(x, weights / 3)]), 0, 1)
+    return _from(net, faint, 1e-3)
+
+
 def faint_layers(net, x):
     return _from(net, _times(net, x, 1e-4, activation="RELU"), 1e-4)
 
@@ -112,6 +121,7 @@ RESCALABLE = (
     loud_layers,
     loud_product,
     faint_weights,
+    faint_filter,
     faint_layers,
     loud_pool,
     long_pool,
