@@ -14,9 +14,9 @@ from edgeproof.graph.graph import Graph
 from edgeproof.graph.runner import Runner
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
+from edgeproof.spec.check import Finding, retrained_shortfall, shortfall
 from edgeproof.spec.evaluator import evaluate
-from edgeproof.spec.manifest import LayerError, OutputCheck, Precision, Verification
-from edgeproof.spec.metrics import FLOAT32_TOLERANCE, metric_for
+from edgeproof.spec.manifest import LayerError, Precision, Verification
 from edgeproof.spec.model import ModelSpec, Output
 from edgeproof.spec.predictions import probabilities
 from edgeproof.spec.significance import balanced_mean, chance_level, class_weights
@@ -63,11 +63,11 @@ class Checker:
     def require_pass(self, draft: Draft) -> Verification:
         """Against the teacher, if there is one."""
         own, *taught = self._measured(draft)
-        if taught and (cause := retrained_shortfall(self._reference.spec, taught[0], self._max_drop)):
-            raise TooLossyError(cause)
+        if taught and (cause := retrained_shortfall(self._reference.spec.outputs, taught[0], self._max_drop)):
+            raise TooLossyError(str(cause))
         for result in filter(None, (self.held_out(draft), own)):
             if cause := self._shortfall(draft.precision, result):
-                advice = _advice(draft, self._reference)
+                advice = _advice(draft, self._reference, cause)
                 lines = [
                     f"{draft.path.name} {cause}. Nothing was written. {advice}",
                     *_falls(draft.recipe.layers),
@@ -100,9 +100,9 @@ class Checker:
             )
         return result
 
-    def _shortfall(self, precision: Precision, result: Verification) -> str | None:
+    def _shortfall(self, precision: Precision, result: Verification) -> Finding | None:
         trained = self._reference.source.weights.trained
-        return shortfall(self._reference.spec, precision, result, self._max_drop, trained)
+        return shortfall(self._reference.spec.outputs, precision, result, self._max_drop, trained)
 
     def _measured(self, draft: Draft) -> list[Verification]:
         """Against its own network, and then against any teacher."""
@@ -130,47 +130,6 @@ def verify(
     """`steps` are the scales of the outputs, if those are integers."""
     checks = evaluate(spec.outputs, actual, expected, samples.truths, steps).result()
     return Verification(images=samples.origin, max_drop=max_drop, outputs=checks)
-
-
-def retrained_shortfall(spec: ModelSpec, result: Verification, max_drop: float) -> str | None:
-    """Such a network answers otherwise and may be as right, so a top-1 alone decides where there is one."""
-    for output, check in zip(spec.outputs, result.outputs, strict=True):
-        has_top1 = check.score and check.score.task == "top-1"
-        if cause := _accuracy_lost(check, max_drop) if has_top1 else _too_far(output, check, max_drop, True):
-            return f"{cause}{_in_output(spec, output)}, on {result.images}"
-    return None
-
-
-def shortfall(
-    spec: ModelSpec, precision: Precision, result: Verification, max_drop: float, trained: bool = True
-) -> str | None:
-    """How a file fails its check, if it does. This is the whole rule."""
-    for output, check in zip(spec.outputs, result.outputs, strict=True):
-        where = _in_output(spec, output)
-        if precision == "float32":
-            if (difference := check.distance.max_difference) > FLOAT32_TOLERANCE:
-                return f"differs from the original by {difference:.1e}{where}, over {FLOAT32_TOLERANCE:.0e}"
-        elif cause := _accuracy_lost(check, max_drop) or _too_far(output, check, max_drop, trained):
-            return f"{cause}{where}, against the {result.against} on {result.images}"
-    return None
-
-
-def _in_output(spec: ModelSpec, output: Output) -> str:
-    return f" in {printable(output.name)}" if spec.outputs[1:] else ""
-
-
-def _too_far(output: Output, check: OutputCheck, max_drop: float, trained: bool) -> str | None:
-    excess = metric_for(output).excess(check.distance, max_drop, trained)
-    return excess and f"has {excess} by --max-drop {max_drop:g}"
-
-
-def _accuracy_lost(check: OutputCheck, max_drop: float) -> str | None:
-    score, beyond = check.score, f"more than --max-drop {max_drop:g} below, and beyond chance"
-    if score and score.least_loss is not None and score.least_loss > max_drop:
-        return f"scores {score.value:.1f}% for {score.original:.1f}%: {beyond}"
-    if score and (worst := score.worst_class) and worst.least_loss > max_drop:
-        return f"finds {worst.value:.0f}% of {printable(worst.name)} for {worst.original:.0f}%: {beyond}"
-    return None
 
 
 def require_skill(reference: Reference) -> None:
@@ -220,25 +179,37 @@ def _finite(rows: Iterable[Sequence[Array]], otherwise: Exception) -> Iterator[S
         yield row
 
 
-def _advice(draft: Draft, reference: Reference) -> str:
-    calibration, checking = draft.recipe.calibration, reference.checking.origin
+def _advice(draft: Draft, reference: Reference, finding: Finding) -> str:
     if draft.precision == "float32":
         return (
             "Check the model for layers that are random or unstable at inference, or try the other --format."
         )
+    accept = f" --max-drop {finding.points:g} accepts this file." if finding.is_slight else ""
+    return _fix(draft, reference) + accept
+
+
+def _fix(draft: Draft, reference: Reference) -> str:
+    calibration, checking, spec = draft.recipe.calibration, reference.checking.origin, reference.spec
     if not calibration:
-        return "Use the float32 file, or raise --max-drop."
+        return "Use the float32 file."
     if calibration.stand_in:
-        return "Calibrate on real samples with --calibration, or raise --max-drop."
+        return "Calibrate on real samples with --calibration."
+    if draft.quantization and any(output.kind == "values" for output in spec.outputs):
+        return (
+            "All of an output shares one 8-bit scale here. Give unlike values, such as boxes and scores, "
+            "outputs of their own, or build --all-int8 without --for, whose outputs are float."
+        )
     if not checking.stand_in and calibration.source != checking.source:
         return (
             f"The {calibration.kind} of {printable(calibration.source)} may be unlike those of "
             f"{printable(checking.source)}. Calibrate on some like these, or leave --calibration out."
         )
     if calibration.count < _FEW_TO_CALIBRATE:
-        return f"Calibrate on more than {calibration}, or raise --max-drop."
-    qat = "Try `edgeproof train --qat`, build" if reference.spec.image and reference.spec.labels else "Build"
-    return f"{qat} --float16, or raise --max-drop."
+        return f"Calibrate on more than {calibration}."
+    fixes = ["`edgeproof train --qat`"] if spec.image and spec.labels and spec.outputs[0].is_vector else []
+    if "mixed_precision" not in draft.recipe.passes and reference.source.weights.trained:
+        fixes.insert(0, "--int8 alone, which keeps the layers that need it in float")
+    return f"Try {', or '.join([*fixes, '--float16'])}."
 
 
 def _falls(layers: Sequence[LayerError]) -> list[str]:

@@ -15,9 +15,10 @@ from edgeproof.runtime_bench.running import placements
 from edgeproof.runtime_bench.tables import number, plain, table_of
 from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.runtime_bench.timing import time_files
-from edgeproof.spec.accuracy_loss import FEWEST
-from edgeproof.spec.manifest import ClassScore, File, Manifest
-from edgeproof.spec.tasks import TaskName
+from edgeproof.spec.figures import ClassScore
+from edgeproof.spec.losses import FEWEST
+from edgeproof.spec.manifest import File, Manifest
+from edgeproof.spec.tasks import TASKS, TaskName
 from edgeproof.support.progress import step
 
 _SECONDS_A_FILE = 0.25
@@ -82,13 +83,18 @@ def _cells(row: _Row, trained: bool) -> Iterator[dict[str, str]]:
             "output": output.name if checked.outputs[1:] else "",
             "agree %": "" if distance.agreement is None else f"{distance.agreement:.1f}{mark}",
             "KL": f"{distance.value:.4f}{mark}" if distance.metric == "KL" else "",
-            "off %": "" if distance.metric == "KL" else f"{100 * distance.value:.2f}{mark}",
+            "off %": f"{100 * distance.value:.2f}{mark}" if distance.metric == "relative error" else "",
+            "worst in": (distance.part or "")[:16],
             **{
                 title: _figure(task, score.value) if score and score.task == task else ""
                 for task, title in _TASKS.items()
             },
             "worst class": _recall(worst)
-            if worst and worst.value < worst.original and worst.count >= FEWEST
+            if worst
+            and score
+            and TASKS[score.task].is_percentage
+            and worst.value < worst.original
+            and worst.count >= FEWEST
             else "",
             **(dict.fromkeys(back, "") if index else back),
         }
@@ -113,9 +119,13 @@ def _on_the_check(manifest: Manifest) -> Iterator[str]:
     line = f"Checked against the original on {checked.images}" + (f", where its {own}." if own else ".")
     if checked.images.stand_in:
         line = f"* {line} That shows a sound file, and not what it loses on real ones."
-    yield line + (" Add --data for accuracy." if manifest.weights.trained and not scores else "")
-    if any(one.distance.metric != "KL" for one in checked.outputs):
-        yield "Off is the RMS error, as a share of how much the output varies between samples."
+    yield line + (
+        " Accuracy needs --data with classes, masks or numbers."
+        if manifest.weights.trained and not scores
+        else ""
+    )
+    if any(one.distance.metric == "relative error" for one in checked.outputs):
+        yield "Off is the RMS error of the worst part, as a share of how much that varies between samples."
     if (
         most := max((score.most_loss or 0 for score in scores.values()), default=0)
     ) > checked.max_drop and not manifest.tradeoff:

@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import fmean
 
 from edgeproof.models.limits import require_size
-from edgeproof.spec.manifest import ClassScore, Origin, Recipe, Score, Verification, Weights
-from edgeproof.spec.migrations import training_to_2
+from edgeproof.spec.figures import ClassScore, Score
+from edgeproof.spec.manifest import Origin, Recipe, Verification, Weights
+from edgeproof.spec.migrations import training_to_2, with_new_defaults
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.record import Document
 from edgeproof.support.atomic import replacing
@@ -20,9 +21,9 @@ _CLASSES_SHOWN = 30
 
 
 class Training(Document):
-    migrations = (training_to_2,)
+    migrations = (training_to_2, with_new_defaults)
 
-    format: int = 2
+    format: int = 3
     start: Weights  # that it was trained from
     spec: ModelSpec
     photos: Origin

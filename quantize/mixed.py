@@ -1,9 +1,9 @@
 """Mixed precision: keep in float the layers whose rounding does most harm for the time that they take."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -15,7 +15,7 @@ from edgeproof.quantize.calibration import Calibrated
 from edgeproof.quantize.costs import float_surcharge, most_float_weights, weight_count, work
 from edgeproof.quantize.fitting import Fit
 from edgeproof.quantize.kinds import MOVES
-from edgeproof.quantize.probing import PROBE_SAMPLES, Judge, with_rounding
+from edgeproof.quantize.probing import PROBE_SAMPLES, Harms, Judge, with_rounding
 from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import TINY
 from edgeproof.spec.model import ModelSpec
@@ -25,6 +25,8 @@ from edgeproof.support.progress import note, track
 _FLOAT_WORK = 1 / 3  # of the network's at most, so that the file stays fast
 _FLOAT_WORK_TO_PASS = 0.85  # where it would fail its check otherwise. Beyond that, it is a float file.
 _NEAR_FAILING, _SAFE = 0.75, 0.5  # shares of the check's limit, which is measured on other samples
+_LEAST_GOAL = 1 / 16  # a file that fails with so little harm has met samples unlike those of its calibration
+_HARDEST = 4  # samples that join the probes, so that a rare class is among them
 _STAGES = 48, 128  # the fewest and the most that a deep network is cut into. Each costs a run on the samples.
 _PROBING_WORK = 2e10  # for each sample, between those bounds
 _ROUNDS = 2  # each costs a fit. The second mends the first one's estimate.
@@ -33,15 +35,20 @@ _ROUNDS = 2  # each costs a fit. The second mends the first one's estimate.
 @dataclass(frozen=True, eq=False)
 class _Stage:
     ops: set[Op]  # that must be in float for its tensors to be
-    harms: Array  # to each output of the float network, when only its tensors are rounded
+    harms: Array  # to each figure, when only its tensors are rounded
+
+
+@dataclass(frozen=True)
+class _Trial:
+    floats: set[Op]
+    fit: Fit
+    harms: Harms
 
 
 @dataclass(frozen=True)
 class _Allowance:
-    """Where an output's harm is over `trigger`, float layers within these limits bring it down to `goal`."""
+    """For the layers that stay in float."""
 
-    trigger: Array
-    goal: Array
     work: float
     weights: float
 
@@ -61,38 +68,117 @@ def within_budget(
     settings: Settings,
     fit_without: Callable[[Collection[Op]], Fit],
 ) -> Fit:
-    """The fit with the fewest float layers that keeps to the budget, or the best that was tried."""
-    graph, judge = net.graph, Judge(net.graph, spec, samples)
-    total, limits = work(graph.ops), judge.allowed_harms(settings.max_drop)
-    budgets = np.full(len(limits), settings.budget)
-    cheap = _Allowance(budgets, budgets, _FLOAT_WORK * total, most_float_weights(graph))
-    to_pass = _Allowance(_NEAR_FAILING * limits, _SAFE * limits, _FLOAT_WORK_TO_PASS * total, math.inf)
+    return next(MixedPrecision(net, spec, samples, fit_without).fits(settings.budget, settings.max_drop))
 
-    @cache
-    def stages() -> list[_Stage]:
-        return _probed_stages(net, Judge(graph, spec, samples[:PROBE_SAMPLES]))
 
-    best = fit_without(())
-    harms = judge.cautious_harms(best.graph)
-    floats: set[Op] = set()
-    kept = floats
-    for allowance in [cheap] * _ROUNDS + [to_pass] * _ROUNDS:
-        if (harms <= allowance.trigger).all():
-            continue
-        worst = int(np.argmax(harms - allowance.trigger))
-        more = _with_worst_stages(
-            floats, stages(), worst, 1 - allowance.goal[worst] / harms[worst], allowance
+class MixedPrecision:
+    def __init__(
+        self,
+        net: Calibrated,
+        spec: ModelSpec,
+        samples: Sequence[Sample],
+        fit_without: Callable[[Collection[Op]], Fit],
+    ) -> None:
+        self._net, self._spec, self._samples, self._fit_without = net, spec, samples, fit_without
+        self._judge, self._work = Judge(net.graph, spec, samples), work(net.graph.ops)
+        self._cheap = _Allowance(_FLOAT_WORK * self._work, most_float_weights(net.graph))
+        self._all_int8 = self._tried(set())
+
+    def fits(self, budget: float, max_drop: float) -> Iterator[Fit]:
+        """The one with the fewest float layers that should pass the check, and then ones with more.
+
+        They are the rungs of one ladder, on which `max_drop` only picks where to start. So a higher limit
+        gets every fit that a lower one does.
+        """
+        best = start = self._within_budget(budget)
+        if is_offered := start.harms.are_within(_NEAR_FAILING, max_drop):
+            yield start.fit
+        rungs = list(self._rungs(start))
+        for floats, foreseen in rungs:
+            is_last = floats is rungs[-1][0]
+            if is_offered or is_last or foreseen.are_within(_SAFE, max_drop):
+                best = self._tried(floats)
+                if is_last and best.harms.worst >= start.harms.worst:
+                    best = start
+                elif is_last or best.harms.are_within(_NEAR_FAILING, max_drop):
+                    yield self._noted(best)
+        if best is start and not is_offered:
+            yield start.fit
+
+    def _within_budget(self, budget: float) -> _Trial:
+        """As near to it as a few cheap float layers bring each output. Its parts need only pass the check."""
+        best = last = self._all_int8
+        for _ in range(_ROUNDS):
+            if (harms := best.harms.of_wholes).worst <= budget:
+                break
+            floats = last.floats
+            for more, foreseen in self._ever_more(last.floats, harms, self._cheap):
+                floats = more
+                if foreseen.worst <= budget:
+                    break
+            if floats != last.floats:
+                last = self._tried(floats)
+                best = min(best, last, key=lambda trial: trial.harms.of_wholes.worst)
+        return best
+
+    def _rungs(self, start: _Trial) -> Iterator[tuple[set[Op], Harms]]:
+        """Float layers with the harms that are foreseen for them. Each rung halves the worst of those."""
+        if start.harms.worst <= _LEAST_GOAL:
+            return
+        allowance = _Allowance(_FLOAT_WORK_TO_PASS * self._work, math.inf)
+        level, passed_over = _level(start.harms), None
+        for floats, harms in self._ever_more(start.floats, start.harms, allowance):
+            passed_over = floats, harms
+            if _level(harms) < level:
+                yield passed_over
+                level, passed_over = _level(harms), None
+            if harms.worst <= _LEAST_GOAL:
+                return
+        if passed_over:
+            yield passed_over
+
+    def _ever_more(
+        self, floats: set[Op], harms: Harms, allowance: _Allowance
+    ) -> Iterator[tuple[set[Op], Harms]]:
+        """A stage at a time: the one that takes most off the worst figure for its price."""
+        left = [stage for stage in self._stages if not stage.ops <= floats]
+        # The probes tell each stage's share of a harm, and the fit how large that is.
+        scale = harms.values / (sum(stage.harms for stage in left) + TINY)
+        while left := [stage for stage in left if allowance.share_for(floats | stage.ops) <= 1]:
+            worst = int(harms.values.argmax())
+            gains = [stage.harms[worst] / (allowance.price_of(stage.ops - floats) + TINY) for stage in left]
+            stage = left.pop(int(np.argmax(gains)))
+            floats, harms = floats | stage.ops, replace(harms, values=harms.values - scale * stage.harms)
+            yield floats, harms
+
+    @cached_property
+    def _stages(self) -> list[_Stage]:
+        harms = self._all_int8.harms
+        worst_figures = np.argsort(-harms.values)[:_HARDEST]
+        worst_parts = worst_figures[harms.values[worst_figures] > harms.of_wholes.worst]
+        probes = sorted(
+            {*range(min(PROBE_SAMPLES, len(self._samples))), *harms.hardest[worst_parts].tolist()}
         )
-        if more != floats:
-            floats, fit = more, fit_without(more)
-            if (new_harms := judge.cautious_harms(fit.graph)).max() < harms.max():
-                best, harms, kept = fit, new_harms, floats
-    if cheap.share_for(kept) > 1:
-        note(
-            f"int8 harms this model, so {work(kept) / total:.0%} of its work stays in float. "
-            "Raise --max-drop for more int8, or build --float16 for a smaller file."
+        return _probed_stages(
+            self._net, Judge(self._net.graph, self._spec, [self._samples[i] for i in probes])
         )
-    return best
+
+    def _tried(self, floats: set[Op]) -> _Trial:
+        fit = self._fit_without(floats)
+        return _Trial(floats, fit, self._judge.harms(fit.graph))
+
+    def _noted(self, trial: _Trial) -> Fit:
+        if self._cheap.share_for(trial.floats) > 1:
+            note(
+                f"int8 harms this model, so {work(trial.floats) / self._work:.0%} of its work stays in float. "
+                "Raise --max-drop for more int8, or build --float16 for a smaller file."
+            )
+        return trial.fit
+
+
+def _level(harms: Harms) -> int:
+    """The power of two that the worst one is within."""
+    return math.ceil(math.log2(max(harms.worst, TINY)))
 
 
 def _probed_stages(net: Calibrated, judge: Judge) -> list[_Stage]:
@@ -121,21 +207,6 @@ def _stage_tensors(graph: Graph, rounded: Collection[Tensor]) -> list[list[Tenso
     layers = [kept for layer in layers if (kept := [x for x in layer if x in rounded])]
     step = math.ceil(len(layers) / np.clip(_PROBING_WORK / work(graph.ops), *_STAGES)) or 1
     return [list(chain(*layers[start : start + step])) for start in range(0, len(layers), step)]
-
-
-def _with_worst_stages(
-    floats: set[Op], stages: list[_Stage], output: int, share: float, allowance: _Allowance
-) -> set[Op]:
-    """`floats` and more: enough to take `share` off the harm to one output, if `allowance` covers that."""
-    left = [stage for stage in stages if not stage.ops <= floats]
-    owed = share * sum(stage.harms[output] for stage in left)
-    while owed > 0 and (left := [stage for stage in left if allowance.share_for(floats | stage.ops) <= 1]):
-        worst = max(
-            left, key=lambda stage: stage.harms[output] / (allowance.price_of(stage.ops - floats) + TINY)
-        )
-        floats, owed = floats | worst.ops, owed - worst.harms[output]
-        left.remove(worst)
-    return floats
 
 
 def _ops_around(graph: Graph, stage: list[Tensor]) -> set[Op]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,6 @@ from edgeproof.graph.graph import Graph, Op, Quantization, Tensor
 from edgeproof.graph.runner import Runner
 from edgeproof.quantize.integer import INT8
 from edgeproof.spec.evaluator import Evaluator
-from edgeproof.spec.metrics import RelativeError
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import Array
 
@@ -20,30 +19,57 @@ PROBE_SAMPLES = 12  # enough to rank layers
 
 
 class Judge:
-    """The harm to each output on some samples, from another form of a network. 1 is the default limit."""
+    """The harm that another form of a network does on some samples, to each figure that the check looks at:
+    each output as a whole, and each of its classes or channels. 1 is the default limit."""
 
     def __init__(self, graph: Graph, spec: ModelSpec, samples: Sequence[Sample]) -> None:
-        self._graph, self._samples = graph, list(samples)
-        self._metrics = Evaluator(spec.outputs).metrics
+        self._graph, self._outputs, self._samples = graph, spec.outputs, list(samples)
 
     def mean_harms(self, graph: Graph) -> Array:
-        return np.array([harms.mean() for harms in self._harms(graph)])
+        return np.concatenate([harms.mean(0) for harms in self._by_output(graph)])
 
-    def cautious_harms(self, graph: Graph) -> Array:
-        """The mean and its standard error, since a few hard samples hold much of the harm."""
-        return np.array([harms.mean() + harms.std() / math.sqrt(len(harms)) for harms in self._harms(graph)])
-
-    def allowed_harms(self, points: float) -> Array:
-        """A relative error's harm is its square."""
-        return np.array([points**2 if isinstance(one, RelativeError) else points for one in self._metrics])
+    def harms(self, graph: Graph) -> "Harms":
+        by_output = self._by_output(graph)
+        pairs = zip(self._outputs, by_output, strict=True)
+        is_squared = [np.full(harms.shape[1], output.kind != "classes") for output, harms in pairs]
+        return Harms(
+            np.concatenate([one.mean(0) + one.std(0) / math.sqrt(len(one)) for one in by_output]),
+            np.concatenate([one.argmax(0) for one in by_output]),
+            np.concatenate(is_squared),
+            np.concatenate([np.arange(one.shape[1]) == 0 for one in by_output]),
+        )
 
     @cached_property
-    def _expected(self) -> list[Array]:
-        return Runner(self._graph).on_samples(self._samples)
+    def _expected(self) -> list[list[Array]]:
+        return list(map(Runner(self._graph).on_sample, self._samples))
 
-    def _harms(self, graph: Graph) -> list[Array]:
-        outputs = zip(self._metrics, self._expected, Runner(graph).on_samples(self._samples), strict=True)
-        return [metric.harm(expected, actual) for metric, expected, actual in outputs]
+    def _by_output(self, graph: Graph) -> list[Array]:
+        evaluator, runner = Evaluator(self._outputs, estimates=False), Runner(graph)
+        for sample, expected in zip(self._samples, self._expected, strict=True):
+            evaluator.add(runner.on_sample(sample), expected)
+        return [output.metric.harms() for output in evaluator.outputs]
+
+
+@dataclass(frozen=True)
+class Harms:
+    """Each array has an entry for each figure."""
+
+    values: Array  # the mean and its standard error, since a few hard samples hold much of the harm
+    hardest: Array  # the sample that has most of it
+    is_squared: Array  # as a relative error's harm is
+    is_whole: Array  # and not a class or a channel
+
+    @property
+    def worst(self) -> float:
+        return float(self.values.max())
+
+    @property
+    def of_wholes(self) -> "Harms":
+        return replace(self, values=self.values * self.is_whole)
+
+    def are_within(self, share: float, points: float) -> bool:
+        """Of the harm that so many points of --max-drop allow."""
+        return bool(np.all(self.values <= share * np.where(self.is_squared, points**2, points)))
 
 
 def with_rounding(graph: Graph, scales: Mapping[Tensor, Quantization]) -> Graph:

@@ -1,7 +1,7 @@
 """How good a file's outputs are against the truth: top-1 and top-5, or else the task's own figure."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -23,11 +23,15 @@ class Accuracy(Record):
     top1: Interval
     top5: Interval
     ranks: tuple[PositiveInt, ...] = Field(min_length=1)  # of each sample's true class; 1 is right
+    classes: tuple[int, ...] = ()  # each sample's true one
+    names: dict[int, str] = Field(default_factory=dict)  # of those classes
 
     @classmethod
-    def of(cls, ranks: Sequence[int], source: str, images_sha256: str) -> Self:
+    def of(cls, ranks: Sequence[int], source: str, images_sha256: str, **classes: Any) -> Self:
         top1, top5 = (_wilson(sum(rank <= k for rank in ranks), len(ranks)) for k in (1, 5))
-        return cls(source=source, images_sha256=images_sha256, top1=top1, top5=top5, ranks=tuple(ranks))
+        return cls(
+            source=source, images_sha256=images_sha256, top1=top1, top5=top5, ranks=tuple(ranks), **classes
+        )
 
     @property
     def correct(self) -> tuple[bool, ...]:
@@ -44,13 +48,24 @@ class TaskScore(Record):
     samples: int
     samples_sha256: str  # two scores with the same one can be paired group by group
     counts: tuple[tuple[float, ...], ...] | tuple[tuple[tuple[float, ...], ...], ...]  # of groups of samples
+    names: tuple[str, ...] = ()  # of the classes, tags or quantities that the counts are of
 
     @classmethod
-    def of(cls, output: str, task: TaskName, counts: Array, source: str, samples: int, sha256: str) -> Self:
+    def of(
+        cls,
+        output: str,
+        task: TaskName,
+        counts: Array,
+        source: str,
+        samples: int,
+        sha256: str,
+        names: Sequence[str] = (),
+    ) -> Self:
         figure_of, groups = TASKS[task].figure, len(counts)
+        by_part = counts.reshape(groups, 2, -1)
         draws = np.random.default_rng(0).multinomial(groups, np.full(groups, 1 / groups), _RESAMPLES)
-        low, high = np.percentile([*map(figure_of, np.tensordot(draws, counts, 1))], (2.5, 97.5))
-        value = figure_of(counts.sum(0))
+        low, high = np.percentile(figure_of(np.tensordot(draws, by_part, 1)), (2.5, 97.5))
+        value = float(figure_of(by_part.sum(0)))
         return cls(
             output=output,
             task=task,
@@ -59,15 +74,20 @@ class TaskScore(Record):
             samples=samples,
             samples_sha256=sha256,
             counts=counts.tolist(),
+            names=tuple(names),
         )
 
     @property
     def is_percentage(self) -> bool:
         return TASKS[self.task].is_percentage
 
-    def pairs_with(self, other: "TaskScore") -> bool:
-        mine, theirs = ((one.task, one.samples_sha256, np.shape(one.counts)) for one in (self, other))
-        return mine == theirs
+    def paired_counts(self, other: "TaskScore") -> Array | None:
+        """Those of both, by group and by part, if they are of the same samples."""
+        mine, theirs = (np.reshape(one.counts, (len(one.counts), 2, -1)) for one in (self, other))
+        if self.task in ("error", "top-1") and mine.shape != theirs.shape:  # results may hold these pooled
+            mine, theirs = mine.sum(2, keepdims=True), theirs.sum(2, keepdims=True)
+        is_alike = (self.task, self.samples_sha256) == (other.task, other.samples_sha256)
+        return np.stack([mine, theirs]) if is_alike and mine.shape == theirs.shape else None
 
     def shown(self, value: float) -> str:
         return f"{value:.1f}" if self.is_percentage else f"{value:.4g}"

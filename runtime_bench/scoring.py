@@ -13,11 +13,15 @@ from edgeproof.data.samples import Sample, Truth
 from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.targets import Target
-from edgeproof.spec.evaluator import Evaluator
+from edgeproof.spec.evaluator import Evaluator, OutputEvaluator
+from edgeproof.spec.metrics import part_name
 from edgeproof.spec.model import Output
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import track
+
+_GROUPS = 50  # of samples: enough to resample, and results.json does not grow with the data
+_MOST_QUANTITIES = 256  # whose errors are kept apart. More are the pixels of a picture.
 
 
 class Scores(NamedTuple):
@@ -64,15 +68,30 @@ def score(target: Target, model: Model, data: Dataset) -> Scores:
             if truth is not None:
                 require_sound(model, output, value)
         evaluator.add(values, truth=truths)
-    source, sha256, scorers = data.origin().source, data.sha256(), evaluator.scorers.values()
-    classifier = next((one for one in scorers if one.task.name == "top-1"), None)
+    source, sha256 = data.origin().source, data.sha256()
+    scored = [one for one in evaluator.outputs if one.task]
+    classifier = next((one for one in scored if one.ranks), None)
     return Scores(
-        accuracy=Accuracy.of(classifier.ranks, source, sha256) if classifier else None,
-        scores=tuple(
-            TaskScore.of(one.output.name, one.task.name, one.counts(), source, one.samples, sha256)
-            for one in scorers
-            if one is not classifier
-        ),
+        accuracy=_accuracy(classifier, source, sha256) if classifier else None,
+        scores=tuple(_task_score(one, source, sha256) for one in scored if one is not classifier),
+    )
+
+
+def _accuracy(scored: OutputEvaluator, source: str, sha256: str) -> Accuracy:
+    output = scored.output
+    names = {index: part_name(output, index, output.classes) for index in sorted(set(scored.classes))}
+    return Accuracy.of(scored.ranks, source, sha256, classes=scored.classes, names=names)
+
+
+def _task_score(scored: OutputEvaluator, source: str, sha256: str) -> TaskScore:
+    assert scored.task
+    groups = scored.counts.groups
+    counts = np.array([groups[first::_GROUPS].sum(0) for first in range(min(_GROUPS, len(groups)))])
+    if scored.task.name == "error" and counts.shape[-1] > _MOST_QUANTITIES:
+        counts = counts.sum(-1, keepdims=True)
+    names = [part_name(scored.output, index, counts.shape[-1]) for index in range(counts.shape[-1])]
+    return TaskScore.of(
+        scored.output.name, scored.task.name, counts, source, scored.counts.samples, sha256, names
     )
 
 

@@ -10,9 +10,9 @@ import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
 from benchmarks.random_models.generator import Case, case_of
-from edgeproof.export.checker import shortfall
 from edgeproof.export.pipeline import Build, Options, build
 from edgeproof.models.request import ModelRequest
+from edgeproof.spec.check import shortfall
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import CheckFailedError, EdgeproofError
 from edgeproof.support.text import first_line
@@ -49,8 +49,10 @@ def outcome_of(seed: int, folder: Path) -> Outcome:
         if not error <= _LIMITS[file.precision]:
             return Outcome(WRONG, f"{file.name} is off by {error:.2g}")
     spec = built.manifest.spec
-    causes = (shortfall(spec, file.precision, file.verification, 1.0) for file in built.manifest.files)
-    return Outcome(COARSE, cause) if (cause := next(filter(None, causes), None)) else Outcome(MATCHES)
+    causes = (
+        shortfall(spec.outputs, file.precision, file.verification, 1.0) for file in built.manifest.files
+    )
+    return Outcome(COARSE, str(cause)) if (cause := next(filter(None, causes), None)) else Outcome(MATCHES)
 
 
 def _built(case: Case, folder: Path) -> Build:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast, get_args
 
 from edgeproof.spec.manifest import MANIFEST_NAME, File, Format, IntegerEnds, Manifest, Precision
-from edgeproof.spec.migrations import card_to_2
+from edgeproof.spec.migrations import card_to_2, with_new_defaults
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.record import Document
 from edgeproof.support.errors import EdgeproofError
@@ -21,9 +21,9 @@ FORMATS: tuple[Format, ...] = get_args(Format)
 class Card(Document):
     """Embedded in every file, so that a copy without its manifest can still be used."""
 
-    migrations = (card_to_2,)
+    migrations = (card_to_2, with_new_defaults)
 
-    format: int = 2
+    format: int = 3
     name: str
     precision: Precision
     trained: bool

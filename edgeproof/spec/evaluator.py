@@ -1,103 +1,121 @@
 """The one judge of a network's outputs: against the original's, and against the truth.
 
-The check, mixed precision, `shrink`, `train`, `bench` and `compare` all ask here.
+The check, mixed precision, `shrink`, `train`, `bench` and `compare` all ask here. What they make of its
+figures is in `check.py`.
 """
 
 from collections.abc import Iterable, Sequence
 from itertools import repeat
+from typing import TypeAlias
 
 import numpy as np
 
-from edgeproof.spec.accuracy_loss import margins, recalls, top1_score
-from edgeproof.spec.manifest import ClassScore, OutputCheck, Score
-from edgeproof.spec.metrics import metric_for
+from edgeproof.spec.figures import ClassScore, OutputCheck
+from edgeproof.spec.losses import EstimatedLoss, SoftAnswers, Softener, TrueLoss
+from edgeproof.spec.metrics import RelativeError, metric_for
 from edgeproof.spec.model import Output
-from edgeproof.spec.predictions import class_scores, probabilities, within_rounding
-from edgeproof.spec.tasks import Task, task_for
+from edgeproof.spec.predictions import Answers, within_rounding
+from edgeproof.spec.tasks import Tally, Task, task_for, truth_by_part
 from edgeproof.support.arrays import Array
 
-_GROUPS = 50  # that samples are dealt into: enough to resample, and results.json does not grow with the data
+Row: TypeAlias = Sequence[Array]  # all the outputs for one sample, or for several that are stacked
+TruthRow: TypeAlias = Sequence[Array | None]
 
 
 class Evaluator:
-    def __init__(self, outputs: Sequence[Output], steps: Sequence[float] = ()) -> None:
-        """`steps` are the scales of the outputs, if those are integers."""
-        self._outputs, self._steps = outputs, steps or [0.0] * len(outputs)
-        self.metrics = list(map(metric_for, outputs))
-        self.scorers: dict[str, Scorer] = {}  # of the outputs that have truths
-
-    def add(
-        self,
-        actual: Sequence[Array],
-        original: Sequence[Array] | None = None,
-        truth: Sequence[Array | None] | None = None,
+    def __init__(
+        self, outputs: Sequence[Output], steps: Sequence[float] = (), estimates: bool = True
     ) -> None:
-        """All the outputs for one sample."""
-        for index, (output, ours) in enumerate(zip(self._outputs, actual, strict=True)):
-            theirs = original[index] if original else None
-            if theirs is not None:
-                self.metrics[index].add(theirs, within_rounding(output, ours, theirs, self._steps[index]))
-            if truth and (real := truth[index]) is not None:
-                self.scorers.setdefault(output.name, Scorer(output, real)).add(ours, theirs, real)
+        """`steps` are the scales of the outputs, if those are integers. Harms need no `estimates`."""
+        steps = steps or [0.0] * len(outputs)
+        self.outputs = [OutputEvaluator(*pair, estimates) for pair in zip(outputs, steps, strict=True)]
+
+    def add(self, actual: Row, original: Row | None = None, truth: TruthRow | None = None) -> None:
+        """`bench` has no original, and a plain folder no truth."""
+        unknown = [None] * len(self.outputs)
+        rows = zip(self.outputs, actual, original or unknown, truth or unknown, strict=True)
+        for output, ours, theirs, real in rows:
+            output.add(ours, theirs, real)
 
     def result(self) -> tuple[OutputCheck, ...]:
-        scores = {name: scorer.score() for name, scorer in self.scorers.items()}
-        return tuple(
-            OutputCheck(name=output.name, distance=metric.distance(), score=scores.get(output.name))
-            for output, metric in zip(self._outputs, self.metrics, strict=True)
-        )
+        """Against the original."""
+        return tuple(output.result() for output in self.outputs)
 
 
 def evaluate(
     outputs: Sequence[Output],
-    actual: Iterable[Sequence[Array]],
-    original: Iterable[Sequence[Array]],
-    truths: Iterable[Sequence[Array | None]] | None = None,
+    actual: Iterable[Row],
+    original: Iterable[Row],
+    truths: Iterable[TruthRow] | None = None,
     steps: Sequence[float] = (),
 ) -> Evaluator:
-    """Each of the three has a row for each sample."""
     evaluator = Evaluator(outputs, steps)
-    for row, truth in zip(zip(actual, original, strict=True), truths or repeat(None), strict=False):
-        evaluator.add(*row, truth)
+    for rows, truth in zip(zip(actual, original, strict=True), truths or repeat(None), strict=False):
+        evaluator.add(*rows, truth)
     return evaluator
 
 
-class Scorer:
-    """One output against the truth."""
+class OutputEvaluator:
+    def __init__(self, output: Output, step: float, estimates: bool) -> None:
+        self.output, self._step = output, step
+        self.metric = metric_for(output)
+        self.task: Task | None = None  # once there is a truth
+        # These three are of a file that is scored alone. The last two are for top-1.
+        self.counts = Tally()
+        self.classes: list[int] = []
+        self.ranks: list[int] = []
+        self._soften = Softener()
+        self._true_loss: TrueLoss | None = None
+        has_estimate = estimates and output.kind != "values"
+        self._estimate = EstimatedLoss(output, task_for(output)) if has_estimate else None
 
-    def __init__(self, output: Output, truth: Array) -> None:
-        self.output = output
-        self.task: Task = task_for(output, truth)
-        self.samples = 0
-        self.ranks: list[int] = []  # of each true class, for top-1
-        self._groups: dict[int, Array] = {}
-        self._original: Array | float = 0.0
-        self._margins: list[tuple[float, float, int]] = []  # for top-1: both margins, and the class
+    def add(self, actual: Array, original: Array | None, truth: Array | None) -> None:
+        output = self.output
+        if truth is not None:
+            self.task = self.task or task_for(output, truth)
+        if original is None:
+            if truth is not None:
+                self._score_alone(Answers(output, actual), truth)
+            return
+        theirs, ours = Answers(output, original), Answers(output, actual)
+        rounded = within_rounding(output, actual, original, self._step)
+        self.metric.add(theirs, ours if rounded is actual else Answers(output, rounded))
+        soft = None
+        if self._estimate:
+            soft = self._soften(theirs, ours, has_one_class=output.kind == "classes")
+            self._estimate.add((theirs.decisions, ours.decisions), soft)
+        if truth is not None:
+            self._score_both(theirs, ours, soft, truth)
 
-    def add(self, actual: Array, original: Array | None, truth: Array) -> None:
-        output, group = self.output, self.samples % _GROUPS
-        self._groups[group] = self._groups.get(group, 0) + self.task.count(output, actual, truth)
-        self.samples += 1
-        if self.task.name == "top-1" and original is None:
-            (scores,) = class_scores(probabilities(output, actual))
-            self.ranks.append(np.argsort(-scores, kind="stable").tolist().index(truth.item()) + 1)
-        elif self.task.name == "top-1" and original is not None:
-            before, after = (margins(output, values, truth).item() for values in (original, actual))
-            self._margins.append((before, after, truth.item()))
-        elif original is not None:
-            self._original = self._original + self.task.count(output, original, truth)
+    def result(self) -> OutputCheck:
+        metric, has_error = self.metric, self.output.kind == "values"
+        variances = metric.judged_variances() if has_error and isinstance(metric, RelativeError) else None
+        return OutputCheck(
+            name=self.output.name,
+            distance=metric.distance(),
+            score=self._true_loss.score(variances) if self._true_loss else None,
+            estimate=self._estimate.score() if self._estimate else None,
+        )
 
-    def counts(self) -> Array:
-        """Of each group of samples."""
-        return np.array([*self._groups.values()])
+    def part_scores(self) -> list[ClassScore]:
+        """Of each class or tag that the truths hold."""
+        return self._true_loss.parts() if self._true_loss else []
 
-    def score(self) -> Score:
-        if self._margins:
-            original, actual, classes = np.transpose(self._margins)
-            return top1_score(original, actual, classes, self.output.labels)
-        before, value = map(self.task.figure, (np.asarray(self._original), self.counts().sum(0)))
-        return Score(task=self.task.name, value=value, original=before)
+    def _score_alone(self, answers: Answers, truth: Array) -> None:
+        assert self.task
+        real, is_labelled = truth_by_part(self.output, truth)
+        self.counts.add(self.task.count(self.task.said(answers) * is_labelled, real))
+        if self.task.name == "top-1":
+            orders = np.argsort(-answers.probabilities[..., 0], kind="stable")
+            self.classes += truth.ravel().tolist()
+            self.ranks += (1 + (orders == truth.reshape(-1, 1)).argmax(1)).tolist()
 
-    def recalls(self) -> list[ClassScore]:
-        original, actual, classes = np.transpose(self._margins)
-        return recalls(original, actual, classes, self.output.labels)
+    def _score_both(self, theirs: Answers, ours: Answers, soft: SoftAnswers | None, truth: Array) -> None:
+        assert self.task
+        task, (real, is_labelled) = self.task, truth_by_part(self.output, truth)
+        if task.name == "top-1" and self.output.kind == "scores":  # the best score is taken for the class
+            soft = self._soften(theirs, ours, has_one_class=True)
+        said = task.said(theirs) * is_labelled, task.said(ours) * is_labelled
+        softly_said = (soft.original * is_labelled, soft.actual * is_labelled) if soft else said
+        self._true_loss = self._true_loss or TrueLoss(self.output, task)
+        self._true_loss.add(said, softly_said, real)

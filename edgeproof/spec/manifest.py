@@ -4,12 +4,11 @@ from typing import Literal, TypeAlias
 
 from pydantic import computed_field
 
-from edgeproof.spec.metrics import Distance
-from edgeproof.spec.migrations import manifest_to_2
+from edgeproof.spec.figures import OutputCheck, Score
+from edgeproof.spec.migrations import manifest_to_2, with_new_defaults
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.preprocess import Normalization, Preprocess
 from edgeproof.spec.record import Document, Record, Summarized
-from edgeproof.spec.tasks import TaskName
 from edgeproof.spec.tradeoff import TradeOff
 
 MANIFEST_NAME = "manifest.json"
@@ -36,33 +35,6 @@ class Origin(Record):
 
     def __str__(self) -> str:
         return f"{self.count} {'stand-in ' if self.stand_in else ''}{self.kind}"
-
-
-class ClassScore(Record):
-    """One class's recall, in percent."""
-
-    name: str
-    count: int
-    value: float
-    original: float
-    least_loss: float  # the points that it loses beyond chance
-
-
-class Score(Record):
-    """An output against the truth. The last three are for top-1."""
-
-    task: TaskName
-    value: float
-    original: float
-    least_loss: float | None = None  # the true loss, in points, lies between these two
-    most_loss: float | None = None
-    worst_class: ClassScore | None = None
-
-
-class OutputCheck(Record):
-    name: str
-    distance: Distance
-    score: Score | None = None  # only for trained weights on samples with truths
 
 
 class Verification(Summarized):
@@ -174,9 +146,9 @@ class File(Record):
 class Manifest(Document, Summarized):
     """The last two fields are those of a model that takes one image, or None."""
 
-    migrations = (manifest_to_2,)
+    migrations = (manifest_to_2, with_new_defaults)
 
-    format: int = 2
+    format: int = 3
     name: str
     weights: Weights
     seed: int

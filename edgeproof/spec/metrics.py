@@ -1,130 +1,130 @@
-"""How far one output is from the original's, and how far it may be.
-
-The check, mixed precision and `compare` all ask here. An `expected` and an `actual` are the output for one
-sample, or for several that are stacked along a first axis.
-"""
+"""How far one output is from the original's: as a whole, and in its worst part."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import ClassVar, Literal
 
 import numpy as np
 
+from edgeproof.spec.figures import Distance, MetricName
 from edgeproof.spec.model import Output
-from edgeproof.spec.predictions import by_position, decisions, probabilities
-from edgeproof.spec.record import Record
+from edgeproof.spec.predictions import Answers
+from edgeproof.spec.tasks import Tally
 from edgeproof.support.arrays import Array
 
 FLOAT32_TOLERANCE = 1e-4  # as a share of the output's largest value, where that is over 1
 VALUES_LIMIT = 0.1  # an error of a tenth of the spread costs a regressor one point of explained variance
+SCORES_LIMIT = 0.2  # only the scores near a threshold turn, so this costs about one point of F1
+CHANNEL_ROOM = 1.8  # the worst of many channels is about so many times as far off as the whole
+IDS_LIMIT = 0.04  # of the indices: a file that loses a point changes about so many, some for the better
+NAMED_VALUES = 16  # an output up to this wide holds separate quantities, like an age and a weight
 
-_KL_FLOOR = 1e-12  # under a probability, so that a zero gives a large KL and not an infinite one
+_TINY = float(np.finfo(np.float32).tiny)
+_SIZE_FLOOR = 0.1  # added to both sizes, so that two probabilities near zero count as alike
 _LEAST_SPREAD = 1e-3  # of an output's size: one that varies less is a constant, and is held to that
-_NAMED_VALUES = 16  # an output up to this wide holds separate quantities, like an age and a weight
+_QUIET = 0.1  # of its siblings' reach. A channel that stays under it is background, which no app reads.
+_PEAK_SHARE = 0.25  # of its height, that a peak is taken to vary by even if it is alike in all samples
 _CHANCE = 2.0  # standard errors
 _MOST_OVERSTATED = 2  # times its true value, that chance may make the KL of a small set
 _MOST_POINTS = 50  # that one sample's KL counts for: a guess between two classes loses as much
-_BLIND_ERROR = 0.5  # halfway to the relative error of the mean answer, which is 1
-_SIZE_TOLERANCE = 0.1  # by which outputs may be larger or smaller on the whole, which KL does not see
-_SIZE_FLOOR = 0.1  # added to both sizes, so that two probabilities near zero count as alike
+_CLASS_ROOM = 3  # times the limit of the whole, for the KL of one class
+_CLASS_PRIOR = 8  # unharmed answers that each class is given, so that one hard sample does not speak for it
 
 
-class Distance(Record):
-    """Of one output from the original's, over all samples."""
+class Spread:
+    """How an array varies between samples, by Welford's running sums. Its axes are those of `Answers`."""
 
-    metric: Literal["KL", "relative error"]
-    value: float
-    beyond_chance: float | None = None  # of a KL: what is left once a few hard samples are allowed for
-    max_difference: float  # as FLOAT32_TOLERANCE counts it
-    agreement: float | None = None  # percent of the decisions that are the same
-    relative_error: float | None = None  # the RMS error over the spread between samples, given two or more
-    size_ratio: float = 1.0  # of the sums of absolute values
+    def __init__(self) -> None:
+        self.count = 0
+        self._mean: Array = np.zeros(())
+        self._squares: Array = np.zeros(())
 
-    def __str__(self) -> str:
-        return f"KL {self.value:.4f}" if self.metric == "KL" else f"relative error {self.value:.2%}"
+    def add(self, values: Array) -> None:
+        self.count += len(values)
+        deviations = values - self._mean
+        self._mean = self._mean + deviations.sum(0) / self.count
+        self._squares = self._squares + np.einsum("spx,spx->p", deviations, values - self._mean)
+
+    @property
+    def means(self) -> Array:
+        return np.asarray(self._mean.mean(1))
+
+    @property
+    def mean_squares(self) -> Array:
+        """Of each part's values, about zero."""
+        return np.asarray(np.square(self._mean).mean(1) + self._between_samples)
+
+    @property
+    def variances(self) -> Array:
+        """Of each part, at an average position. One sample has no spread, so its size stands for that."""
+        least = (_LEAST_SPREAD if self.count > 1 else 1) ** 2 * self.mean_squares
+        return np.asarray(np.maximum(self._between_samples, least + _TINY))
+
+    @property
+    def _between_samples(self) -> Array:
+        return np.asarray(self._squares / self.count / self._mean.shape[1])
 
 
 class Metric(ABC):
-    """Show it each sample with `add`, then read `distance`. Its memory is that of one output."""
+    """Show it each sample with `add`, then read `distance`. Its memory does not grow with the samples."""
 
-    name: ClassVar[Literal["KL", "relative error"]]
-    _UNTRAINED_SLACK: ClassVar[float] = 1.0
+    name: MetricName
 
     def __init__(self, output: Output) -> None:
         self.output = output
-        self._count = 0
-        self._mean, self._squared_deviations = np.zeros((2, output.size // output.width, output.width))
-        self._squared_errors, self._nonzeros = np.zeros((2, output.width))
-        self._sizes = np.zeros(2)
+        self._spread, self._squared_errors = Spread(), Tally()
+        self._sizes: Array = np.zeros(())  # each part's sum of absolute values: the original's, the file's
         self._largest_error, self._largest_value, self._agreements = 0.0, 1.0, 0.0
 
-    @property
-    @abstractmethod
-    def limit(self) -> float:
-        """The distance that one point of --max-drop allows."""
+    def add(self, original: Answers, actual: Answers) -> None:
+        errors = actual.values - original.values
+        self._largest_error = max(self._largest_error, float(errors.max()), -float(errors.min()))
+        self._largest_value = max(self._largest_value, float(np.abs(original.values).max()))
+        theirs, ours = original.as_read, actual.as_read
+        errors = errors if theirs is original.values else ours - theirs
+        self._spread.add(theirs)
+        self._squared_errors.add(np.einsum("spx,spx->sp", errors, errors) / errors.shape[2])
+        sized = (original.values, actual.values) if self.output.kind == "classes" else (theirs, ours)
+        self._sizes = self._sizes + np.stack([np.abs(values).mean(2).sum(0) for values in sized])
+        if self.output.kind != "values":
+            is_same = original.decisions == actual.decisions
+            by_decision = is_same.all(1) if self.output.kind == "classes" else is_same
+            self._agreements += len(original) * float(by_decision.mean())
 
     @abstractmethod
-    def harm(self, expected: Array, actual: Array) -> Array:
-        """The share of `limit` that each sample's error uses.
+    def distance(self) -> Distance: ...
 
-        It grows with the error's square, so that the harms of independent errors add up.
+    @abstractmethod
+    def harms(self) -> Array:
+        """The share of its limit that each figure uses: a column for the whole output, and more for parts.
+
+        The mean of the rows is the harm, and there is a row for each of up to 250 samples. A harm grows with
+        the error's square, so that those of independent errors add up.
         """
 
-    @abstractmethod
-    def _value(self) -> float: ...
+    @property
+    def _count(self) -> int:
+        return self._spread.count
 
-    def add(self, expected: Array, actual: Array) -> None:
-        if self.output.kind != "values":
-            is_same = decisions(self.output, expected) == decisions(self.output, actual)
-            self._agreements += np.size(expected) / self.output.size * float(is_same.mean())
-        shape = -1, *self._mean.shape  # samples, positions, channels
-        expected, actual = (by_position(self.output, one).reshape(shape) for one in (expected, actual))
-        self._count += len(expected)
-        deviations = expected - self._mean  # Welford's running variance
-        self._mean += deviations.sum(0) / self._count
-        self._squared_deviations += (deviations * (expected - self._mean)).sum(0)
-        errors = actual - expected
-        self._squared_errors += np.square(errors).mean(1).sum(0)
-        self._nonzeros += (expected != 0).mean(1).sum(0)
-        self._sizes += np.abs(expected).mean(1).sum(), np.abs(actual).mean(1).sum()
-        self._largest_error = max(self._largest_error, float(np.abs(errors).max()))
-        self._largest_value = max(self._largest_value, float(np.abs(expected).max()))
-
-    def distance(self) -> Distance:
-        expected_size, actual_size = self._sizes / self._count + _SIZE_FLOOR
+    def _distance(
+        self, value: float, part: str | None = None, beyond_chance: float | None = None
+    ) -> Distance:
+        original_size, actual_size = self._sizes.sum(1) / self._count + _SIZE_FLOOR
         return Distance(
             metric=self.name,
-            value=self._value(),
+            value=value,
+            part=part,
+            beyond_chance=beyond_chance,
             max_difference=self._largest_error / self._largest_value,
             agreement=None if self.output.kind == "values" else 100 * self._agreements / self._count,
             relative_error=self._pooled_error() if self._count > 1 else None,
-            size_ratio=actual_size / expected_size,
+            size_ratio=actual_size / original_size,
         )
 
-    def excess(self, distance: Distance, points: float, trained: bool = True) -> str | None:
-        """How `distance` goes beyond what so many points allow, if it does: "a KL of 0.3, over ..."."""
-        allowed = points * self.limit * (1 if trained else self._UNTRAINED_SLACK)
-        if (distance.value if distance.beyond_chance is None else distance.beyond_chance) > allowed:
-            return f"a {self.name} of {distance.value:.3g}, over the {allowed:.3g} allowed"
-        if abs(distance.size_ratio - 1) > max(1.0, points) * _SIZE_TOLERANCE:
-            return f"outputs {distance.size_ratio:.2f} times as large, which is not allowed"
-        return None
-
-    def judged_variances(self) -> Array:
-        """What errors are set against: each quantity's own variance, or one for all the channels."""
-        variances = self._variances()
-        pooled = variances.mean(keepdims=True)
-        is_live = self._nonzeros > self._count / 2
-        return np.where(is_live, variances, pooled) if self.output.width <= _NAMED_VALUES else pooled
-
-    def _variances(self) -> Array:
-        """Of each channel between samples, at an average position."""
-        variances = self._squared_deviations.mean(0) / self._count
-        return np.asarray(np.maximum(variances, _least_variance(self._mean)))
-
     def _pooled_error(self) -> float:
-        return math.sqrt(self._squared_errors.sum() / self._count / self._variances().sum())
+        return math.sqrt(self._squared_errors.total.sum() / self._count / self._spread.variances.sum())
+
+    def _by_sample(self, tally: Tally) -> Array:
+        return tally.groups * len(tally.groups) / self._count
 
 
 class Divergence(Metric):
@@ -134,105 +134,130 @@ class Divergence(Metric):
 
     def __init__(self, output: Output) -> None:
         super().__init__(output)
-        self._total = 0.0
-        self._capped = np.zeros(2)  # the sum, and that of the squares
+        self._limit = kl_per_point(output.classes)
+        self._divergences = Tally()  # each class's term of the sum, and its probability
+        self._capped = np.zeros(2)  # the sum of the samples' KLs, and that of their squares
 
-    @property
-    def limit(self) -> float:
-        return kl_per_point(self.output.classes)
-
-    def harm(self, expected: Array, actual: Array) -> Array:
-        return np.asarray(self._kl(expected, actual) / self.limit)
-
-    def add(self, expected: Array, actual: Array) -> None:
-        super().add(expected, actual)
-        kl = self._kl(expected, actual)
-        self._total += float(kl.sum())
-        capped = np.minimum(kl, _MOST_POINTS * self.limit)
+    def add(self, original: Answers, actual: Answers) -> None:
+        super().add(original, actual)
+        p, q = original.probabilities, actual.probabilities
+        # The last two terms cancel between distributions, and keep each class's own term from going under 0.
+        terms = (p * (original.logits - actual.logits) - p + q).mean(2)
+        self._divergences.add(np.stack([terms, p.mean(2)], 1))
+        capped = np.minimum(terms.sum(1), _MOST_POINTS * self._limit)
         self._capped += capped.sum(), capped @ capped
 
     def distance(self) -> Distance:
         """A few hard samples hold much of a KL, so a small set may overstate it."""
         mean, mean_square = self._capped / self._count
         standard_error = math.sqrt(max(0.0, mean_square - mean**2) / self._count)
-        beyond_chance = max(mean - _CHANCE * standard_error, mean / _MOST_OVERSTATED)
-        return super().distance().model_copy(update={"beyond_chance": float(beyond_chance)})
+        beyond_chance = max(0.0, mean - _CHANCE * standard_error, mean / _MOST_OVERSTATED)
+        value = max(0.0, self._divergences.total[0].sum() / self._count)
+        return self._distance(value, beyond_chance=beyond_chance)
 
-    def excess(self, distance: Distance, points: float, trained: bool = True) -> str | None:
-        """KL misses one answer to samples that look alike. Random weights may give that by themselves."""
-        cause, error = super().excess(distance, points, trained), distance.relative_error or 0.0
-        is_unseen_by_kl = distance.value <= _MOST_OVERSTATED * points * self.limit
-        if not cause and trained and is_unseen_by_kl and error > max(1.0, points) * _BLIND_ERROR:
-            return f"an error of {error:.0%} of what tells two samples apart, which is not allowed"
-        return cause
+    def harms(self) -> Array:
+        """A class counts by its own size, however small a share of a mask it is."""
+        terms, shares = self._by_sample(self._divergences).swapaxes(0, 1)
+        positions = self.output.size // self.output.width
+        class_sizes = shares.mean(0) + _CLASS_PRIOR / positions / self._count
+        return np.column_stack([terms.sum(1), terms / class_sizes / _CLASS_ROOM]) / self._limit
 
-    def _value(self) -> float:
-        return max(0.0, self._total / self._count)
 
-    def _kl(self, expected: Array, actual: Array) -> Array:
-        """Of each sample."""
-        p, q = (np.maximum(probabilities(self.output, one), _KL_FLOOR) for one in (expected, actual))
-        # The last two terms cancel between distributions, and keep the sum from falling where q is none.
-        divergences = np.sum(p * np.log(p / q) - p + q, axis=1)
-        return np.asarray(divergences.reshape(-1, len(self._mean)).mean(1))
+class Disagreement(Metric):
+    """For the indices that an ArgMax gives: the share of them that differ."""
+
+    name = "disagreement"
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
+        self._changes = Tally()  # the share of the positions that each class loses, and that it had
+
+    def add(self, original: Answers, actual: Answers) -> None:
+        super().add(original, actual)
+        lost = original.decisions > actual.decisions
+        self._changes.add(np.stack([lost.mean(2), original.decisions.mean(2)], 1))
+
+    def distance(self) -> Distance:
+        """An index is no quantity, so one that differs counts alike by however much."""
+        share = float(self._changes.total[0].sum()) / self._count
+        return Distance(metric=self.name, value=share, max_difference=share, agreement=100 * (1 - share))
+
+    def harms(self) -> Array:
+        lost, shares = self._by_sample(self._changes).swapaxes(0, 1)
+        class_sizes = shares.mean(0) + _CLASS_PRIOR / self.output.size / self._count
+        return np.column_stack([lost.sum(1), lost / class_sizes / _CLASS_ROOM]) / IDS_LIMIT
 
 
 class RelativeError(Metric):
     """For scores and values: the RMS error over how much the output varies between samples.
 
-    The mean answer has 1, and values a fifth too large have 0.2 or more.
+    The mean answer has 1, and values a fifth too large have 0.2 or more. Each channel is also held to its own
+    spread, and so are its peaks, which a mean over a map would hide.
     """
 
     name = "relative error"
-    _UNTRAINED_SLACK = _BLIND_ERROR / VALUES_LIMIT  # a file that is only timed gets wide, coarse ranges
 
-    @property
-    def limit(self) -> float:
-        return VALUES_LIMIT
+    def __init__(self, output: Output) -> None:
+        super().__init__(output)
+        self._peak_spread, self._peak_errors = Spread(), Tally()
+        self._lowest: Array = np.array(np.inf)
+        self._highest: Array = np.array(-np.inf)
 
-    def harm(self, expected: Array, actual: Array) -> Array:
-        judge = type(self)(self.output)
-        judge.add(expected, actual)
-        channels = judge._worst_channels()
-        squares = np.square(by_position(self.output, actual) - by_position(self.output, expected))
-        errors = squares.reshape(len(expected), -1, self.output.width).mean(1)[:, channels].sum(1)
-        return np.asarray(errors / judge._variances()[channels].sum() / self.limit**2)
+    def add(self, original: Answers, actual: Answers) -> None:
+        super().add(original, actual)
+        peaks = original.as_read.max(2, keepdims=True)
+        self._peak_spread.add(peaks)
+        self._peak_errors.add(np.square(actual.as_read.max(2) - peaks[..., 0]))
+        self._lowest = np.minimum(self._lowest, original.as_read.min((0, 2)))
+        self._highest = np.maximum(self._highest, peaks.max((0, 2)))
 
-    def _value(self) -> float:
-        channels = self._worst_channels()
-        return math.sqrt(
-            self._squared_errors[channels].sum() / self._count / self._variances()[channels].sum()
-        )
+    def distance(self) -> Distance:
+        """The worst channel counts where it is further off than the whole."""
+        pooled = self._pooled_error()
+        errors = np.sqrt(self._channel_errors().mean(0).max(0))
+        worst = int(errors.argmax())
+        if errors[worst] <= pooled * (1 + FLOAT32_TOLERANCE):
+            return self._distance(pooled)
+        return self._distance(float(errors[worst]), part_name(self.output, worst, len(errors)))
 
-    def _worst_channels(self) -> slice:
-        """All of them, or one quantity that they would hide. A ReLU that is mostly off is no quantity."""
-        if self.output.kind == "values" and self.output.width <= _NAMED_VALUES:
-            is_live = self._nonzeros > self._count / 2
-            errors = np.sqrt(self._squared_errors / self._count / self._variances()) * is_live
-            if errors[worst := int(errors.argmax())] > self._pooled_error():
-                return slice(worst, worst + 1)
-        return slice(None)
+    def harms(self) -> Array:
+        whole = self._by_sample(self._squared_errors).sum(1) / self._spread.variances.sum()
+        figures = np.column_stack([whole, self._channel_errors().reshape(len(whole), -1)])
+        if holds_quantities(self.output):
+            return np.asarray(
+                figures[:, [figures.mean(0).argmax(), *range(1, figures.shape[1])]] / VALUES_LIMIT**2
+            )
+        figures[:, 1:] /= CHANNEL_ROOM**2
+        return figures / error_limit(self.output) ** 2
 
-    def _variances(self) -> Array:
-        """One sample has no spread, so its size stands for that."""
-        if self._count > 1:
-            return super()._variances()
-        return np.asarray(_least_variance(self._mean) / _LEAST_SPREAD**2)
+    def judged_variances(self) -> Array:
+        """What each channel's errors are set against: its own variance, unless it is background."""
+        variances = self._spread.variances
+        sizes, mean_sizes = np.sqrt(self._spread.mean_squares), self._sizes[0] / self._count
+        is_rare = mean_sizes <= sizes / 2  # as when three values in four are zero
+        if not (is_rare.any() or len(variances) > NAMED_VALUES or self.output.kind == "scores"):
+            return variances
+        usual = np.sqrt(np.median(variances))
+        floors = np.where(is_rare, usual, _QUIET * np.minimum(sizes, usual))
+        # Scores are held to one another, and not to the pixels beside them.
+        is_score = (self._lowest >= 0) & (self._highest <= 1)
+        quiet = _QUIET * (1.0 if self.output.kind == "scores" else self._highest[is_score].max(initial=0))
+        floors = np.where(is_score, np.where(is_rare | (mean_sizes < quiet), quiet, 0), floors)
+        return np.asarray(np.maximum(variances, np.square(floors)))
+
+    def _channel_errors(self) -> Array:
+        """Squared, by sample: those of each channel's values, and those of its peak."""
+        variances = self.judged_variances()
+        heights = self._peak_spread.means - self._spread.means
+        peak_variances = np.max([self._peak_spread.variances, variances, np.square(_PEAK_SHARE * heights)], 0)
+        of_values = self._by_sample(self._squared_errors) / variances
+        return np.stack([of_values, self._by_sample(self._peak_errors) / peak_variances], 1)
 
 
 def metric_for(output: Output) -> Metric:
-    return Divergence(output) if output.kind == "classes" else RelativeError(output)
-
-
-def distances(
-    outputs: Sequence[Output], pairs: Iterable[tuple[Sequence[Array], Sequence[Array]]]
-) -> list[Distance]:
-    """`pairs` has, for each sample, all the expected outputs and all the actual ones."""
-    metrics = [metric_for(output) for output in outputs]
-    for expected, actual in pairs:
-        for metric, *pair in zip(metrics, expected, actual, strict=True):
-            metric.add(*pair)
-    return [metric.distance() for metric in metrics]
+    if output.kind != "classes":
+        return RelativeError(output)
+    return Disagreement(output) if output.ids else Divergence(output)
 
 
 def kl_per_point(classes: int) -> float:
@@ -244,5 +269,18 @@ def kl_per_point(classes: int) -> float:
     return float(np.interp(math.log(max(classes, 2)), np.log([2, 1000]), [0.02, 0.085]))
 
 
-def _least_variance(mean: Array) -> Array:
-    return np.asarray(_LEAST_SPREAD**2 * np.square(mean).mean(0) + np.finfo(np.float32).tiny)
+def error_limit(output: Output) -> float:
+    """The relative error that one point allows."""
+    return SCORES_LIMIT if output.kind == "scores" else VALUES_LIMIT
+
+
+def holds_quantities(output: Output) -> bool:
+    """Each of which is held to the limit of a whole output."""
+    return output.kind == "values" and output.size <= NAMED_VALUES
+
+
+def part_name(output: Output, index: int, parts: int) -> str:
+    if output.labels and len(output.labels) == parts:
+        return output.labels.names[index]
+    word = {"classes": "class", "scores": "score", "values": "value" if output.is_vector else "channel"}
+    return f"{word[output.kind]} {index}"

@@ -10,6 +10,11 @@ Json: TypeAlias = dict[str, Any]
 _RAW_PIXELS = {"mean": [0.0], "std": [1.0]}
 
 
+def with_new_defaults(record: Json) -> Json:
+    """For a format that only gained fields."""
+    return record
+
+
 def card_to_2(card: Json) -> Json:
     """In format 1, every model was a classifier of one image."""
     card["spec"] = _classifier(card.pop("preprocess"), None, card.pop("labels"))

@@ -1,11 +1,80 @@
 """What an output's numbers say. Any number of samples may lie in front of its axes."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from edgeproof.spec.model import Head, Output
-from edgeproof.support.arrays import Array
+from edgeproof.support.arrays import Array, squeezed
+
+_LARGEST_EXPONENT = 80.0  # that float32 bears
+_LEAST_PROBABILITY = 1e-12  # so that a zero has a large logit, and not an infinite one
+
+
+class Answers:
+    """One output for one sample or several. Each array's axes are the samples, the parts and the positions.
+
+    A part is what an app reads on its own: a class, a tag, a quantity, or a channel of a map.
+    """
+
+    def __init__(self, output: Output, values: Array) -> None:
+        self.output, self.values = output, by_part(output, values)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def as_read(self) -> Array:
+        """An app reads a class or a score as a probability, in which all background is alike."""
+        return self.values if self.output.kind == "values" else self.probabilities
+
+    @cached_property
+    def probabilities(self) -> Array:
+        output, values = self.output, self.values
+        if output.ids:
+            return one_hot(np.rint(values), output.ids)
+        if output.logits:
+            values = squashed(values, _head_of(output), axis=1)
+        return class_scores(values, axis=1) if output.kind == "classes" else values
+
+    @cached_property
+    def logits(self) -> Array:
+        logs = np.log(np.maximum(self.probabilities, _LEAST_PROBABILITY))
+        if self.output.kind == "classes":
+            return np.asarray(logs)
+        return np.asarray(logs - np.log(np.maximum(1 - self.probabilities, _LEAST_PROBABILITY)))
+
+    @cached_property
+    def best(self) -> Array:
+        """1 for the likeliest part at each position. A tie goes to the first, as with an app's argmax."""
+        return one_hot(self.probabilities.argmax(1, keepdims=True), self.probabilities.shape[1])
+
+    @cached_property
+    def decisions(self) -> Array:
+        """1 for the best class, or for each score over a half."""
+        return self.best if self.output.kind == "classes" else (self.probabilities > 0.5).astype(np.float64)
+
+
+def by_part(output: Output, values: Array) -> Array:
+    """With the axes of `Answers`.
+
+    A table's parts lie along its shorter side, whatever its layout: detectors give theirs both ways round.
+    """
+    table = squeezed(output.shape)
+    if output.kind != "classes" and len(table) == 2 and len(output.shape) <= 3:
+        parts, are_first = min(table), table[0] < table[1] or (table[0] == table[1] and output.channels_first)
+    else:
+        parts, are_first = output.width, output.channels_first
+    if are_first:
+        return np.asarray(values, np.float64).reshape(-1, parts, output.size // parts)
+    rows = np.reshape(values, (-1, output.size // parts, parts))
+    return np.ascontiguousarray(rows.swapaxes(1, 2), np.float64)
+
+
+def one_hot(indices: Array, count: int) -> Array:
+    """Along the axis of the parts, where `indices` has one entry."""
+    return np.asarray(indices == np.arange(count)[:, None], np.float64)
 
 
 def by_position(output: Output, values: Array) -> Array:
@@ -27,16 +96,20 @@ def probabilities(output: Output, values: Array) -> Array:
     if output.ids:
         return np.asarray(np.rint(rows) == np.arange(output.ids), np.float64)
     if output.logits:
-        rows = squashed(rows, "softmax" if output.kind == "classes" and output.width > 1 else "sigmoid")
+        rows = squashed(rows, _head_of(output))
     return class_scores(rows) if output.kind == "classes" else rows
 
 
-def squashed(logits: Array, head: Head) -> Array:
+def _head_of(output: Output) -> Head:
+    return "softmax" if output.kind == "classes" and output.width > 1 else "sigmoid"
+
+
+def squashed(logits: Array, head: Head, axis: int = -1) -> Array:
     """In forms that cannot overflow."""
     if head == "sigmoid":
-        return np.asarray(np.exp(-np.logaddexp(0, -logits)))
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return np.asarray(odds / odds.sum(-1, keepdims=True))
+        return np.asarray(1 / (1 + np.exp(np.minimum(-logits, _LARGEST_EXPONENT))))
+    odds = np.exp(logits - logits.max(axis, keepdims=True))
+    return np.asarray(odds / odds.sum(axis, keepdims=True))
 
 
 def decisions(output: Output, values: Array) -> Array:
@@ -45,9 +118,9 @@ def decisions(output: Output, values: Array) -> Array:
     return np.asarray(rows.argmax(1) if output.kind == "classes" else rows > 0.5)
 
 
-def class_scores(outputs: Array) -> Array:
+def class_scores(outputs: Array, axis: int = -1) -> Array:
     """A single output is the probability of the second of two classes."""
-    return np.concatenate([1 - outputs, outputs], axis=-1) if outputs.shape[-1] == 1 else outputs
+    return np.concatenate([1 - outputs, outputs], axis) if outputs.shape[axis] == 1 else outputs
 
 
 def within_rounding(output: Output, rounded: Array, other: Array, step: float) -> Array:
@@ -56,7 +129,7 @@ def within_rounding(output: Output, rounded: Array, other: Array, step: float) -
     A 0 says only "under half a step", and the highest integer only "this or more". Taken at its word, each
     unlikely class would count as ruled out, which KL charges without bound.
     """
-    if output.kind != "classes" or output.logits or not step:
+    if output.kind != "classes" or output.logits or output.ids or not step:
         return rounded
     other = np.reshape(other, rounded.shape)
     lowest, highest = rounded == 0, rounded >= 1 - step

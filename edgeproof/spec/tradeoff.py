@@ -9,6 +9,7 @@ from edgeproof.support.arrays import Array
 
 # A pruned candidate has had a short training, and a distilled one a long one.
 Stage: TypeAlias = Literal["original", "pruned", "distilled"]
+Undistilled: TypeAlias = Literal["no time", "no gain"]
 
 
 class Costs(Record):
@@ -38,6 +39,7 @@ class Tried(Record):
     layers: int
     costs: Costs
     loss: Loss
+    undistilled: Undistilled | None = None  # why a distilled one is still the candidate that it began as
 
 
 class TradeOff(Record):

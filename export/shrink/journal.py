@@ -12,7 +12,7 @@ from edgeproof.graph.flatbuffer import read_graph, write_graph
 from edgeproof.models.cost import macs
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.record import Document, Record
-from edgeproof.spec.tradeoff import Costs, Loss, Stage, Tried
+from edgeproof.spec.tradeoff import Costs, Loss, Stage, Tried, Undistilled
 from edgeproof.support.atomic import replacing
 from edgeproof.support.progress import note
 
@@ -24,6 +24,7 @@ class Candidate:
     costs: Costs
     loss: Loss
     done: float = 1.0  # the share of its training
+    undistilled: Undistilled | None = None
 
     @property
     def tried(self) -> Tried:
@@ -31,7 +32,13 @@ class Candidate:
         size = (image.preprocess.height, image.preprocess.width) if image else None
         layers = sum(op.is_layer for op in graph.ops)
         return Tried(
-            stage=self.stage, size=size, macs=macs(graph), layers=layers, costs=self.costs, loss=self.loss
+            stage=self.stage,
+            size=size,
+            macs=macs(graph),
+            layers=layers,
+            costs=self.costs,
+            loss=self.loss,
+            undistilled=self.undistilled,
         )
 
 
@@ -91,7 +98,7 @@ class Journal:
         hinted = zip(graph.outputs[count:], entry.hints.items(), strict=True)
         hints = tuple(Hint(x, number, np.array(channels)) for x, (number, channels) in hinted)
         student = Student(replace(graph, outputs=graph.outputs[:count]), entry.spec, hints)
-        return Candidate(student, tried.stage, costs, tried.loss, entry.done)
+        return Candidate(student, tried.stage, costs, tried.loss, entry.done, tried.undistilled)
 
     def _graph_file(self, place: int) -> Path:
         return self._folder / f"{self._key[:16]}-{place}.graph"

@@ -1,9 +1,8 @@
 """How many points a candidate loses, as far as the samples that the search chooses on can tell."""
 
-import math
 from pathlib import Path
 
-from scipy.special import ndtri
+import numpy as np
 
 from edgeproof.data import Dataset
 from edgeproof.data.samples import Samples
@@ -11,16 +10,13 @@ from edgeproof.export.reference import outputs_of
 from edgeproof.export.shrink.splits import decoded
 from edgeproof.export.shrink.student import Student
 from edgeproof.graph.runner import Runner
-from edgeproof.spec.accuracy_loss import FALSE_ALARMS
+from edgeproof.spec.check import distance_doubt, most_points, retrained_distance
 from edgeproof.spec.evaluator import evaluate
-from edgeproof.spec.manifest import OutputCheck
-from edgeproof.spec.metrics import metric_for
+from edgeproof.spec.figures import OutputCheck
 from edgeproof.spec.model import ModelSpec, Output
 from edgeproof.spec.tradeoff import Loss
 
-# The check's KL for a point is that of noise, which only does harm. A student also mends some of the
-# original's errors, so it loses about half as much at the same KL, give or take half of that.
-_HARMFUL_SHARE, _ITS_SPREAD = 0.5, 0.5
+_SPREAD = 0.5  # of a student's true loss, as a share of what its distance tells
 _FOR_ROUNDING = 1.1  # times the distance, which int8 will add to
 
 
@@ -28,6 +24,7 @@ class Judge:
     def __init__(self, original: Student, dataset: Dataset, is_seen: bool, folder: Path) -> None:
         """If the original was trained on the samples, it is right too often, so their labels are no guide."""
         self._dataset, self._is_seen, self._folder = dataset, is_seen, folder
+        self._outputs = original.spec.outputs
         self._samples: dict[object, Samples] = {}
         run = Runner(original.graph).on_sample
         self._expected = outputs_of("the original", run, self._decoded(original.spec), folder / "chosen-on")
@@ -39,19 +36,16 @@ class Judge:
         checks = evaluate(student.spec.outputs, actual, self._expected, samples.truths).result()
         return max(map(self._loss_in, student.spec.outputs, checks), key=lambda loss: loss.points)
 
+    def provable(self, max_drop: float, samples: int) -> float:
+        """The largest loss that a final check on so many samples can show to be within `max_drop`."""
+        return max_drop / max(distance_doubt(output, samples) for output in self._outputs)
+
     def _loss_in(self, output: Output, check: OutputCheck) -> Loss:
-        distance, score = check.distance, check.score
-        allowances = distance.value / metric_for(output).limit
-        if not score or score.least_loss is None or score.most_loss is None:
-            return Loss(points=_FOR_ROUNDING * allowances, error=0.0, distance=str(distance))
-        points = _HARMFUL_SHARE * allowances
-        error = _ITS_SPREAD * points
-        if not self._is_seen:  # the two estimates, each weighed by its precision
-            counted = (score.least_loss + score.most_loss) / 2
-            counted_error = (score.most_loss - counted) / float(ndtri(1 - FALSE_ALARMS / 2))
-            weight = error**2 / (error**2 + counted_error**2)
-            points, error = points + weight * (counted - points), error * math.sqrt(1 - weight)
-        return Loss(points=points, error=error, distance=str(distance))
+        """The distance decides. Labels move that only as far as they rule it out."""
+        points = _FOR_ROUNDING * retrained_distance(output, check).points
+        if (score := check.score) and not self._is_seen:
+            points = float(np.clip(points, score.least_loss, most_points(score)))
+        return Loss(points=points, error=_SPREAD * abs(points), distance=str(check.distance))
 
     def _decoded(self, spec: ModelSpec) -> Samples:
         if (key := spec.inputs[0].shape) not in self._samples:

@@ -151,7 +151,7 @@ class _Run:
                     self._with_margins(self._limits), partial(self._delivery.costs, limits=self._limits)
                 )
             else:
-                search.fastest(options.max_drop)
+                search.fastest(judge.provable(options.max_drop, len(self._splits.checking)))
 
     def _with_margins(self, limits: Array) -> Array:
         time_margin = _EXACT_MARGIN if self._target.simulated else _TIMED_MARGIN

@@ -162,14 +162,17 @@ class Search:
                 self.journal.add(replace(start, student=so_far(), stage="distilled", done=done))
                 saved = self.journal.seconds
 
-        student = start.student
-        if seconds > 0:
-            with share_done("Distilling") as show:
-                course = replace(self._course(seconds, LAST_VIEWS), done=start.done % 1, frozen=_FROZEN)
-                student = distil(student, self.lessons, course, watch)
-        results = ((one, self.judge.loss(one)) for one in (student, start.student))
-        student, loss = min(results, key=lambda result: result[1].points)
-        self._record(Candidate(student, "distilled", start.costs, loss))
+        unchanged = Candidate(start.student, "distilled", start.costs, self.judge.loss(start.student))
+        if seconds <= 0:
+            note("No time is left to distil it. Raise --minutes for a more accurate file.")
+            return self.journal.add(replace(unchanged, undistilled="no time"))
+        with share_done("Distilling") as show:
+            course = replace(self._course(seconds, LAST_VIEWS), done=start.done % 1, frozen=_FROZEN)
+            student = distil(start.student, self.lessons, course, watch)
+        if (loss := self.judge.loss(student)).points >= unchanged.loss.points:
+            note(f"{seconds:.0f} s of distilling gained nothing, so it stays as it was.")
+            return self.journal.add(replace(unchanged, undistilled="no gain"))
+        return self._record(replace(unchanged, student=student, loss=loss))
 
     def _course(self, seconds: float, views: int) -> Course:
         return Course(seconds, views, seed=self.seed * 1000 + len(self.journal.candidates))

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from edgeproof.spec.metrics import metric_for
+from edgeproof.spec.metrics import NAMED_VALUES, Spread
 from edgeproof.spec.model import Output
+from edgeproof.spec.predictions import by_position
 from edgeproof.spec.tasks import UNLABELLED
 from edgeproof.support.arrays import Array, channels_last
 
-FEWEST_FEATURES = 17  # up to 16 values count as separate quantities
+FEWEST_FEATURES = NAMED_VALUES + 1
 _TEMPERATURE = 2.0
 _KL_WEIGHT, _LABEL_WEIGHT = 2.0, 1.0
 _SQUARES_WEIGHT = 4.0  # of a squared error over its variance. A thousand features teach more than a class.
@@ -38,9 +39,7 @@ class Distillation:
         variances = []
         for index, values in enumerate(expected):
             features = Output(name="features", shape=(1, values[0].size))
-            metric = metric_for(outputs[index] if index < len(outputs) else features)
-            metric.add(values, values)
-            variances.append(metric.judged_variances().astype(np.float32))
+            variances.append(_variances(outputs[index] if index < len(outputs) else features, values))
         return cls(outputs, variances, scarcity)
 
     def loss(self, expected: Sequence[Any], actual: Sequence[Any], classes: Any) -> Any:
@@ -90,6 +89,16 @@ class Distillation:
         variances = self.variances[index]
         values = _channels_last(self.outputs[index], values) if index < len(self.outputs) else values
         return tf.reshape(values, (-1, len(variances))) / np.sqrt(variances)
+
+
+def _variances(output: Output, values: Array) -> Array:
+    """Each quantity's own, or one for all the channels. A ReLU that is mostly off is no quantity."""
+    rows, spread = by_position(output, values), Spread()
+    spread.add(rows.reshape(len(values), -1, output.width).swapaxes(1, 2))
+    pooled = spread.variances.mean(keepdims=True)
+    is_live = np.mean(rows != 0, axis=0) > 0.5
+    variances = np.where(is_live, spread.variances, pooled) if output.width <= NAMED_VALUES else pooled
+    return np.asarray(variances, np.float32)
 
 
 def _channels_last(output: Output, values: Any) -> Any:

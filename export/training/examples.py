@@ -43,6 +43,10 @@ class Examples:
         turns = [np.resize(random.permutation(np.flatnonzero(self.classes == one)), share) for one in classes]
         return random.permutation(np.concatenate(turns))
 
+    def drawn(self, count: int) -> Array:
+        """The indices of up to so many. A fixed stride could keep to a few classes."""
+        return np.random.default_rng(0).permutation(len(self))[:count]
+
     def take(self, indices: Array) -> Array:
         return np.array([self.pixels[index] for index in indices], np.float32)
 

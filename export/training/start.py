@@ -52,7 +52,7 @@ def _with_new_head(pretrained: keras.Model, classes: int, examples: Examples) ->
     )
 
     firsts = np.unique(examples.classes, return_index=True)[1]
-    chosen = np.union1d(firsts, np.linspace(0, len(examples) - 1, _HEAD_PHOTOS).astype(int))
+    chosen = np.union1d(firsts, examples.drawn(_HEAD_PHOTOS))
     extract = tf.function(keras.Model(pretrained.input, features), reduce_retracing=True, autograph=False)
     batches = np.array_split(chosen, -(-len(chosen) // 32))
     values = np.concatenate([extract(examples.take(batch)) for batch in track(batches, "Computing features")])

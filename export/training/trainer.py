@@ -8,7 +8,6 @@ import keras
 import numpy as np
 
 from edgeproof.data.samples import Samples
-from edgeproof.export.checker import retrained_shortfall
 from edgeproof.export.compiler import Compiler
 from edgeproof.export.naming import with_plain_names
 from edgeproof.export.pipeline import Options
@@ -28,8 +27,10 @@ from edgeproof.models.frontends.network import OpenSides
 from edgeproof.models.trained import Training, write_trained
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
+from edgeproof.spec.check import retrained_shortfall
 from edgeproof.spec.evaluator import evaluate
-from edgeproof.spec.manifest import ClassScore, Recipe, Score, Verification
+from edgeproof.spec.figures import ClassScore, Score
+from edgeproof.spec.manifest import Recipe, Verification
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.preprocess import PIXEL_RANGES
 from edgeproof.spec.significance import balanced_z
@@ -127,16 +128,17 @@ class Trainer:
         self._fit(learner, self._brief(_CLUSTER_RATE))
 
     def _some_images(self) -> Array:
-        return self._examples.take(np.linspace(0, len(self._examples) - 1, _SOME).astype(int))
+        return self._examples.take(self._examples.drawn(_SOME))
 
     def _guarded(self, spec: ModelSpec, graph: Graph, uncompressed: Outputs) -> Score | None:
         """The int8 network's top-1 against the model's before it was compressed. The rule is `shrink`'s."""
         options = self._job.options
         result, _ = self._checked(spec, graph, uncompressed)
-        if cause := retrained_shortfall(spec, result, options.max_drop):
+        if cause := retrained_shortfall(spec.outputs, result, options.max_drop):
             raise CheckFailedError(
                 f"After {options.compression}, the model {cause}. Nothing was written. Compress it less, "
-                "give it more photos or --epochs, raise --max-drop, or try `edgeproof shrink`."
+                f"give it more photos or --epochs{', raise --max-drop' * cause.is_slight}, "
+                "or try `edgeproof shrink`."
             )
         return result.outputs[0].score
 
@@ -164,13 +166,11 @@ class Trainer:
     ) -> tuple[Verification, list[ClassScore]]:
         held_out = self._held_out_samples()
         actual = outputs_of("the int8 network", Runner(graph).on_sample, held_out, self._work / "int8")
-        evaluator, max_drop = (
-            evaluate(spec.outputs, actual, expected, held_out.truths),
-            self._job.options.max_drop,
+        evaluator = evaluate(spec.outputs, actual, expected, held_out.truths)
+        result = Verification(
+            images=held_out.origin, max_drop=self._job.options.max_drop, outputs=evaluator.result()
         )
-        result = Verification(images=held_out.origin, max_drop=max_drop, outputs=evaluator.result())
-        [scorer] = evaluator.scorers.values()
-        return result, scorer.recalls()
+        return result, evaluator.outputs[0].part_scores()
 
     def _quantize(self, spec: ModelSpec) -> tuple[Graph, Recipe, Verification, list[ClassScore]]:
         graph, recipe = self._calibrated(original := self._adapter(spec))

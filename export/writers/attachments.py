@@ -13,7 +13,7 @@ def label_files(spec: ModelSpec) -> dict[int, str]:
 def attachments_of(card: Card) -> dict[str, str]:
     names = label_files(card.spec)
     labels = {
-        names[index]: output.labels.to_text(output.width)
+        names[index]: output.labels.to_text(output.ids or output.width)
         for index, output in enumerate(card.spec.outputs)
         if output.labels
     }

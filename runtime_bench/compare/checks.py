@@ -2,18 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from edgeproof.runtime_bench.accuracy import TaskScore
+import numpy as np
+
+from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
 from edgeproof.runtime_bench.compare.comparison import Change, CheckResult, Limits
 from edgeproof.runtime_bench.compare.reasons import reasons_for
 from edgeproof.runtime_bench.compare.statistics import is_real_fall, is_real_loss, verdict_of
 from edgeproof.runtime_bench.latency import Interval
 from edgeproof.runtime_bench.placement import OpName, Placement, tally
 from edgeproof.runtime_bench.results import FileFacts, Measurement
+from edgeproof.spec.losses import FEWEST
 from edgeproof.spec.metrics import FLOAT32_TOLERANCE
+from edgeproof.spec.tasks import TASKS, Task
+from edgeproof.support.arrays import Array
+from edgeproof.support.text import printable
 
 _CHANCE = ", which may be chance. More samples would tell"
+_PARTS_TESTED = 20  # of those that lose most, since each takes a permutation test
 
 
 def checked(change: Change, limits: Limits, files: int) -> Change:
@@ -59,19 +66,38 @@ def _accuracy(old: Measurement, new: Measurement, limits: Limits, files: int) ->
     if (before or old.scores) and new.file.trained is False:
         yield CheckResult(check="accuracy", message="it had an accuracy, and is now untrained")
     elif before and after and before.images_sha256 == after.images_sha256:
-        flips = Counter(zip(before.correct, after.correct, strict=True))
-        lost, gained = flips[True, False], flips[False, True]
-        if 100 * (lost - gained) / len(before.ranks) > limits.max_drop:
-            real = is_real_loss(lost, gained, files)
-            message = (
-                f"top-1 fell from {before.top1.value:.1f} to {after.top1.value:.1f}: "
-                f"of {len(before.ranks)} samples, {lost} turned wrong and {gained} right"
-            )
-            message += "" if real else _CHANCE
-            yield CheckResult(check="accuracy", message=message, fails=real)
+        yield from _recalls(before, after, limits.max_drop, files)
     elif before or after:
         message = "accuracy is not compared: the two were not scored on the same samples"
         yield CheckResult(check="accuracy", message=message, fails=False)
+
+
+def _recalls(before: Accuracy, after: Accuracy, max_drop: float, files: int) -> Iterator[CheckResult]:
+    """Top-1, and then the class that loses most beyond chance. Results need not hold the classes."""
+    was_right, is_right = np.array([before.correct, after.correct])
+
+    def fall(figure: str, members: Array, tests: int) -> CheckResult | None:
+        old, new = was_right[members], is_right[members]
+        lost, gained = int(np.sum(old & ~new)), int(np.sum(new & ~old))
+        if 100 * (lost - gained) / len(old) <= max_drop:
+            return None
+        real = is_real_loss(lost, gained, tests)
+        message = (
+            f"{figure} fell from {100 * old.mean():.1f} to {100 * new.mean():.1f}: "
+            f"of {len(old)} samples, {lost} turned wrong and {gained} right"
+        )
+        return CheckResult(check="accuracy", message=message + ("" if real else _CHANCE), fails=real)
+
+    labelled = after if after.classes else before
+    members = {name: np.equal(labelled.classes, index) for index, name in labelled.names.items()}
+    tested = {name: own for name, own in members.items() if own.sum() >= FEWEST and not own.all()}
+    in_classes = (
+        fall(f"the recall of {printable(name)}", tested[name], files * len(tested))
+        for name in sorted(
+            tested, key=lambda name: is_right[tested[name]].mean() - was_right[tested[name]].mean()
+        )
+    )
+    yield from _with_worst_part(fall("top-1", np.ones_like(is_right), files), in_classes)
 
 
 def _scores(old: Measurement, new: Measurement, limits: Limits, files: int) -> Iterator[CheckResult]:
@@ -79,22 +105,48 @@ def _scores(old: Measurement, new: Measurement, limits: Limits, files: int) -> I
     olds = {score.output: score for score in old.scores}
     for after in new.scores:
         before = old.scores[0] if len(olds) == len(new.scores) == 1 else olds.get(after.output)
-        if not (before and before.pairs_with(after)):
+        if (counts := before.paired_counts(after) if before else None) is None:
             message = f"{after.output} is not compared: the two were not scored alike on the same samples"
             yield CheckResult(check="accuracy", message=message, fails=False)
-        elif _is_worse(before, after, limits.max_drop):
-            real = is_real_fall(before, after, files * len(new.scores))
-            figures = " to ".join(one.shown(one.figure.value) for one in (before, after))
-            verb = "fell" if after.is_percentage else "rose"
-            message = f"the {after.task} of {after.output} {verb} from {figures} on {after.samples} samples"
-            yield CheckResult(check="accuracy", message=message + ("" if real else _CHANCE), fails=real)
+        else:
+            yield from _figures(after, counts, limits.max_drop, files * len(new.scores))
 
 
-def _is_worse(before: TaskScore, after: TaskScore, max_drop: float) -> bool:
-    old, new = before.figure.value, after.figure.value
-    if after.is_percentage:
-        return old - new > max_drop
-    return new > old * (1 + max_drop / 100 + FLOAT32_TOLERANCE)  # which two runtimes' rounding may make
+def _figures(score: TaskScore, counts: Array, max_drop: float, tests: int) -> Iterator[CheckResult]:
+    """The whole output's, and then that of the class, tag or quantity that loses most beyond chance."""
+    task = TASKS[score.task]
+
+    def fall(figure: str, counts: Array, tests: int) -> CheckResult | None:
+        if _loss(counts, task) <= max_drop + (0 if task.is_percentage else 100 * FLOAT32_TOLERANCE):
+            return None
+        real, verb = is_real_fall(counts, task, tests), "fell" if task.is_percentage else "rose"
+        figures = " to ".join(map(score.shown, task.figure(counts.sum(1))))
+        message = f"{figure} {verb} from {figures} on {score.samples} samples"
+        return CheckResult(check="accuracy", message=message + ("" if real else _CHANCE), fails=real)
+
+    count = counts.shape[-1]
+    names = score.names if len(score.names) == count else [f"part {index}" for index in range(count)]
+    worst = sorted(range(count), key=lambda index: -_loss(counts[..., [index]], task))[:_PARTS_TESTED]
+    in_parts = (
+        fall(
+            f"the {task.part_figure} of {printable(names[index])} in {score.output}",
+            counts[..., [index]],
+            tests * count,
+        )
+        for index in (worst if count > 1 else ())
+    )
+    return _with_worst_part(fall(f"the {task.name} of {score.output}", counts, tests), in_parts)
+
+
+def _loss(counts: Array, task: Task) -> float:
+    """In points or, for an error, in percent of the old one."""
+    old, new = task.figure(counts.sum(1))
+    return float(old - new if task.is_percentage else 100 * (new - old) / max(old, np.finfo(np.float32).tiny))
+
+
+def _with_worst_part(whole: CheckResult | None, parts: Iterable[CheckResult | None]) -> Iterator[CheckResult]:
+    """Some part of any new model falls by chance, so only one that fails is worth a line."""
+    return filter(None, (whole, next((part for part in parts if part and part.fails), None)))
 
 
 def _size(old: FileFacts, new: FileFacts, limits: Limits) -> Iterator[CheckResult]:

@@ -9,8 +9,10 @@ from edgeproof.runtime_bench.compare.statistics import Verdict
 from edgeproof.runtime_bench.latency import Interval
 from edgeproof.runtime_bench.machine import Machine
 from edgeproof.runtime_bench.results import Measurement
+from edgeproof.spec.figures import Distance, OutputCheck
 from edgeproof.spec.manifest import Origin
-from edgeproof.spec.metrics import FLOAT32_TOLERANCE, Distance
+from edgeproof.spec.metrics import FLOAT32_TOLERANCE
+from edgeproof.spec.migrations import with_new_defaults
 from edgeproof.spec.record import Document, Record
 
 Check: TypeAlias = Literal[
@@ -55,18 +57,13 @@ class Reason(Record):
     new_ms: float
 
 
-class OutputDistance(Record):
-    name: str
-    distance: Distance
-
-
 class OutputsChange(Record):
     """How far the new file's outputs are from the old one's. Where that is unknown, `remarks` says why."""
 
     identical: bool = False  # the two files have the same bytes
     same_weights: bool = False  # as far as is known
     samples: Origin | None = None
-    distances: tuple[OutputDistance, ...] = ()
+    distances: tuple[OutputCheck, ...] = ()
     remarks: tuple[str, ...] = ()
 
     @property
@@ -104,7 +101,9 @@ class Change(Record):
 
 
 class Comparison(Document):
-    format: int = 1
+    migrations = (with_new_defaults,)
+
+    format: int = 2
     limits: Limits
     changes: tuple[Change, ...]
     remarks: tuple[str, ...] = ()

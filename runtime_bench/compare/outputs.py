@@ -9,15 +9,16 @@ import numpy as np
 from edgeproof.data import Dataset
 from edgeproof.data.samples import Sample
 from edgeproof.data.stand_ins import HELD_OUT_PHOTOS, stand_in_samples
-from edgeproof.runtime_bench.compare.comparison import CheckResult, OutputDistance, OutputsChange
+from edgeproof.runtime_bench.compare.comparison import CheckResult, OutputsChange
 from edgeproof.runtime_bench.compare.pairing import FilePair, IncomparableError, OutputPair
 from edgeproof.runtime_bench.compare.provenance import allowed_points, have_same_weights
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.runtime_bench.targets.base import NoOutputsError, TargetLostError
+from edgeproof.spec.check import worst_finding
 from edgeproof.spec.evaluator import Evaluator
+from edgeproof.spec.figures import OutputCheck
 from edgeproof.spec.manifest import Origin
-from edgeproof.spec.metrics import Distance, metric_for
 from edgeproof.spec.model import ModelSpec, Output
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import track
@@ -44,7 +45,7 @@ def compare_outputs(
         pair = FilePair.of(old, new)
         samples = _Samples(data.sample(_MOST_SAMPLES, seed=0) if data else None)
         remarks = list(pair.remarks)
-        distances, origin = _measure_somewhere(target, pair, samples, remarks)
+        checks, origin = _measure_somewhere(target, pair, samples, remarks)
     except TargetLostError:
         raise
     except _NotFiniteError:
@@ -55,18 +56,20 @@ def compare_outputs(
     except (IncomparableError, EdgeproofError) as error:  # the other checks stand without this one
         remark = f"not compared: {str(error).rstrip('.')}"
         return OutputsChange(same_weights=same_weights, remarks=(remark,)), []
-    measured = list(zip((one.output for one in pair.outputs), distances, strict=True))
+    measured = list(zip((one.output for one in pair.outputs), checks, strict=True))
     change = OutputsChange(
         same_weights=same_weights,
         samples=origin,
-        distances=tuple(OutputDistance(name=output.name, distance=distance) for output, distance in measured),
+        distances=checks,
         remarks=tuple(remarks),
     )
     if not (same_weights and pair.takes_same_tensors):
         return change, []
     points = allowed_points(old.artifact) + max_drop
     if origin.stand_in and origin.kind == "arrays" and _has_int8(old, new):
-        measured = [(output, one) for output, one in measured if one.max_difference > _BEYOND_INT8_STEPS]
+        measured = [
+            (output, one) for output, one in measured if one.distance.max_difference > _BEYOND_INT8_STEPS
+        ]
     return change, [finding for one in measured for finding in _excess(*one, points, origin)]
 
 
@@ -74,16 +77,18 @@ def _has_int8(*models: Model) -> bool:
     return any(model.artifact.card and model.artifact.card.precision == "int8" for model in models)
 
 
-def _excess(output: Output, distance: Distance, points: float, origin: Origin) -> Iterator[CheckResult]:
+def _excess(output: Output, check: OutputCheck, points: float, origin: Origin) -> Iterator[CheckResult]:
     """Each file may be `points` from the original, and their errors are independent.
 
     So their KLs add up, and the squares of their relative errors do.
     """
-    room = 2 if distance.metric == "KL" else math.sqrt(2)
-    # A trained model may well give one answer to all stand-ins.
-    if cause := metric_for(output).excess(distance, room * points, trained=not origin.stand_in):
+    room = 2 if output.kind == "classes" else math.sqrt(2)
+    # A trained model may well give one answer to all stand-ins, as an untrained one does.
+    if (finding := worst_finding(output, check, trained=not origin.stand_in)).exceeds(room * points):
         fix = " (--data would judge them on real samples)" if origin.stand_in else ""
-        yield CheckResult(check="outputs", message=f"from the same weights, {output.name} has {cause}{fix}")
+        yield CheckResult(
+            check="outputs", message=f"from the same weights, {output.name} {finding.cause}{fix}"
+        )
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ class _Samples:
 
 def _measure_somewhere(
     target: Target, pair: FilePair, samples: _Samples, remarks: list[str]
-) -> tuple[list[Distance], Origin]:
+) -> tuple[tuple[OutputCheck, ...], Origin]:
     if target.simulated and not samples.data:  # they would take minutes, where the count takes seconds
         remarks.append(f"this machine's CPU ran them; {target.name} runs those of --data")
     else:
@@ -111,7 +116,7 @@ def _measure_somewhere(
         return _measure(cpu, pair, samples)
 
 
-def _measure(target: Target, pair: FilePair, samples: _Samples) -> tuple[list[Distance], Origin]:
+def _measure(target: Target, pair: FilePair, samples: _Samples) -> tuple[tuple[OutputCheck, ...], Origin]:
     for_new, origin = samples.read_for(pair.new.spec)
     for_old, _ = samples.read_for(pair.new.spec if pair.takes_same_tensors else pair.old.spec)
     olds = target.outputs([pair.old], map(pair.in_old_order, for_old))
@@ -121,7 +126,7 @@ def _measure(target: Target, pair: FilePair, samples: _Samples) -> tuple[list[Di
         _require_numbers(pair.outputs, old, new)
         before, after = zip(*(one.values_in(old, new) for one in pair.outputs), strict=True)
         evaluator.add(after, before)
-    return [check.distance for check in evaluator.result()], origin
+    return evaluator.result(), origin
 
 
 def _require_numbers(pairs: Sequence[OutputPair], old: Outputs, new: Outputs) -> None:

@@ -10,7 +10,7 @@ from edgeproof.runtime_bench.compare.provenance import normalization_in
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.spec.model import ImageInput, Input, Output
 from edgeproof.spec.predictions import probabilities, within_rounding
-from edgeproof.spec.preprocess import PIXEL_RANGES
+from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization
 from edgeproof.support.arrays import Array, squeezed
 from edgeproof.support.text import some_of
 
@@ -108,13 +108,22 @@ def _fed_like(model: Model, other: Model, remarks: list[str]) -> Model:
     if any(model.normalizations):
         return model
     theirs = normalization_in(other.artifact) if other.artifact.card else other.normalizations[0]
-    pixels = next((name for name, known in PIXEL_RANGES.items() if known == theirs), None)
-    if other.spec.image and pixels:
-        remarks.append(f"{model.name} was given pixels as {pixels}, like the other file (see --pixels)")
-        return model.with_hints(pixels=pixels)
+    if other.spec.image and theirs:
+        stated = _options_for(theirs)
+        how = f"as {stated['pixels']}" if "pixels" in stated else "with a mean and a std"
+        remarks.append(f"{model.name} was given pixels {how}, like the other file (see --pixels)")
+        return model.with_hints(**stated)
     if other.spec.image and any(other.normalizations):
         return model  # which then asks for its range
     return model.with_hints(arrays=True)
+
+
+def _options_for(normalization: Normalization) -> dict[str, object]:
+    """The hints that state it."""
+    bgr = normalization.bgr
+    if name := next((name for name, one in PIXEL_RANGES.items() if one.in_order(bgr) == normalization), None):
+        return {"pixels": name, "bgr": bgr}
+    return {"mean": normalization.mean, "std": normalization.std, "bgr": bgr}
 
 
 def _matches(olds: Sequence[Input | Output], news: Sequence[Input | Output]) -> Iterator[tuple[int, int]]:

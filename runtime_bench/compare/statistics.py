@@ -8,9 +8,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from edgeproof.runtime_bench.accuracy import TaskScore
 from edgeproof.runtime_bench.latency import Interval, student
-from edgeproof.spec.tasks import TASKS
+from edgeproof.spec.tasks import Task
 from edgeproof.support.arrays import Array
 
 Verdict: TypeAlias = Literal["faster", "same", "slower", "inconclusive"]
@@ -19,6 +18,8 @@ RISK = 0.05  # that any interval of a whole report misses its true ratio
 FIRST_LOOK = 6  # rounds
 ROUNDS_PER_LOOK = 2
 _SWAPS_AT_RISK = 100  # expected as bad as a fall that is just significant, which fixes its p to a tenth
+_MOST_SWAPS, _SWAPS_AT_ONCE = 200_000, 2000
+_ROUNDING = 1e-9  # by which two sums of the same counts may differ
 _TRIMMED = 1 / 8  # of the rounds, at each end
 
 
@@ -60,19 +61,29 @@ def is_real_loss(lost: int, gained: int, files: int) -> bool:
     return bool(sum(ways) / 2**flips < RISK / files)
 
 
-def is_real_fall(before: TaskScore, after: TaskScore, tests: int) -> bool:
-    """A paired permutation test, one-sided: would swapping old and new at random hardly do so much harm?"""
-    old, new, task = np.array(before.counts), np.array(after.counts), TASKS[after.task]
-    swaps = np.random.default_rng(0).integers(0, 2, (math.ceil(_SWAPS_AT_RISK * tests / RISK), len(old)))
+def is_real_fall(counts: Array, task: Task, tests: int) -> bool:
+    """A paired permutation test, one-sided: would swapping old and new at random hardly do so much harm?
 
-    def harm(swapped: Array) -> float:
-        where = swapped.reshape(-1, *[1] * (old.ndim - 1))
-        fall = task.figure(np.where(where, new, old).sum(0)) - task.figure(np.where(where, old, new).sum(0))
+    `counts` has the old file's and the new one's, for each group of samples.
+    """
+    old, new = counts.sum(1)
+    changes = counts[1] - counts[0]
+    swaps = (
+        np.random.default_rng(0).random(
+            (min(math.ceil(_SWAPS_AT_RISK * tests / RISK), _MOST_SWAPS), len(changes))
+        )
+        < 0.5
+    )
+
+    def harm(swapped: Array) -> Array:
+        moved = np.tensordot(swapped, changes, 1)
+        fall = task.figure(old + moved) - task.figure(new - moved)
         return fall if task.is_percentage else -fall
 
-    observed = harm(np.zeros(len(old), bool))
-    as_bad = sum(harm(swap) >= observed for swap in swaps)
-    return bool((as_bad + 1) / (len(swaps) + 1) < RISK / tests)
+    observed = harm(np.zeros(len(changes)))
+    batches = np.array_split(swaps, math.ceil(len(swaps) / _SWAPS_AT_ONCE))
+    as_bad = sum(np.sum(harm(batch) >= observed - _ROUNDING * abs(observed)) for batch in batches)
+    return bool(not as_bad or (as_bad + 1) / (len(swaps) + 1) < RISK / tests)
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,8 @@ from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import micro, open_target
 from edgeproof.spec.artifact import FORMATS, Artifact, Card
-from edgeproof.spec.metrics import distances
+from edgeproof.spec.evaluator import evaluate
 from edgeproof.spec.model import ArrayInput, ModelSpec, Output
-from edgeproof.spec.predictions import within_rounding
 from edgeproof.support.errors import EdgeproofError
 from tests import blocks
 from tests.blocks import Net
@@ -165,9 +164,7 @@ def test_a_probability_that_rounds_to_zero_is_no_error_unless_it_was_likely():
     output, expected = Output(name="p", shape=(1, 101), kind="classes"), np.array([0.9, *[0.001] * 100])
 
     def kl(rounded):
-        return distances([output], [([expected], [within_rounding(output, rounded, expected, 1 / 256)])])[
-            0
-        ].value
+        return evaluate([output], [[rounded]], [[expected]], steps=[1 / 256]).result()[0].distance.value
 
     rounded = np.rint(256 * expected) / 256
     assert kl(rounded) < 1e-4

@@ -112,7 +112,7 @@ def test_all_int8_is_integer_up_to_the_logits_or_is_refused(tmp_path, photos):
 
 @pytest.mark.parametrize(
     ("precision", "message"),
-    [("float32", "differs from the original by"), ("float16", "more than --max-drop 1 below")],
+    [("float32", "differs from the original by"), ("float16", "over --max-drop 1")],
 )
 def test_a_wrong_file_fails_the_build_and_the_earlier_one_stays(out, photos, monkeypatch, precision, message):
     def write_wrongly(graph, card, half_math, write=compiler.write_tflite):

@@ -15,7 +15,7 @@ from edgeproof.quantize.settings import PLAIN, Settings
 from edgeproof.quantize.statistics import measure_channel_ranges
 from edgeproof.runtime_bench.running import placements
 from edgeproof.runtime_bench.targets import open_target
-from edgeproof.spec.metrics import distances
+from edgeproof.spec.evaluator import evaluate
 from edgeproof.support.lazy import Lazy
 from tests import blocks
 from tests.graphs import (
@@ -48,8 +48,8 @@ def prepared(stack, seed, files=Files.TFLITE_INT8, net_type=blocks.Net):
 
 
 def mean_kl(graph, images, actual):
-    pairs = zip(run_tflite(graph, images)[:, None], actual[:, None], strict=True)
-    return distances(card_for(graph).spec.outputs, pairs)[0].value
+    [check] = evaluate(card_for(graph).spec.outputs, [[actual]], [[run_tflite(graph, images)]]).result()
+    return check.distance.value
 
 
 def kl_on_new_images(graph, quantized):

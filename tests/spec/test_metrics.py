@@ -6,9 +6,11 @@ from hypothesis import given
 from scipy.special import expit, softmax
 
 from benchmarks.divergence import mean_kl
-from edgeproof.spec.metrics import distances, kl_per_point, metric_for
+from edgeproof.spec.check import worst_finding
+from edgeproof.spec.evaluator import Evaluator, evaluate
+from edgeproof.spec.metrics import kl_per_point
 from edgeproof.spec.model import Output
-from edgeproof.spec.tasks import UNLABELLED, task_for
+from edgeproof.spec.tasks import UNLABELLED
 from tests.graphs import seeds
 
 KINDS = {
@@ -33,8 +35,12 @@ FAULTS = {
 
 
 def excess(output, expected, actual):
-    [distance] = distances([output], zip(zip(expected), zip(actual), strict=True))
-    return metric_for(output).excess(distance, points=1)
+    [check] = evaluate([output], zip(actual), zip(expected)).result()
+    return (finding := worst_finding(output, check)).exceeds(1) and finding.cause
+
+
+def harm(output, expected, actual):
+    return evaluate([output], [[actual]], [[expected]]).outputs[0].metric.harms()[:, 0].mean()
 
 
 def example(kind, noise=0.0):
@@ -53,10 +59,13 @@ def test_a_broken_file_fails(kind, fault):
 @pytest.mark.parametrize("kind", KINDS)
 def test_rounding_noise_passes_and_its_harm_is_its_share_of_the_limit(kind):
     (output, expected), (_, noisy) = example(kind), example(kind, noise=0.02)
-    assert excess(output, expected, noisy) is None
-    metric, [distance] = metric_for(output), distances([output], zip(zip(expected), zip(noisy), strict=True))
-    share = (distance.value / metric.limit) ** (1 if output.kind == "classes" else 2)
-    assert metric.harm(expected, noisy).mean() == pytest.approx(share)
+    assert not excess(output, expected, noisy)
+    [check] = evaluate([output], zip(noisy), zip(expected)).result()
+    if output.kind == "classes":
+        share = check.distance.value / kl_per_point(output.classes)
+    else:
+        share = (check.distance.relative_error / {"scores": 0.2, "values": 0.1}[output.kind]) ** 2
+    assert harm(output, expected, noisy) == pytest.approx(share)
 
 
 def test_a_small_quantity_is_not_hidden_by_a_large_one_beside_it():
@@ -67,7 +76,7 @@ def test_a_small_quantity_is_not_hidden_by_a_large_one_beside_it():
 @pytest.mark.parametrize("count", [1, 5])
 def test_an_output_that_does_not_vary_is_held_to_its_size(count):
     output, expected = Output(name="y", shape=(1, 3)), np.full((count, 1, 3), 7.0)
-    assert excess(output, expected, expected * 1.00001) is None
+    assert excess(output, expected, expected * 1.00001) is False
     assert excess(output, expected, expected * 1.2)
 
 
@@ -79,11 +88,12 @@ def test_kl_of_one_and_of_two_outputs():
 
 def test_the_kl_of_one_point_is_what_noise_costs_a_calibrated_two_class_model():
     random = np.random.default_rng(0)
-    margins = random.normal(0, 4, (400_000, 1))
+    margins = random.normal(0, 4, (100_000, 1))
     exact, noisy = expit(margins), expit(margins + random.normal(0, 0.7, margins.shape))
     right = [np.where(answers > 0.5, exact, 1 - exact).mean() for answers in (exact, noisy)]
-    harm = metric_for(Output(name="y", shape=(1, 1), kind="classes")).harm(exact, noisy).mean()
-    assert harm == pytest.approx(100 * (right[0] - right[1]), rel=0.15)
+    assert harm(Output(name="y", shape=(1, 1), kind="classes"), exact, noisy) == pytest.approx(
+        100 * (right[0] - right[1]), rel=0.15
+    )
     assert kl_per_point(2) < kl_per_point(10) < kl_per_point(1000)
 
 
@@ -105,8 +115,17 @@ def test_kl_is_zero_only_for_the_same_answers(seed):
 )
 def test_each_task_has_its_own_figure(shape, kind, values, truth, name, figure):
     output, truth = Output(name="y", shape=shape, kind=kind), np.array(truth)
-    task = task_for(output, truth)
-    assert (task.name, task.figure(task.count(output, np.array(values), truth))) == (
-        name,
-        pytest.approx(figure),
+    evaluator = Evaluator([output])
+    evaluator.add([np.array(values)], truth=[truth])
+    [scored] = evaluator.outputs
+    assert (scored.task.name, scored.task.figure(scored.counts.total)) == (name, pytest.approx(figure))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_samples_count_alike_one_by_one_and_stacked(kind):
+    (output, expected), (_, noisy) = example(kind), example(kind, noise=0.3)
+    [apart], [stacked] = (
+        evaluate([output], *rows).result()
+        for rows in ((zip(noisy), zip(expected)), ([[noisy]], [[expected]]))
     )
+    assert apart.distance.model_dump() == pytest.approx(stacked.distance.model_dump())

@@ -16,7 +16,8 @@ def ms_title(found: TradeOff) -> str:
 def rows_of(found: TradeOff) -> list[dict[str, str]]:
     return [
         {
-            "candidate": one.stage + " *" * (place == found.chosen),
+            "candidate": (f"not distilled: {one.undistilled}" if one.undistilled else one.stage)
+            + " *" * (place == found.chosen),
             "input": f"{one.size[0]}x{one.size[1]}" if one.size else "",
             "layers": str(one.layers),
             "M MACs": number(one.macs / 1e6),
@@ -35,6 +36,8 @@ def remarks_on(found: TradeOff) -> Iterator[str]:
         f"* The one that was written, after {found.minutes:.1f} minutes. Times are of int8 .tflite files on "
         f"{found.target}. Points are estimated on the {found.chosen_on} that the search chose on."
     )
+    if found.tried[found.chosen].undistilled:
+        yield "Its long training had no time, or gained nothing. Raise --minutes for a more accurate file."
     if found.simulated:
         yield SIMULATED
     if found.untouched:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgeproof.runtime_bench.accuracy import TaskScore
+from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
 from edgeproof.runtime_bench.compare.checks import checked
 from edgeproof.runtime_bench.compare.comparison import Change, Comparison, Limits
 from edgeproof.runtime_bench.compare.outputs import compare_outputs
@@ -14,6 +14,7 @@ from edgeproof.runtime_bench.targets.base import NoOutputsError
 from edgeproof.runtime_bench.targets.local import LocalTarget
 from edgeproof.spec.model import Output
 from edgeproof.spec.preprocess import PIXEL_RANGES
+from edgeproof.spec.tasks import TASKS
 from tests.runtime_bench import made_up, tiny
 
 
@@ -118,7 +119,7 @@ def test_chance_seldom_makes_a_worse_figure_real():
     random = np.random.default_rng(0)
     shared = random.normal(size=(40, 1, 50))
     pairs = [[*map(error_score, two)] for two in shared + random.normal(0, 0.3, (40, 2, 50))]
-    assert sum(is_real_fall(*two, tests=1) for two in pairs) <= 4
+    assert sum(is_real_fall(old.paired_counts(new), TASKS["error"], tests=1) for old, new in pairs) <= 4
 
 
 @pytest.mark.parametrize(("factor", "max_drop", "fails"), [(1.3, 0, [True]), (1.3, 40, []), (0.7, 0, [])])
@@ -127,3 +128,44 @@ def test_a_larger_error_fails_as_top_1_does(factor, max_drop, fails):
     old, new = (made_up.measurement(scores=(error_score(errors * k),)) for k in (1, factor))
     change = Change(target="cpu", machine=made_up.MACHINE, old=old, new=new, verdict="same")
     assert [one.fails for one in checked(change, Limits(max_drop=max_drop), 1).findings] == fails
+
+
+def failures(old, new, max_drop=0):
+    change = Change(target="cpu", machine=made_up.MACHINE, old=old, new=new, verdict="same")
+    return [one.message for one in checked(change, Limits(max_drop=max_drop), 1).findings if one.fails]
+
+
+def test_a_class_that_falls_fails_though_top_1_rises():
+    classes = np.repeat([0, 1], [250, 50])
+
+    def scored(right_in_common, right_in_rare):
+        ranks = np.repeat(
+            [1, 2, 1, 2], [right_in_common, 250 - right_in_common, right_in_rare, 50 - right_in_rare]
+        )
+        accuracy = Accuracy.of(ranks, "photos", "same", classes=classes, names={0: "good", 1: "defect"})
+        return made_up.measurement().model_copy(update={"accuracy": accuracy})
+
+    [message] = failures(scored(200, 45), scored(230, 30))
+    assert "the recall of defect fell from 90.0 to 60.0" in message
+    assert not failures(scored(200, 45), scored(230, 43))
+
+
+@pytest.mark.parametrize(
+    ("task", "old", "new"),
+    [
+        ("F1", [[90, 2], [100, 2]], [[95, 0], [100, 2]]),
+        ("error", [[900, 0.01], [1, 1]], [[800, 0.04], [1, 1]]),
+    ],
+)
+def test_a_rare_tag_or_a_small_quantity_that_gets_worse_fails_though_the_whole_gains(task, old, new):
+    scores = (
+        TaskScore.of("y", task, np.tile(one, (50, 1, 1)), "data", 300, "same", "ab") for one in (old, new)
+    )
+    [message] = failures(*(made_up.measurement(scores=(score,)) for score in scores))
+    assert f"the {task} of b in y" in message
+
+
+def test_errors_that_were_stored_pooled_are_still_compared_with_those_of_each_quantity():
+    by_quantity = TaskScore.of("age", "error", np.tile([[4, 4], [1, 1]], (50, 1, 1)), "data", 50, "same")
+    old, new = (made_up.measurement(scores=(score,)) for score in (error_score(np.ones(50)), by_quantity))
+    assert "the error of age rose from 1 to 2" in failures(old, new)[0]

@@ -1,0 +1,1 @@
+"""How often the check refuses damaged files, and good ones."""

@@ -1,0 +1,55 @@
+"""What the Evaluator finds of one output. Manifests and comparisons store these."""
+
+from typing import Literal, TypeAlias
+
+from edgeproof.spec.record import Record
+from edgeproof.spec.tasks import TaskName
+
+MetricName: TypeAlias = Literal["KL", "relative error", "disagreement"]
+
+
+class Distance(Record):
+    """From the original's output, over all samples."""
+
+    metric: MetricName
+    value: float
+    part: str | None = None  # the quantity or channel that `value` is of, where one is worse than the whole
+    beyond_chance: float | None = None  # of a KL: what is left once a few hard samples are allowed for
+    max_difference: float  # as FLOAT32_TOLERANCE counts it
+    agreement: float | None = None  # percent of the decisions that are the same
+    relative_error: float | None = None  # of all parts together, given two samples or more
+    size_ratio: float = 1.0  # of the sums of absolute values
+
+    def __str__(self) -> str:
+        figure = f"KL {self.value:.4f}" if self.metric == "KL" else f"{self.metric} {self.value:.2%}"
+        return f"{figure} in {self.part}" if self.part else figure
+
+
+class ClassScore(Record):
+    """The figure of one class, tag or quantity."""
+
+    name: str
+    count: int  # of the samples that it occurs in
+    value: float
+    original: float
+    least_loss: float  # the points that it loses beyond chance
+    most_loss: float | None = None
+
+
+class Score(Record):
+    """An output against the truth. A point is one of the figure or, for an error, of explained variance."""
+
+    task: TaskName
+    value: float
+    original: float
+    least_loss: float | None = None  # the true loss, in points, lies between these two
+    most_loss: float | None = None
+    worst_class: ClassScore | None = None
+    least_proven_class: ClassScore | None = None  # which may lose the largest share of its figure
+
+
+class OutputCheck(Record):
+    name: str
+    distance: Distance
+    score: Score | None = None  # only for trained weights on samples with truths
+    estimate: Score | None = None  # of classes and scores: with the original's probabilities for the truth
