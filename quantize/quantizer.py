@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_limits
 
 from edgeproof.data.samples import Sample
 from edgeproof.graph.graph import Graph, Op, Tensor
-from edgeproof.quantize.bias_absorption import absorb_biases
 from edgeproof.quantize.calibration import Calibrated, calibrate
 from edgeproof.quantize.ends import cheap_ends, closing_ops
 from edgeproof.quantize.equalize import stretch_gates
@@ -55,8 +54,6 @@ def quantize(graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings:
         grids = {} if settings.symmetric else grid_ranges(graph, samples) | shifted_pixel_ranges(graph)
         arrays = set(graph.inputs) - graph.images - grids.keys()  # the inputs that int8 would round
         floats = _kept_in_float(graph, arrays, settings, is_classifier)
-        if settings.absorb_biases:
-            graph = absorb_biases(graph, samples)
         if settings.standardize:
             graph, floats = standardize_ends(graph, arrays, floats, samples)
         channel_ranges, samples = _ranges_without_outliers(graph, samples)

@@ -7,7 +7,7 @@ from edgeproof.graph.graph import Graph
 
 PASSES = ("equalize", "stretch_gates", "clip_ranges", "refit", "gptq", "correct_bias", "mixed_precision")
 # An image classifier does without these: rounding seldom changes the order of its logits.
-VALUE_PASSES = ("float_ends", "standardize", "absorb_biases")
+VALUE_PASSES = ("float_ends", "standardize")
 _MANY_ADDITIONS = 150  # up to which the rounding of the shortcuts stays small
 
 
@@ -22,7 +22,6 @@ class Settings:
     mixed_precision: bool = True
     float_ends: bool = True
     standardize: bool = True
-    absorb_biases: bool = True
     band_gates: bool = True  # so that XNNPACK runs swish and hard-swish as tables
     harm_for_time: float = 2.0  # bands may take 2% of the budget for each 1% of the time that they save
     prefer_float_kernels: bool = True  # for an op that a CPU runs faster on them
@@ -67,9 +66,7 @@ class Settings:
         """
         additions = sum(op.kind == "ADD" and len(op.variables) == 2 for op in graph.ops)
         margin = max(1.2, 3.0 / math.sqrt(max(1.0, additions / _MANY_ADDITIONS)))
-        return replace(
-            self.without("refit", "gptq", "mixed_precision", "absorb_biases"), margin=margin, logit_margin=3.0
-        )
+        return replace(self.without("refit", "gptq", "mixed_precision"), margin=margin, logit_margin=3.0)
 
 
 # Minimum-to-maximum ranges and nearest rounding, as the stock tools do.

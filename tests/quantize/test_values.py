@@ -11,7 +11,6 @@ from edgeproof.export.profiles import ALL_INT8, CPU
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.graph import Graph, Tensor
 from edgeproof.graph.runner import Runner
-from edgeproof.quantize.bias_absorption import absorb_biases
 from edgeproof.quantize.grids import grid_ranges
 from edgeproof.quantize.quantizer import quantize
 from edgeproof.quantize.scales import quantization_of
@@ -23,7 +22,6 @@ from tests.blocks import Net
 from tests.graphs import seeds
 
 WIDTH = 48
-NO_FLOAT_LAYERS = Settings().without("mixed_precision", "float_ends")
 
 
 def dense(net, x, width=WIDTH, activation="RELU", gain=1.0, offset=0.0):
@@ -103,17 +101,6 @@ def test_inputs_of_very_different_ranges_do_not_share_a_scale():
     graph = Graph.between(inputs, [dense(net, x, 2, "NONE")], net.producers)
     assert error_with(Settings().without("mixed_precision"), graph, sizes) < 0.05
     assert error_with(PLAIN, graph, sizes) > 0.3
-
-
-def test_a_hidden_channel_far_from_zero_keeps_its_levels():
-    graph = network(lambda net, x: [dense(net, dense(net, x, offset=100), 2, "NONE")])
-    samples = noise_for(graph, 32)
-    [absorbed], [expected] = (
-        Runner(one).on_samples(samples) for one in (absorb_biases(graph, samples), graph)
-    )
-    np.testing.assert_allclose(absorbed, expected, atol=1e-3)
-    assert error_with(NO_FLOAT_LAYERS, graph) < 0.06
-    assert error_with(NO_FLOAT_LAYERS.without("absorb_biases"), graph) > 0.15
 
 
 @given(seed=seeds, lowest=strategies.integers(-255, 0), count=strategies.integers(1, 255))
