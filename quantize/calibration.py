@@ -10,7 +10,7 @@ from edgeproof.quantize.islands import idle_islands
 from edgeproof.quantize.kinds import integer_ops
 from edgeproof.quantize.probing import Judge
 from edgeproof.quantize.ranges import (
-    Ranges,
+    KnownRanges,
     around_zero,
     full_ranges,
     least_error_ranges,
@@ -37,14 +37,14 @@ class Calibrated:
 def calibrate(
     graph: Graph,
     channel_ranges: ChannelRanges,
-    grids: Ranges,
+    known: KnownRanges,
     floats: Collection[Tensor],
     samples: Sequence[Sample],
     judge: Judge,
     settings: Settings,
     is_classifier: bool,
 ) -> Calibrated:
-    """`grids` are ranges that are settled already. The makers of `floats` stay in float."""
+    """The makers of `floats` stay in float."""
     if settings.prefer_float_kernels:
         floats = {*floats, *(op.output for op in idle_islands(graph, integer_ops(graph, floats)))}
     if settings.equalize:
@@ -63,7 +63,7 @@ def calibrate(
         if is_classifier
         else value_ranges(graph, channel_ranges, len(samples), settings)
     )
-    ranges = widen(graph, ranges, channel_ranges, settings.margin, caution) | ends | grids
+    ranges = known.applied_to(widen(graph, ranges, channel_ranges, settings.margin, caution) | ends)
     if settings.symmetric:
         ranges |= {tensor: around_zero(*ranges[tensor]) for tensor in ranges.keys() - graph.images}
     ops = integer_ops(graph, floats)

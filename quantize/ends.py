@@ -6,7 +6,7 @@ apart. Both ends are float32 anyway, so a few more ops there need no more conver
 
 from collections.abc import Callable, Collection, Iterable
 
-from edgeproof.graph.graph import WEIGHTED, Graph, Op, Tensor
+from edgeproof.graph.graph import FLOAT32, WEIGHTED, Graph, Op, Tensor
 from edgeproof.quantize.costs import float_surcharge, most_float_weights, weight_count, work
 from edgeproof.quantize.kinds import has_integer_kernel
 
@@ -20,6 +20,12 @@ def closing_ops(graph: Graph) -> set[Op]:
         if op.kind not in WEIGHTED and closing.issuperset(_readers(graph, op)):
             closing.add(op)
     return closing
+
+
+def last_tensors(graph: Graph) -> list[Tensor]:
+    """The last layers' outputs, and what the closing ops make of them."""
+    closing = closing_ops(graph)
+    return [x for x in graph.producers if x.dtype == FLOAT32 and closing.issuperset(graph.consumers[x])]
 
 
 def float_only_ops(graph: Graph) -> list[Op]:

@@ -13,6 +13,7 @@ from edgeproof.graph.channel_groups import ChannelGroups, factors_of, group_chan
 from edgeproof.graph.graph import Graph, Op, Tensor
 from edgeproof.graph.layers import filters_of, mixes_channels, scale_inputs, scale_outputs
 from edgeproof.quantize.kinds import integer_ops
+from edgeproof.quantize.sensitivity import sum_by_input_channel
 from edgeproof.quantize.sharing import scale_groups
 from edgeproof.quantize.statistics import TINY, ChannelRange, ChannelRanges
 from edgeproof.support.arrays import Array
@@ -110,8 +111,6 @@ def _importance(graph: Graph, headroom: Array, groups: ChannelGroups) -> Array:
 
 def _column_sizes(op: Op) -> Array:
     """The norm of the weights that read each input channel, once every filter has a norm of 1."""
-    filters = filters_of(op)
-    squares = np.square(filters).sum(1)
+    squares = np.square(filters_of(op)).sum(1)
     squares /= np.maximum(squares.sum(1, keepdims=True), TINY)
-    columns = squares.reshape(op.groups, -1, filters.shape[2]).sum(1)
-    return np.asarray(np.sqrt(columns.reshape(-1, op.input.channels).sum(0)))
+    return np.asarray(np.sqrt(sum_by_input_channel(op, squares)))

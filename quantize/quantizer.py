@@ -17,8 +17,11 @@ from edgeproof.quantize.fitting import Fit, fit_weights
 from edgeproof.quantize.grids import grid_ranges, shifted_pixel_ranges
 from edgeproof.quantize.integer import integer_graph
 from edgeproof.quantize.kinds import FASTER_IN_FLOAT
+from edgeproof.quantize.logits import either_answer_ranges
 from edgeproof.quantize.mixed import within_budget
-from edgeproof.quantize.probing import PROBE_SAMPLES, Judge
+from edgeproof.quantize.probing import PROBE_SAMPLES, Judge, with_rounding
+from edgeproof.quantize.ranges import KnownRanges, Ranges
+from edgeproof.quantize.room import leave_room
 from edgeproof.quantize.saturation import trim_channel_ranges
 from edgeproof.quantize.settings import VALUE_PASSES, Settings
 from edgeproof.quantize.standardize import standardize_ends
@@ -54,19 +57,30 @@ def quantize(graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings:
         grids = {} if settings.symmetric else grid_ranges(graph, samples) | shifted_pixel_ranges(graph)
         arrays = set(graph.inputs) - graph.images - grids.keys()  # the inputs that int8 would round
         floats = _kept_in_float(graph, arrays, settings, is_classifier)
+        standard_ranges: Ranges = {}
         if settings.standardize:
-            graph, floats = standardize_ends(graph, arrays, floats, samples)
-        channel_ranges, samples = _ranges_without_outliers(graph, samples)
-        channel_ranges = trim_channel_ranges(graph, channel_ranges)
-        if settings.stretch_gates:
-            graph, channel_ranges = stretch_gates(graph, channel_ranges)
-        judging = min(_JUDGING_SAMPLES, len(samples) // 4) if settings.mixed_precision else 0
+            graph, floats, standard_ranges = standardize_ends(graph, spec, arrays, floats, samples)
+        channel_ranges, samples, outliers = _ranges_without_outliers(graph, samples)
+        known = KnownRanges(grids, least=standard_ranges | either_answer_ranges(graph, spec, channel_ranges))
         judge = Judge(graph, spec, samples[:PROBE_SAMPLES])
+
+        def rounded_to(ranges: ChannelRanges) -> Graph:
+            trial, ranges = _with_open_gates(graph, ranges, settings)
+            quick = settings.without("clip_ranges", "band_gates")
+            net = calibrate(trial, ranges, known, floats, samples, judge, quick, is_classifier)
+            return with_rounding(net.graph, net.scales)
+
+        if settings.leave_room:
+            room = leave_room(graph, spec, channel_ranges, samples, outliers, settings.budget, rounded_to)
+            channel_ranges = room.channel_ranges
+            settings = settings.without("clip_ranges") if room.has_grown else settings
+        graph, channel_ranges = _with_open_gates(graph, channel_ranges, settings)
+        judging = min(_JUDGING_SAMPLES, len(samples) // 4) if settings.mixed_precision else 0
 
         @cache
         def calibrated(floats: frozenset[Tensor]) -> Calibrated:
             """Anew for each choice of float layers, whose channels then hold no others back."""
-            return calibrate(graph, channel_ranges, grids, floats, samples, judge, settings, is_classifier)
+            return calibrate(graph, channel_ranges, known, floats, samples, judge, settings, is_classifier)
 
         def fit_without(spared: Collection[Op]) -> Fit:
             net = calibrated(frozenset(floats).union(op.output for op in spared))
@@ -102,15 +116,23 @@ def _kept_in_float(
 
 def _ranges_without_outliers(
     graph: Graph, samples: Sequence[Sample]
-) -> tuple[ChannelRanges, Sequence[Sample]]:
+) -> tuple[ChannelRanges, Sequence[Sample], Sequence[Sample]]:
+    """The ranges, the samples that they are of, and the outliers."""
     channel_ranges, outliers = measure_channel_ranges(graph, samples)
     if not outliers:
-        return channel_ranges, samples
+        return channel_ranges, samples, ()
     note(
         f"Leaving out {len(outliers)} of {len(samples)} calibration samples, which would stretch the ranges."
     )
-    samples = Lazy(samples.__getitem__, sorted(set(range(len(samples))) - set(outliers)))
-    return measure_channel_ranges(graph, samples)[0], samples
+    usual = Lazy(samples.__getitem__, sorted(set(range(len(samples))) - set(outliers)))
+    return measure_channel_ranges(graph, usual)[0], usual, Lazy(samples.__getitem__, outliers)
+
+
+def _with_open_gates(
+    graph: Graph, channel_ranges: ChannelRanges, settings: Settings
+) -> tuple[Graph, ChannelRanges]:
+    channel_ranges = trim_channel_ranges(graph, channel_ranges)
+    return stretch_gates(graph, channel_ranges) if settings.stretch_gates else (graph, channel_ranges)
 
 
 def _layer_error(op: Op, noise: float) -> LayerError:

@@ -1,6 +1,7 @@
 """The range of each tensor: the one with the least error, from rounding inside it and clipping outside."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.special import ndtri
 
 from edgeproof.data.samples import Sample
 from edgeproof.graph.graph import BOUNDS, Graph, Op, Tensor
-from edgeproof.quantize.ends import closing_ops
+from edgeproof.quantize.ends import last_tensors
 from edgeproof.quantize.kinds import MOVES
 from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import TINY, ChannelRanges, observe
@@ -23,6 +24,20 @@ _MEAN_SIZE, _BEST_BOUND = 0.8, 3.9  # of a standard normal value; the bound give
 _FEWEST = 5  # with fewer samples, the largest is hardly over the mean size
 _UNSEEN_IN_MAPS = 0.1  # each sample shows many values of a map's channel, so few are left to come
 _CLIP_PENALTY = 4.0  # the largest values carry more meaning than their square says
+
+
+@dataclass(frozen=True)
+class KnownRanges:
+    """Of tensors at the network's ends, whatever the samples show."""
+
+    exact: Ranges
+    least: Ranges
+
+    def applied_to(self, ranges: Ranges) -> Ranges:
+        covering = {
+            x: (min(low, ranges[x][0]), max(high, ranges[x][1])) for x, (low, high) in self.least.items()
+        }
+        return ranges | covering | self.exact
 
 
 def full_ranges(channel_ranges: ChannelRanges) -> Ranges:
@@ -100,11 +115,10 @@ def logit_ranges(graph: Graph, ranges: Ranges, settings: Settings) -> Ranges:
 def value_ranges(graph: Graph, channel_ranges: ChannelRanges, count: int, settings: Settings) -> Ranges:
     """For arrays and the last layers' outputs: all that `count` samples showed and more, as nothing mends a
     clipped one. The room goes by how far a channel's peaks vary, and not by its offset."""
-    closing, ranges = closing_ops(graph), {}
+    lasts, ranges = set(last_tensors(graph)), {}
     for tensor, seen in channel_ranges.items():
         is_array = tensor in graph.inputs and tensor not in graph.images
-        is_last = tensor in graph.producers and closing.issuperset(graph.consumers[tensor])
-        if is_array or is_last or tensor in graph.outputs:
+        if is_array or tensor in lasts or tensor in graph.outputs:
             unseen = _unseen_reach(count) if tensor.size == tensor.channels else _UNSEEN_IN_MAPS
             room = settings.margin * (1 + unseen * (1 - seen.usual / np.maximum(seen.size, TINY)))
             low, high = float((seen.low * room).min()), float((seen.high * room).max())

@@ -8,8 +8,14 @@ from edgeproof.graph.graph import BOUNDS, Graph, Op, Tensor
 from edgeproof.quantize.statistics import ChannelRanges
 from edgeproof.support.arrays import Array
 
+SURE_LOGIT = 6.5  # whose sigmoid is 1 in 8 bits
 # Beyond these the int8 output no longer changes.
-_FLAT_BEYOND = {"LOGISTIC": (-6.5, 6.5), "TANH": (-3.5, 3.5), "HARD_SWISH": (-3.0, np.inf), **BOUNDS}
+_FLAT_BEYOND = {
+    "LOGISTIC": (-SURE_LOGIT, SURE_LOGIT),
+    "TANH": (-3.5, 3.5),
+    "HARD_SWISH": (-3.0, np.inf),
+    **BOUNDS,
+}
 
 
 def trim_channel_ranges(graph: Graph, channel_ranges: ChannelRanges) -> ChannelRanges:

@@ -71,6 +71,8 @@ def _shared_scale(graph: Graph, group: list[Tensor], ranges: Ranges) -> _Scale:
     fixed = {FIXED[kind] for kind in makers if kind in FIXED}
     if len(fixed) == 1 and "CONCATENATION" not in makers:  # a concat's other parts may go beyond that range
         return _Scale(*fixed.pop(), fixed=True)
+    for step, zero_point in fixed:  # a score that stayed low on the samples can still reach 1
+        low, high = min(low, step * (-128 - zero_point)), max(high, step * (127 - zero_point))
     quantization = quantization_of(low, high)
     return _Scale(float(quantization.scale[0]), quantization.zero_point)
 

@@ -28,6 +28,12 @@ def noise_shares(graph: Graph, channel_ranges: ChannelRanges) -> dict[Tensor, Ar
     return {x: np.broadcast_to(gains[x] * spans[x] ** 2, x.channels) for x in maps}
 
 
+def sum_by_input_channel(op: Op, values: Array) -> Array:
+    """`values` is (filter, input within the group). A dense layer may meet a channel several times."""
+    columns = values.reshape(op.groups, -1, values.shape[1]).sum(1)
+    return np.asarray(columns.reshape(-1, op.input.channels).sum(0))
+
+
 def _gain(op: Op, x: Tensor, onward: Array, channel_ranges: ChannelRanges) -> Array:
     if op.has_weights:
         powers = np.square(filters_of(op)).sum(1) * onward[:, None]

@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 
 from edgeproof.graph.graph import Graph
 
-PASSES = ("equalize", "stretch_gates", "clip_ranges", "refit", "gptq", "correct_bias", "mixed_precision")
+PASSES = (
+    "leave_room",
+    "equalize",
+    "stretch_gates",
+    "clip_ranges",
+    "refit",
+    "gptq",
+    "correct_bias",
+    "mixed_precision",
+)
 # An image classifier does without these: rounding seldom changes the order of its logits.
 VALUE_PASSES = ("float_ends", "standardize")
 _MANY_ADDITIONS = 150  # up to which the rounding of the shortcuts stays small
@@ -13,6 +22,7 @@ _MANY_ADDITIONS = 150  # up to which the rounding of the shortcuts stays small
 
 @dataclass(frozen=True)
 class Settings:
+    leave_room: bool = True
     equalize: bool = True
     stretch_gates: bool = True
     clip_ranges: bool = True
@@ -66,7 +76,9 @@ class Settings:
         """
         additions = sum(op.kind == "ADD" and len(op.variables) == 2 for op in graph.ops)
         margin = max(1.2, 3.0 / math.sqrt(max(1.0, additions / _MANY_ADDITIONS)))
-        return replace(self.without("refit", "gptq", "mixed_precision"), margin=margin, logit_margin=3.0)
+        return replace(
+            self.without("leave_room", "refit", "gptq", "mixed_precision"), margin=margin, logit_margin=3.0
+        )
 
 
 # Minimum-to-maximum ranges and nearest rounding, as the stock tools do.

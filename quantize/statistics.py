@@ -31,6 +31,11 @@ class ChannelRange:
     def taken(self, order: Array) -> "ChannelRange":
         return ChannelRange(self.low[order], self.high[order], self.usual[order])
 
+    def including(self, low: Array, high: Array) -> "ChannelRange":
+        """Wider, and with peaks as steady as before. A NaN says nothing."""
+        wider = replace(self, low=np.fmin(self.low, low), high=np.fmax(self.high, high))
+        return replace(wider, usual=self.usual / np.maximum(self.size, TINY) * wider.size)
+
     @property
     def size(self) -> Array:
         return np.asarray(np.maximum(-self.low, self.high))
@@ -95,7 +100,7 @@ def measure_extremes(
 
     if extremes:
         needed = Graph.between(graph.inputs, extremes, graph.producers)
-        observe(needed, list(extremes), samples, "Measuring offsets", visit)
+        observe(needed, list(extremes), samples, "Measuring extremes", visit)
     return extremes
 
 

@@ -172,11 +172,12 @@ def test_a_net_within_its_budget_gets_no_float_layer():
     } == {"int8"}
 
 
-def test_one_outlier_image_changes_nothing():
+def test_nothing_is_fitted_to_an_outlier_image():
     graph = prepared([blocks.residual], seed=0)
     dull = np.random.default_rng(0).integers(118, 123, (30, *graph.inputs[0].shape[1:]), np.uint8)
     glaring = np.random.default_rng(0).choice(np.uint8([0, 255]), (1, *graph.inputs[0].shape[1:]))
-    clean, spoilt = (quantize_classifier(graph, images, ALL_INT8) for images in (dull, [*glaring, *dull]))
+    tight = ALL_INT8.without("leave_room")
+    clean, spoilt = (quantize_classifier(graph, images, tight) for images in (dull, [*glaring, *dull]))
     assert write_graph(spoilt.graph) == write_graph(clean.graph)
 
 

@@ -12,52 +12,13 @@ from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.graph import Graph, Tensor
 from edgeproof.graph.runner import Runner
 from edgeproof.quantize.grids import grid_ranges
-from edgeproof.quantize.quantizer import quantize
 from edgeproof.quantize.scales import quantization_of
 from edgeproof.quantize.settings import PLAIN, Settings
 from edgeproof.spec.artifact import Card
 from edgeproof.spec.manifest import Origin
-from edgeproof.spec.model import ArrayInput, ModelSpec, Output
 from tests.blocks import Net
 from tests.graphs import seeds
-
-WIDTH = 48
-
-
-def dense(net, x, width=WIDTH, activation="RELU", gain=1.0, offset=0.0):
-    weights, bias = net.filters(width, 1, x.channels)
-    return net.dense(x, weights[:, 0, 0] * np.reshape(gain, (-1, 1)), bias * gain + offset, activation)
-
-
-def spec_of(graph):
-    return ModelSpec(
-        inputs=tuple(ArrayInput(name=x.name, shape=x.shape) for x in graph.inputs),
-        outputs=tuple(Output(name=f"y{i}", shape=y.shape) for i, y in enumerate(graph.outputs)),
-    )
-
-
-def noise_for(graph, count, seed=0, sizes=(1,)):
-    random, pairs = np.random.default_rng(seed), list(zip(graph.inputs, sizes, strict=True))
-    return [
-        tuple(size * random.standard_normal(x.shape, np.float32) for x, size in pairs) for _ in range(count)
-    ]
-
-
-def worst_error(expected, actual):
-    """Of any value in any output, over that value's own spread."""
-    return max(
-        np.sqrt(np.mean((a - e) ** 2, 0) / e.var(0)).max() for e, a in zip(expected, actual, strict=True)
-    )
-
-
-def error_with(settings, graph, sizes=(1,)):
-    quantized = quantize(graph, spec_of(graph), noise_for(graph, 96, 0, sizes), settings)
-    unseen = noise_for(graph, 64, 1, sizes)
-    return worst_error(Runner(graph).on_samples(unseen), Runner(quantized.graph).on_samples(unseen))
-
-
-def one_layer(net, x):
-    return [dense(net, x, 2, "NONE", gain=np.array([10, 0.01]), offset=np.array([500, 0]))]
+from tests.quantize.nets import WIDTH, dense, error_with, network, noise_for, one_layer, spec_of, worst_error
 
 
 def one_split(net, x):
@@ -67,11 +28,6 @@ def one_split(net, x):
 
 def one_concat(net, x):
     return [net.concat([dense(net, x, 2, "NONE", gain) for gain in (100, 0.01)], axis=1)]
-
-
-def network(head):
-    net, x = Net(0), Tensor("x", (1, 8))
-    return Graph.between([x], head(net, dense(net, dense(net, x))), net.producers)
 
 
 @pytest.mark.parametrize("profile", [CPU, ALL_INT8], ids=lambda profile: profile.name)
