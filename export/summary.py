@@ -22,6 +22,7 @@ from edgeproof.spec.tasks import TASKS, TaskName
 from edgeproof.support.progress import step
 
 _SECONDS_A_FILE = 0.25
+_NOTICED = 0.001  # a relative error under which it does not matter where
 _NOTABLY_SLOWER = 1.03
 _DEVICES: dict[str | None, str] = {"gpu": "gpu", "npu": "ethos-u55", "mcu": "micro"}  # each profile's target
 _TASKS: dict[TaskName, str] = {"top-1": "top-1 %", "F1": "F1 %", "IoU": "IoU %", "error": "RMS error"}
@@ -84,7 +85,7 @@ def _cells(row: _Row, trained: bool) -> Iterator[dict[str, str]]:
             "agree %": "" if distance.agreement is None else f"{distance.agreement:.1f}{mark}",
             "KL": f"{distance.value:.4f}{mark}" if distance.metric == "KL" else "",
             "off %": f"{100 * distance.value:.2f}{mark}" if distance.metric == "relative error" else "",
-            "worst in": (distance.part or "")[:16],
+            "worst in": (distance.part or "")[:16] if distance.value > _NOTICED else "",
             **{
                 title: _figure(task, score.value) if score and score.task == task else ""
                 for task, title in _TASKS.items()

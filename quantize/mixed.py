@@ -154,11 +154,10 @@ class MixedPrecision:
     @cached_property
     def _stages(self) -> list[_Stage]:
         harms = self._all_int8.harms
-        worst_figures = np.argsort(-harms.values)[:_HARDEST]
-        worst_parts = worst_figures[harms.values[worst_figures] > harms.of_wholes.worst]
-        probes = sorted(
-            {*range(min(PROBE_SAMPLES, len(self._samples))), *harms.hardest[worst_parts].tolist()}
-        )
+        worst = np.argsort(-harms.values)[:_HARDEST]
+        worst_parts = worst[harms.values[worst] > harms.of_wholes.worst]
+        first = range(min(PROBE_SAMPLES, len(self._samples)))
+        probes = sorted({*first, *harms.hardest[worst_parts].tolist()})
         return _probed_stages(
             self._net, Judge(self._net.graph, self._spec, [self._samples[i] for i in probes])
         )

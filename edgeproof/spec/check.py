@@ -14,11 +14,10 @@ from edgeproof.spec.figures import ClassScore, Distance, OutputCheck, Score
 from edgeproof.spec.losses import FALSE_ALARMS, LEAST_FIGURE
 from edgeproof.spec.manifest import Precision, Verification
 from edgeproof.spec.metrics import (
-    CHANNEL_ROOM,
     FLOAT32_TOLERANCE,
     IDS_LIMIT,
+    channel_room,
     error_limit,
-    holds_quantities,
     kl_per_point,
 )
 from edgeproof.spec.model import Output
@@ -91,9 +90,12 @@ def worst_finding(output: Output, check: OutputCheck, trained: bool = True) -> F
     ]
     if check.estimate:
         findings += _estimate_findings(output, check.estimate)
-    if check.score:
-        findings += _score_findings(output, check.score)
-    return max(findings)
+    if not check.score:
+        return max(findings)
+    counted = max(_score_findings(output, check.score))
+    worst = max(counted, *findings)
+    # Where the truth shows much of it too, that is the plainer thing to tell.
+    return replace(worst, cause=counted.cause) if counted.points > worst.points / 2 else worst
 
 
 def worst_retrained_finding(output: Output, check: OutputCheck, samples: int) -> Finding:
@@ -103,9 +105,9 @@ def worst_retrained_finding(output: Output, check: OutputCheck, samples: int) ->
     """
     by_distance = retrained_distance(output, check)
     doubt = distance_doubt(output, samples)
-    unproven = Finding(by_distance.points * doubt, by_distance.cause)
-    if doubt > 1.5:
-        unproven = replace(unproven, cause=f"{unproven.cause}, which may truly be {doubt:.1f} times that")
+    unproven = Finding(
+        by_distance.points * doubt, f"{by_distance} (which may truly be {doubt:.1f} times as much)"
+    )
     if not (score := check.score):
         return unproven
     proof = Finding(min(unproven.points, most_points(score)), f"{_change(score)} and {unproven.cause}")
@@ -155,11 +157,7 @@ def _distance_findings(output: Output, distance: Distance) -> Iterator[Finding]:
         yield Finding(whole / error_limit(output), f"has a relative error of {whole:.1%}")
         if distance.part:
             cause = f"has a relative error of {distance.value:.1%} in {printable(distance.part)}"
-            yield Finding(distance.value / error_limit(output) / _channel_room(output), cause)
-
-
-def _channel_room(output: Output) -> float:
-    return 1 if holds_quantities(output) else CHANNEL_ROOM
+            yield Finding(distance.value / error_limit(output) / channel_room(output), cause)
 
 
 def _size(output: Output, distance: Distance) -> Iterator[Finding]:
@@ -198,7 +196,7 @@ def _score_findings(output: Output, score: Score, class_slack: float = 0.0) -> I
     yield Finding(score.least_loss or 0.0, _change(score))
     if part := score.worst_class:
         is_percentage = TASKS[score.task].is_percentage
-        slack = class_slack * part.original / 100 if is_percentage else _channel_room(output) ** 2 - 1
+        slack = class_slack * part.original / 100 if is_percentage else channel_room(output) ** 2 - 1
         yield Finding(_beyond_slack(part.least_loss, slack), _change(score, part))
 
 

@@ -50,7 +50,8 @@ def evaluate(
     steps: Sequence[float] = (),
 ) -> Evaluator:
     evaluator = Evaluator(outputs, steps)
-    for rows, truth in zip(zip(actual, original, strict=True), truths or repeat(None), strict=False):
+    known: Iterable[TruthRow | None] = repeat(None) if truths is None else truths
+    for rows, truth in zip(zip(actual, original, strict=True), known, strict=False):
         evaluator.add(*rows, truth)
     return evaluator
 

@@ -108,7 +108,7 @@ class TrueLoss(_PairedCounts):
 
     def add(self, said: Pair, softly_said: Pair, real: Array) -> None:
         occurs = real.any(2) if self.task.is_percentage else np.ones(real.shape[:2], bool)
-        self._add(said, softly_said, real, occurs)
+        self._add(said, softly_said, real, np.asarray(occurs))
 
     def score(self, variances: Array | None = None) -> Score:
         """An error's points are those of each quantity's `variances` that go unexplained."""
@@ -116,7 +116,7 @@ class TrueLoss(_PairedCounts):
             self._variances = np.maximum(variances, np.square(self.task.of_parts(self._counted[0])))
         least, most = self._bounds()
         figures = self.task.of_parts(self._counted)
-        occurring = np.flatnonzero(self._support)
+        occurring = np.flatnonzero(self._support).tolist()
         lost = self._losses(self._counted)[1:] * self._support
         doubts = most[1:] / np.maximum(figures[0], LEAST_FIGURE) if self.task.is_percentage else most[1:]
         # A part that surely loses comes first, and then the one that loses most samples.
@@ -141,7 +141,8 @@ class TrueLoss(_PairedCounts):
         """Each that occurs."""
         (least, most), figures = self._bounds(), self.task.of_parts(self._counted)
         return [
-            self._part(one, figures, least[1 + one], most[1 + one]) for one in np.flatnonzero(self._support)
+            self._part(one, figures, least[1 + one], most[1 + one])
+            for one in np.flatnonzero(self._support).tolist()
         ]
 
     def _bounds(self) -> tuple[Array, Array]:
@@ -181,7 +182,7 @@ class EstimatedLoss(_PairedCounts):
         self._sizes: Array = np.zeros(())
 
     def add(self, said: Pair, soft: SoftAnswers) -> None:
-        self._add(said, (soft.original, soft.actual), soft.beliefs, said[0].any(2))
+        self._add(said, (soft.original, soft.actual), soft.beliefs, np.asarray(said[0].any(2)))
         undecided = np.einsum("spx,spx->sp", soft.original, 1 - soft.original)
         self._wavering = self._wavering + np.square(undecided).sum(0)
         self._sizes = self._sizes + soft.beliefs.sum((0, 2))

@@ -14,7 +14,6 @@ from edgeproof.support.arrays import Array
 FLOAT32_TOLERANCE = 1e-4  # as a share of the output's largest value, where that is over 1
 VALUES_LIMIT = 0.1  # an error of a tenth of the spread costs a regressor one point of explained variance
 SCORES_LIMIT = 0.2  # only the scores near a threshold turn, so this costs about one point of F1
-CHANNEL_ROOM = 1.8  # the worst of many channels is about so many times as far off as the whole
 IDS_LIMIT = 0.04  # of the indices: a file that loses a point changes about so many, some for the better
 NAMED_VALUES = 16  # an output up to this wide holds separate quantities, like an age and a weight
 
@@ -26,6 +25,7 @@ _PEAK_SHARE = 0.25  # of its height, that a peak is taken to vary by even if it 
 _CHANCE = 2.0  # standard errors
 _MOST_OVERSTATED = 2  # times its true value, that chance may make the KL of a small set
 _MOST_POINTS = 50  # that one sample's KL counts for: a guess between two classes loses as much
+_CHANNEL_ROOM = 1.8  # the worst of many channels is about so many times as far off as the whole
 _CLASS_ROOM = 3  # times the limit of the whole, for the KL of one class
 _CLASS_PRIOR = 8  # unharmed answers that each class is given, so that one hard sample does not speak for it
 
@@ -124,7 +124,7 @@ class Metric(ABC):
         return math.sqrt(self._squared_errors.total.sum() / self._count / self._spread.variances.sum())
 
     def _by_sample(self, tally: Tally) -> Array:
-        return tally.groups * len(tally.groups) / self._count
+        return np.asarray(tally.groups * len(tally.groups) / self._count)
 
 
 class Divergence(Metric):
@@ -156,11 +156,9 @@ class Divergence(Metric):
         return self._distance(value, beyond_chance=beyond_chance)
 
     def harms(self) -> Array:
-        """A class counts by its own size, however small a share of a mask it is."""
         terms, shares = self._by_sample(self._divergences).swapaxes(0, 1)
         positions = self.output.size // self.output.width
-        class_sizes = shares.mean(0) + _CLASS_PRIOR / positions / self._count
-        return np.column_stack([terms.sum(1), terms / class_sizes / _CLASS_ROOM]) / self._limit
+        return _with_classes(terms, shares, positions * self._count, self._limit)
 
 
 class Disagreement(Metric):
@@ -184,8 +182,7 @@ class Disagreement(Metric):
 
     def harms(self) -> Array:
         lost, shares = self._by_sample(self._changes).swapaxes(0, 1)
-        class_sizes = shares.mean(0) + _CLASS_PRIOR / self.output.size / self._count
-        return np.column_stack([lost.sum(1), lost / class_sizes / _CLASS_ROOM]) / IDS_LIMIT
+        return _with_classes(lost, shares, self.output.size * self._count, IDS_LIMIT)
 
 
 class RelativeError(Metric):
@@ -222,13 +219,11 @@ class RelativeError(Metric):
 
     def harms(self) -> Array:
         whole = self._by_sample(self._squared_errors).sum(1) / self._spread.variances.sum()
-        figures = np.column_stack([whole, self._channel_errors().reshape(len(whole), -1)])
-        if holds_quantities(self.output):
-            return np.asarray(
-                figures[:, [figures.mean(0).argmax(), *range(1, figures.shape[1])]] / VALUES_LIMIT**2
-            )
-        figures[:, 1:] /= CHANNEL_ROOM**2
-        return figures / error_limit(self.output) ** 2
+        channels = self._channel_errors().reshape(len(whole), -1)
+        if _holds_quantities(self.output):  # the worst one stands for the whole
+            whole = max(whole, *channels.T, key=np.mean)
+        squares = np.column_stack([whole, channels / channel_room(self.output) ** 2])
+        return np.asarray(squares / error_limit(self.output) ** 2)
 
     def judged_variances(self) -> Array:
         """What each channel's errors are set against: its own variance, unless it is background."""
@@ -254,6 +249,12 @@ class RelativeError(Metric):
         return np.stack([of_values, self._by_sample(self._peak_errors) / peak_variances], 1)
 
 
+def _with_classes(errors: Array, shares: Array, answers: int, limit: float) -> Array:
+    """The harms from each sample's error in each class. A class counts by its own share of the `answers`."""
+    sizes = shares.mean(0) + _CLASS_PRIOR / answers
+    return np.asarray(np.column_stack([errors.sum(1), errors / sizes / _CLASS_ROOM]) / limit)
+
+
 def metric_for(output: Output) -> Metric:
     if output.kind != "classes":
         return RelativeError(output)
@@ -274,8 +275,12 @@ def error_limit(output: Output) -> float:
     return SCORES_LIMIT if output.kind == "scores" else VALUES_LIMIT
 
 
-def holds_quantities(output: Output) -> bool:
-    """Each of which is held to the limit of a whole output."""
+def channel_room(output: Output) -> float:
+    """How many times that its worst channel may have."""
+    return 1 if _holds_quantities(output) else _CHANNEL_ROOM
+
+
+def _holds_quantities(output: Output) -> bool:
     return output.kind == "values" and output.size <= NAMED_VALUES
 
 
