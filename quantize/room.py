@@ -27,7 +27,7 @@ _GROWTHS = 2, 4, 8  # of a tensor's range, each of which costs one more bit
 # Stress drives a layer about as hard as varied photos do, and at least 1.4 times as hard as dull ones.
 _NARROW = 1.25
 _JUDGING_SAMPLES = 32  # fewer cannot tell one growth's harm from the next
-_SPARE = 1 / 4  # of the budget: a harm under that calls for no float layer
+_SPARE = 1 / 8  # of the budget: a harm that goes unnoticed, even with that of the weights added
 _CLIPPING = 4  # times the harm on the samples: so much on stress inputs is from clipping, and not rounding
 _MOST_HARM = 1.5  # times what it is without room, to end that: the samples are still what will mostly come
 
@@ -58,18 +58,18 @@ def leave_room(
     elif not is_narrow:
         return Room(channel_ranges)
 
-    judge, most_harm = Judge(graph, spec, samples[:_JUDGING_SAMPLES]), _SPARE * budget
+    judge, worth = Judge(graph, spec, samples[:_JUDGING_SAMPLES]), 0.0
     if is_narrow:
-        most_harm += _worth_of_room(rounded_to(channel_ranges), judge, Judge(graph, spec, stress))
+        worth = _worth_of_room(rounded_to(channel_ranges), judge, Judge(graph, spec, stress))
 
     def is_affordable(ranges: ChannelRanges) -> bool:
-        return bool(judge.mean_harms(rounded_to(ranges)).max() <= most_harm)
+        return bool(judge.mean_harms(rounded_to(ranges)).max() <= _SPARE * budget + worth)
 
     grown = (_extended(channel_ranges, extremes, growth) for growth in _GROWTHS)
     if affordable := list(takewhile(is_affordable, grown)):
         return Room(affordable[-1], has_grown=True)
     # A quiet channel can still have the range of its loudest sibling, which only `equalize` would take away.
-    return Room(_extended(channel_ranges, extremes, 1) if is_narrow else channel_ranges)
+    return Room(_extended(channel_ranges, extremes, 1) if worth else channel_ranges)
 
 
 def _are_narrow(graph: Graph, channel_ranges: ChannelRanges, stressed: _Extremes) -> bool:
@@ -83,7 +83,8 @@ def _worth_of_room(tight: Graph, on_samples: Judge, on_stress: Judge) -> float:
     """The harm that it justifies: none, unless the `tight` ranges are seen to clip answers away."""
     harm, stress_harm = (float(judge.mean_harms(tight).max()) for judge in (on_samples, on_stress))
     rounding_harm = min(harm, 1)  # outputs that hardly move on the samples make any rounding look worse
-    return _MOST_HARM * harm if stress_harm > _CLIPPING * rounding_harm else 0
+    would_fail = stress_harm > 1
+    return _MOST_HARM * harm if would_fail and stress_harm > _CLIPPING * rounding_harm else 0
 
 
 def _extended(channel_ranges: ChannelRanges, extremes: _Extremes, growth: float) -> ChannelRanges:

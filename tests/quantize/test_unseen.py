@@ -43,9 +43,9 @@ def test_a_score_that_was_always_off_can_come_on(sigmoid):
 def test_a_class_that_only_the_outliers_show_is_kept(capsys):
     """It is five times as loud as the other samples."""
     net, x = Net(0), Tensor("x", (1, 8, 8, 1))
-    level = net.conv(x, np.ones((1, 1, 1, 1)), activation="RELU")
-    graph = net.graph(x, net.conv(level, np.ones((1, 1, 1, 1))))
-    quiet = [(np.tanh(values),) for (values,) in noise_for(graph, 40)]
+    copy = np.ones((1, 1, 1, 1))
+    graph = net.graph(x, net.conv(net.conv(x, copy), copy))
+    quiet = [(np.tanh(2 * values),) for (values,) in noise_for(graph, 40)]
     loud = (np.full(x.shape, 5, np.float32),)
     quantized = quantize(graph, spec_of(graph), [*quiet, loud], ALL_INT8).graph
     assert "Leaving out 1 of 41" in capsys.readouterr().err
