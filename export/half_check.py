@@ -39,7 +39,7 @@ def half_advice(draft: Draft) -> str:
 
 
 def _outputs(draft: Draft, graph: Graph, samples: Sequence[Sample]) -> Iterator[list[Array]]:
-    runner = HalfRunner(graph)
+    runner = HalfRunner(graph, has_int8=draft.format == "onnx")
     try:
         yield from map(runner.on_sample, track(samples, f"Checking {draft.path.name} in half arithmetic"))
     except HalfOverflowError as overflow:

@@ -36,13 +36,19 @@ class HalfOverflowError(ArithmeticError):
 class HalfRunner:
     """Its first samples measure the noise for later ones, and the same samples give the same outputs."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = apply_rule(apply_rule(graph, _open_average_pool), _pad_before_max_pool)
+    def __init__(self, graph: Graph, has_int8: bool = False) -> None:
+        """A device that `has_int8`, as TensorRT does, keeps an int8 graph's integer ops as they are."""
+        self._has_int8 = has_int8
+
+        def open_float_pool(edit: Editor, op: Op) -> Tensor | None:
+            return None if self._is_integer(op) else _open_average_pool(edit, op)
+
+        self._graph = graph = apply_rule(apply_rule(graph, open_float_pool), _pad_before_max_pool)
         random, real = np.random.default_rng(0), cache(_real)
-        self._kernels = [_kernel(op, real, random) for op in self._graph.ops]
-        self._readers = Counter(x for op in self._graph.ops for x in op.variables) + Counter(
-            self._graph.outputs
-        )
+        self._kernels = [
+            _on_litert(op) if self._is_integer(op) else _kernel(op, real, random) for op in graph.ops
+        ]
+        self._readers = Counter(x for op in graph.ops for x in op.variables) + Counter(graph.outputs)
 
     @np.errstate(over="ignore", invalid="ignore")
     def on_sample(self, sample: Sequence[Array]) -> list[Array]:
@@ -59,16 +65,24 @@ class HalfRunner:
                     raise HalfOverflowError(infinite[0])
 
         for x, value in zip(graph.inputs, sample, strict=True):
-            store(x, _stored(x, np.reshape(value, x.shape)))
+            store(x, self._stored(x, np.reshape(value, x.shape)))
         for op, kernel in zip(graph.ops, self._kernels, strict=True):
             results = kernel([values[x] for x in dict.fromkeys(op.variables)])
             is_kept = op.kind in COPIES or (op.kind == "SOFTMAX" and _is_only_copied(graph, op.output))
             for y, result in zip(op.outputs, results, strict=True):
-                store(y, result if is_kept else _stored(y, result))
+                store(y, result if is_kept else self._stored(y, result))
             readers.subtract(op.variables)
             for x in {x for x in op.variables if not readers[x]}:
                 del values[x]
         return [y.value if y.is_constant else values[y] for y in graph.outputs]
+
+    def _is_integer(self, op: Op) -> bool:
+        return self._has_int8 and any(x.quantization for x in (*op.variables, *op.outputs))
+
+    def _stored(self, tensor: Tensor, values: Array) -> Array:
+        if tensor.quantization and not self._has_int8:
+            return _on_grid(values, tensor, tensor.quantization.zero_point)
+        return to_half(values) if tensor.dtype == FLOAT32 else values
 
 
 def _is_only_copied(graph: Graph, y: Tensor) -> bool:
@@ -84,6 +98,10 @@ def _kernel(op: Op, real: Callable[[Tensor], Tensor], random: np.random.Generato
     if op.has_weights and op.variables:
         layer = HalfLayer(op, random)
         return lambda inputs: [layer(*inputs).clip(*BOUNDS[op.activation])]
+    return _on_litert(op)
+
+
+def _on_litert(op: Op) -> _Kernel:
     return Runner(Graph((op,), tuple(dict.fromkeys(op.variables)), op.outputs)).on_sample
 
 
@@ -98,12 +116,10 @@ def _real(tensor: Tensor) -> Tensor:
     return Tensor(tensor.name, tensor.shape, FLOAT32, None if values is None else to_half(values))
 
 
-def _stored(tensor: Tensor, values: Array) -> Array:
-    if not tensor.quantization:
-        return to_half(values) if tensor.dtype == FLOAT32 else values
-    # The delegate's QuantizeAndDequantize, each step of which is in float16.
+def _on_grid(values: Array, tensor: Tensor, zero_point: int) -> Array:
+    """The delegate's QuantizeAndDequantize, each step of which is in float16."""
     limits = np.iinfo(tensor.dtype)
-    low, high = to_half((np.array([limits.min, limits.max]) - tensor.quantization.zero_point) * tensor.step)
+    low, high = to_half((np.array([limits.min, limits.max]) - zero_point) * tensor.step)
     step = to_half(np.array(max(tensor.step, SMALLEST)))
     steps = np.rint(to_half(to_half(values).clip(low, high) - low) / step)
     return to_half(steps * step + low)
