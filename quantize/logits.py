@@ -8,28 +8,40 @@ from edgeproof.quantize.kinds import MOVES
 from edgeproof.quantize.ranges import Ranges
 from edgeproof.quantize.saturation import SURE_LOGIT
 from edgeproof.quantize.statistics import ChannelRanges
-from edgeproof.spec.model import ModelSpec
+from edgeproof.spec.model import ModelSpec, Output
 
 _HEADS = frozenset({"LOGISTIC", "SOFTMAX", "ARG_MAX"})
 
 
 def logit_tensors(graph: Graph, spec: ModelSpec) -> set[Tensor]:
     """Those that hold nothing else."""
-    return {x for x in last_tensors(graph) if all(_are_read_as_logits(graph, spec, x))}
+    return {x for x in last_tensors(graph) if _HEADS.issuperset(_reader_kinds(graph, spec, x))}
 
 
 def either_answer_ranges(graph: Graph, spec: ModelSpec, channel_ranges: ChannelRanges) -> Ranges:
-    """A class that surely lost in every sample may as surely win in the next. That costs one bit at most."""
-    with_logits = (x for x in last_tensors(graph) if any(_are_read_as_logits(graph, spec, x)))
-    reaches = {x: min(float(channel_ranges[x].size.max()), SURE_LOGIT) for x in with_logits}
-    return {x: (-reach, reach) for x, reach in reaches.items()}
+    """A class that surely lost in every sample may as surely win in the next. That costs one bit at most.
+
+    A score may also go off. A class among others need not go lower, since it loses when another wins.
+    """
+    ranges = {}
+    for x in last_tensors(graph):
+        if heads := _HEADS.intersection(_reader_kinds(graph, spec, x)):
+            reach = min(float(channel_ranges[x].size.max()), SURE_LOGIT)
+            ranges[x] = (-reach if "LOGISTIC" in heads else 0.0), reach
+    return ranges
 
 
-def _are_read_as_logits(graph: Graph, spec: ModelSpec, x: Tensor) -> Iterator[bool]:
-    """For each op that computes on `x`, past those that only move it, and for the app if it gets `x`."""
-    yield from (output.logits for y, output in zip(graph.outputs, spec.outputs, strict=True) if y is x)
+def _reader_kinds(graph: Graph, spec: ModelSpec, x: Tensor) -> Iterator[str | None]:
+    """Of the ops that compute on `x`, past those that only move it, in the graph or in the app."""
+    yield from (_left_to_app(output) for y, output in zip(graph.outputs, spec.outputs, strict=True) if y is x)
     for op in graph.consumers[x]:
         if op.kind in MOVES:
-            yield from _are_read_as_logits(graph, spec, op.output)
+            yield from _reader_kinds(graph, spec, op.output)
         else:
-            yield op.kind in _HEADS
+            yield op.kind
+
+
+def _left_to_app(output: Output) -> str | None:
+    if not output.logits:
+        return None
+    return "SOFTMAX" if output.kind == "classes" and output.width > 1 else "LOGISTIC"
