@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.stock import stock_float16_file
 from edgeproof.data import open_dataset
-from edgeproof.export.half_check import in_half_arithmetic
+from edgeproof.export.half_check import outputs_in_half
 from edgeproof.export.pipeline import Options, compiler_for
 from edgeproof.export.reference import reference_of
 from edgeproof.export.sampling import Sampling
@@ -42,7 +42,7 @@ def row_of(name: str, photos: Path, folder: Path, a76: Target, a55: Target) -> l
     timings = [time_until_precise(core, [draft.path, stock_float16_file(source)]) for core in (a76, a55)]
 
     started = time.process_time()
-    emulated = np.array(list(in_half_arithmetic(draft, reference)[1]))
+    emulated = np.array(list(outputs_in_half(draft, reference.checking.inputs)))
     milliseconds = 1000 * (time.process_time() - started) / len(emulated)
     expected, few = np.array(list(reference.expected)), slice(-ON_THE_CORE, None)
     simulated = np.array([row for (row,) in outputs(a76, [draft.path], reference.checking.inputs[few])])

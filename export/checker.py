@@ -8,9 +8,10 @@ import numpy as np
 
 from edgeproof.data.samples import Samples, spooled
 from edgeproof.export.compiler import Draft
-from edgeproof.export.half_check import half_advice, in_half_arithmetic
+from edgeproof.export.half_check import half_advice, outputs_in_half
 from edgeproof.export.reference import Outputs, Reference, outputs_of
 from edgeproof.graph.graph import Graph
+from edgeproof.graph.half_floats import SMALLEST
 from edgeproof.graph.runner import Runner
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
@@ -85,15 +86,11 @@ class Checker:
 
     def in_half_math(self, draft: Draft) -> Verification | None:
         """Of a file that a device may run in float16. Raises CheckFailedError if it falls short there."""
-        if not (run := in_half_arithmetic(draft, self._reference)):
+        if not draft.half_graph:
             return None
-        reference, actual = run
-        overflow = CheckFailedError(
-            f"In half arithmetic, {draft.path.name} gives NaN or infinity. Nothing was written. "
-            f"{half_advice(draft)}"
-        )
-        finite = _finite(actual, overflow)
-        result = verify(reference.spec, reference.checking, reference.expected, finite, self._max_drop)
+        reference = self._reference
+        actual = outputs_in_half(draft, reference.checking.inputs)
+        result = verify(reference.spec, reference.checking, reference.expected, actual, self._max_drop)
         if cause := self._shortfall("float16", result):
             raise CheckFailedError(
                 f"In half arithmetic, {draft.path.name} {cause}. Nothing was written. {half_advice(draft)}"
@@ -108,8 +105,8 @@ class Checker:
         """Against its own network, and then against any teacher."""
         if draft not in self._results:
             reference, stored = self._reference, self.held_out(draft) and self._stored_outputs
-            actual = spooled(_outputs_of_file(draft, reference), self._scratch / "checked")
-            steps = [end.scale for end in draft.quantization.outputs] if draft.quantization else ()
+            actual = spooled(_outputs_of_file(draft, reference.checking), self._scratch / "checked")
+            steps = _output_steps(draft, reference.spec)
             own, *taught = (
                 verify(reference.spec, reference.checking, expected, actual, self._max_drop, steps)
                 for expected in filter(None, (stored or reference.expected, self._teacher))
@@ -161,22 +158,23 @@ def _guesses_and_classes(output: Output, index: int, samples: Samples, outputs: 
     ).T
 
 
-def _outputs_of_file(draft: Draft, reference: Reference) -> Iterator[Sequence[Array]]:
-    samples = reference.checking
-    overflow = CheckFailedError(
-        f"{draft.path.name} gives NaN or infinity, so nothing was written. "
-        f"Its values may be too large for {draft.precision}: build it in another precision."
-    )
+def _output_steps(draft: Draft, spec: ModelSpec) -> Sequence[float]:
+    """An ARM host runs a --half-math file in half precision, which flushes a small probability to zero."""
+    if draft.quantization:
+        return [end.scale for end in draft.quantization.outputs]
+    return [2 * SMALLEST] * len(spec.outputs) if draft.recipe.half_math else ()
+
+
+def _outputs_of_file(draft: Draft, samples: Samples) -> Iterator[Sequence[Array]]:
     with open_target("cpu") as target:
-        rows = (row for (row,) in outputs(target, [draft.path], samples.inputs))
-        yield from _finite(track(rows, f"Checking {draft.path.name}", len(samples)), overflow)
-
-
-def _finite(rows: Iterable[Sequence[Array]], otherwise: Exception) -> Iterator[Sequence[Array]]:
-    for row in rows:
-        if not all(np.isfinite(values).all() for values in row):
-            raise otherwise
-        yield row
+        rows = outputs(target, [draft.path], samples.inputs)
+        for (row,) in track(rows, f"Checking {draft.path.name}", len(samples)):
+            if not all(np.isfinite(values).all() for values in row):
+                raise CheckFailedError(
+                    f"{draft.path.name} gives NaN or infinity, so nothing was written. "
+                    f"Its values may be too large for {draft.precision}: build it in another precision."
+                )
+            yield row
 
 
 def _advice(draft: Draft, reference: Reference, finding: Finding) -> str:

@@ -1,6 +1,6 @@
 """From the float Graph to the bytes of each file: rewrite, quantize, rewrite again, write."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from edgeproof.graph.memory import in_leanest_order
 from edgeproof.graph.op_versions import oldest_runtime
 from edgeproof.quantize.ends import float_only_ops
 from edgeproof.quantize.half_range import in_half_range, keep_epsilon
-from edgeproof.quantize.quantizer import Quantized, quantize, with_images_marked
+from edgeproof.quantize.quantizer import Quantizer, with_images_marked
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
 from edgeproof.spec.manifest import Format, IntegerEnds, Precision, Recipe
@@ -71,7 +71,7 @@ class Compiler:
         self._settings = settings if profile.allows_float_ops else settings.without_float_layers()
         if profile.integer_ends:
             self._settings = settings.for_integer_ends()
-        self._quantized: dict[tuple[frozenset[str], Settings], Quantized] = {}  # formats may share one
+        self._quantizers: dict[tuple[frozenset[str], Settings], Quantizer] = {}  # formats may share one
 
     def write(
         self,
@@ -98,7 +98,10 @@ class Compiler:
         recipe = recipe.model_copy(update={"rewrites": tuple(dict.fromkeys(recipe.rewrites + late))})
 
         ends = ends_of(graph, self._card.spec) if precision == "int8" and self._profile.integer_ends else None
-        card = self._card.model_copy(update={"precision": precision, "quantization": ends})
+        is_source = self._card.is_source and (format_, precision) == ("tflite", "float32")
+        card = self._card.model_copy(
+            update={"precision": precision, "quantization": ends, "is_source": is_source}
+        )
         path = folder / file_name_of(card.name, format_, precision, as_written)
         path.write_bytes(self._encoded(graph, card, format_, recipe.half_math))
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
@@ -106,12 +109,19 @@ class Compiler:
             path, format_, precision, runtime, recipe, ends, self._profile.on_gpu, graph if in_half else None
         )
 
-    def write_unchanged(self, folder: Path) -> Draft:
-        """A float .tflite with no rewrites, whose card tells a later build all about it."""
-        card = self._card.model_copy(update={"precision": "float32", "is_source": True})
-        path = folder / file_name_of(card.name, "tflite", "float32")
-        path.write_bytes(write_tflite(self._graph, card))
-        return Draft(path, "tflite", "float32", oldest_runtime(self._graph.ops), Recipe(rewrites=()))
+    def drafts(
+        self, folder: Path, format_: Format, precision: Precision, as_written: bool = False
+    ) -> Iterator[Draft]:
+        """The file, and then in its place ever more precise ones, for a check that refuses it."""
+        draft = self.write(folder, format_, precision, as_written=as_written)
+        yield draft
+        if precision == "float32" and draft.half_graph:  # fitting it for float16 may have raised an epsilon
+            yield self.write(folder, format_, precision, as_written=as_written, rescales=False)
+        if precision == "int8" and self._calibration:
+            plan = self._plan(format_, precision, as_written=as_written)
+            quantizer = self._quantizer(plan, *plan.before_quantizing(self._graph))
+            while quantizer.keep_more_in_float():
+                yield self.write(folder, format_, precision, as_written=as_written)
 
     def int8_network(self) -> tuple[Graph, Recipe]:
         """As the quantizer leaves it, before the rewrites that suit one runtime's kernels."""
@@ -174,16 +184,7 @@ class Compiler:
             assert self._stored, "int8 needs calibration samples or a stored network"
             network, recipe = self._stored
             return apply_rule(network, fold_pad), recipe
-        settings = replace(
-            self._settings,
-            symmetric=self._profile.on_gpu and plan.files in Files.ONNX,
-            band_gates=self._settings.band_gates and self._profile.runs_int8_on_cpu,
-        )
-        if (key := (frozenset(rewrites), settings)) not in self._quantized:
-            if self._may_run_in_half(plan.files, "int8"):
-                graph = self._fit_for_half(graph, "int8")
-            self._quantized[key] = quantize(graph, self._card.spec, self._calibration.inputs, settings)
-        quantized = self._quantized[key]
+        quantized = self._quantizer(plan, graph, rewrites).result
         return quantized.graph, Recipe(
             rewrites=rewrites,
             calibration=self._calibration.origin,
@@ -191,3 +192,17 @@ class Compiler:
             float_layers=tuple(layer.name for layer in quantized.layers if layer.precision != "int8"),
             layers=quantized.layers,
         )
+
+    def _quantizer(self, plan: RewritePlan, graph: Graph, rewrites: Collection[str]) -> Quantizer:
+        """`graph` has had those rewrites."""
+        assert self._calibration
+        settings = replace(
+            self._settings,
+            symmetric=self._profile.on_gpu and plan.files in Files.ONNX,
+            band_gates=self._settings.band_gates and self._profile.runs_int8_on_cpu,
+        )
+        if (key := (frozenset(rewrites), settings)) not in self._quantizers:
+            if self._may_run_in_half(plan.files, "int8"):
+                graph = self._fit_for_half(graph, "int8")
+            self._quantizers[key] = Quantizer(graph, self._card.spec, self._calibration.inputs, settings)
+        return self._quantizers[key]

@@ -7,7 +7,6 @@ import numpy as np
 from edgeproof.data.samples import Sample
 from edgeproof.export.compiler import Draft
 from edgeproof.export.reference import Reference
-from edgeproof.graph.graph import Graph
 from edgeproof.graph.half_runner import HalfOverflowError, HalfRunner
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import CheckFailedError
@@ -25,21 +24,15 @@ def range_samples(reference: Reference) -> Sequence[Sample]:
     return Lazy(inputs.__getitem__, order[:_RANGE_SAMPLES].tolist())
 
 
-def in_half_arithmetic(draft: Draft, reference: Reference) -> tuple[Reference, Iterator[list[Array]]] | None:
-    """The samples that it is run on, and its outputs. None for a file that never runs in float16."""
-    if not draft.half_graph:
-        return None
-    return reference, _outputs(draft, draft.half_graph, reference.checking.inputs)
-
-
 def half_advice(draft: Draft) -> str:
     if not draft.on_gpu:
         return "Leave --half-math out."
     return "Leave out --float16, --half-math and --int8, and set the GPU to run the float32 file in float32."
 
 
-def _outputs(draft: Draft, graph: Graph, samples: Sequence[Sample]) -> Iterator[list[Array]]:
-    runner = HalfRunner(graph, has_int8=draft.format == "onnx")
+def outputs_in_half(draft: Draft, samples: Sequence[Sample]) -> Iterator[list[Array]]:
+    assert draft.half_graph
+    runner = HalfRunner(draft.half_graph, has_int8=draft.format == "onnx")
     try:
         yield from map(runner.on_sample, track(samples, f"Checking {draft.path.name} in half arithmetic"))
     except HalfOverflowError as overflow:

@@ -210,8 +210,12 @@ def _stored_network(source: Source, options: Options) -> tuple[Graph, Recipe] | 
 
 
 def compiler_for(
-    reference: Reference, options: Options, stored: tuple[Graph, Recipe] | None = None
+    reference: Reference,
+    options: Options,
+    stored: tuple[Graph, Recipe] | None = None,
+    is_source: bool = False,
 ) -> Compiler:
+    """A network that `is_source` exists nowhere else, so later builds take its float .tflite."""
     source, graph = reference.source, reference.graph
     settings = replace(options.settings, max_drop=options.max_drop)
     if not source.weights.trained:
@@ -227,6 +231,7 @@ def compiler_for(
         spec=reference.spec,
         macs=macs(graph),
         weights_sha256=reference.weights_sha256,
+        is_source=is_source,
     )
     return Compiler(
         graph,
@@ -268,24 +273,20 @@ class Exporter:
         """`teacher` has the outputs of the model that this one was distilled from, on the same samples."""
         self._reference, self._options, self._staging, self._teacher = reference, options, staging, teacher
         self._checker = Checker(reference, options.max_drop, staging, stored[0] if stored else None, teacher)
-        self._compiler = compiler_for(reference, options, stored)
+        self._compiler = compiler_for(reference, options, stored, is_source=teacher is not None)
 
     def draft(self, format_: Format, precision: Precision, as_written: bool = False) -> Draft:
-        """Unchecked. The quantizer's work is kept for the next one."""
-        if self._teacher is not None and (format_, precision) == ("tflite", "float32"):
-            return self._compiler.write_unchanged(self._staging)
-        return self._compiler.write(self._staging, format_, precision, as_written=as_written)
+        """The first that passes against its own network, or else the last. The work on it is kept."""
+        for draft in self._compiler.drafts(self._staging, format_, precision, as_written):
+            if self._checker.passes(draft):
+                break
+        return draft
 
     def checked_files(self, inputs: str, tune_on: Target | None = None) -> Manifest:
         """`inputs` is the hash of all that decided them. Raises CheckFailedError if one falls short."""
         files = []
         for as_written, precision, format_ in _kinds(self._options):
             draft = self.draft(format_, precision, as_written)
-            if precision == "float32" and draft.half_graph and not self._checker.passes(draft):
-                # Fitting it for float16 raised an epsilon that counts, and its own precision comes first.
-                draft = self._compiler.write(
-                    self._staging, format_, precision, (), as_written, rescales=False
-                )
             if tune_on and not as_written:
                 draft = tune(self._compiler, draft, tune_on, self._checker.passes)
             files.append(self._entry(draft, inputs))

@@ -149,13 +149,8 @@ def _choices(rows: Sequence[_Row]) -> Iterator[str]:
         if layers := row.file.recipe.float_layers:
             yield f"{row.file.name} keeps these layers in float, for accuracy: {', '.join(layers)}."
         if checked := row.file.in_half_math:
-            distances = ", ".join(
-                f"{one.distance.metric} {one.distance.value:.2g}" for one in checked.outputs
-            )
-            yield (
-                f"{row.file.name} computes in half precision on ARMv8.2, and not here. "
-                f"On a simulated core and {checked.images}: {distances}."
-            )
+            distances = ", ".join(str(one.distance) for one in checked.outputs)
+            yield f"{row.file.name} may compute in float16. Emulated so, on {checked.images}: {distances}."
         if ends := row.file.quantization:
             takes, gives = (", ".join(map(str, side)) for side in (ends.inputs, ends.outputs))
             yield f"{row.file.name} takes {takes}, and gives {gives}."

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-from edgeproof.graph.graph import FLOAT32, POOLS, RESIZES, WEIGHTED, Graph, Op, Tensor
+from edgeproof.graph.graph import COPIES, FLOAT32, POOLS, RESIZES, WEIGHTED, Graph, Op, Tensor
 
-_COPIES = frozenset({"CONCATENATION", "GATHER", "PAD", "RESHAPE", "SLICE", "STRIDED_SLICE", "TRANSPOSE"})
 # Their inputs and outputs share one scale and zero point.
-MOVES = _COPIES | POOLS | RESIZES | {"DEPTH_TO_SPACE", "REDUCE_MAX", "SPACE_TO_DEPTH"}
+MOVES = COPIES | POOLS | RESIZES | {"DEPTH_TO_SPACE", "REDUCE_MAX", "SPACE_TO_DEPTH"}
 _ARITHMETIC = frozenset({"ADD", "SUB", "MUL", "MEAN"})
 RESCALES = _ARITHMETIC | {"RELU", "RELU6", "LEAKY_RELU", "PRELU", "ELU", "HARD_SWISH"}
 # Their output's scale and zero point are fixed by the specification.

@@ -16,7 +16,6 @@ from edgeproof.quantize.costs import float_surcharge, most_float_weights, weight
 from edgeproof.quantize.fitting import Fit
 from edgeproof.quantize.kinds import MOVES
 from edgeproof.quantize.probing import PROBE_SAMPLES, Harms, Judge, with_rounding
-from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import TINY
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import Array
@@ -61,24 +60,17 @@ class _Allowance:
         return max(sum(map(float_surcharge, floats)) / self.work, weight_count(floats) / self.weights)
 
 
-def within_budget(
-    net: Calibrated,
-    spec: ModelSpec,
-    samples: Sequence[Sample],
-    settings: Settings,
-    fit_without: Callable[[Collection[Op]], Fit],
-) -> Fit:
-    return next(MixedPrecision(net, spec, samples, fit_without).fits(settings.budget, settings.max_drop))
-
-
 class MixedPrecision:
     def __init__(
         self,
         net: Calibrated,
         spec: ModelSpec,
         samples: Sequence[Sample],
+        outliers: Sequence[Sample],
         fit_without: Callable[[Collection[Op]], Fit],
     ) -> None:
+        """`samples` were kept out of the fit. `outliers` only help to rank the layers."""
+        self._outliers = outliers[:_HARDEST]
         self._net, self._spec, self._samples, self._fit_without = net, spec, samples, fit_without
         self._judge, self._work = Judge(net.graph, spec, samples), work(net.graph.ops)
         self._cheap = _Allowance(_FLOAT_WORK * self._work, most_float_weights(net.graph))
@@ -157,10 +149,8 @@ class MixedPrecision:
         worst = np.argsort(-harms.values)[:_HARDEST]
         worst_parts = worst[harms.values[worst] > harms.of_wholes.worst]
         first = range(min(PROBE_SAMPLES, len(self._samples)))
-        probes = sorted({*first, *harms.hardest[worst_parts].tolist()})
-        return _probed_stages(
-            self._net, Judge(self._net.graph, self._spec, [self._samples[i] for i in probes])
-        )
+        probes = [self._samples[index] for index in sorted({*first, *harms.hardest[worst_parts].tolist()})]
+        return _probed_stages(self._net, Judge(self._net.graph, self._spec, [*probes, *self._outliers]))
 
     def _tried(self, floats: set[Op]) -> _Trial:
         fit = self._fit_without(floats)
@@ -168,8 +158,9 @@ class MixedPrecision:
 
     def _noted(self, trial: _Trial) -> Fit:
         if self._cheap.share_for(trial.floats) > 1:
+            share = work(trial.floats) / self._work
             note(
-                f"int8 harms this model, so {work(trial.floats) / self._work:.0%} of its work stays in float. "
+                f"int8 harms this model, so {share:.0%} of its work stays in float. "
                 "Raise --max-drop for more int8, or build --float16 for a smaller file."
             )
         return trial.fit

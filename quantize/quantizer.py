@@ -1,7 +1,7 @@
 """Float Graph in, int8 Graph out."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import starmap
@@ -18,7 +18,7 @@ from edgeproof.quantize.grids import grid_ranges, shifted_pixel_ranges
 from edgeproof.quantize.integer import integer_graph
 from edgeproof.quantize.kinds import FASTER_IN_FLOAT
 from edgeproof.quantize.logits import either_answer_ranges
-from edgeproof.quantize.mixed import within_budget
+from edgeproof.quantize.mixed import MixedPrecision
 from edgeproof.quantize.probing import PROBE_SAMPLES, Judge, with_rounding
 from edgeproof.quantize.ranges import KnownRanges, Ranges
 from edgeproof.quantize.room import leave_room
@@ -49,49 +49,72 @@ def with_images_marked(graph: Graph, spec: ModelSpec) -> Graph:
 
 def quantize(graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings: Settings) -> Quantized:
     """`samples` are read one at a time, several times over. Their order should be random."""
+    return Quantizer(graph, spec, samples, settings).result
+
+
+class Quantizer:
+    """For a caller whose own check may ask for more precision than the calibration samples did."""
+
+    def __init__(self, graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings: Settings) -> None:
+        self._results = _ever_more_precise(graph, spec, samples, settings)
+        self.result: Quantized
+        self.keep_more_in_float()
+
+    def keep_more_in_float(self) -> bool:
+        """Whether `result` has changed. It does not where float layers promise no more."""
+        with threadpool_limits(1):  # sums split across threads would round differently on each machine
+            if result := next(self._results, None):
+                self.result = result
+        return result is not None
+
+
+def _ever_more_precise(
+    graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings: Settings
+) -> Iterator[Quantized]:
     graph, is_classifier = with_images_marked(graph, spec), _is_image_classifier(spec)
     if is_classifier:
         settings = settings.without(*VALUE_PASSES)
-    with threadpool_limits(1):  # sums split across threads would round differently on each machine
-        # A range that has to lie around zero no longer hits a grid's values.
-        grids = {} if settings.symmetric else grid_ranges(graph, samples) | shifted_pixel_ranges(graph)
-        arrays = set(graph.inputs) - graph.images - grids.keys()  # the inputs that int8 would round
-        floats = _kept_in_float(graph, arrays, settings, is_classifier)
-        standard_ranges: Ranges = {}
-        if settings.standardize:
-            graph, floats, standard_ranges = standardize_ends(graph, spec, arrays, floats, samples)
-        channel_ranges, samples, outliers = _ranges_without_outliers(graph, samples)
-        known = KnownRanges(grids, least=standard_ranges | either_answer_ranges(graph, spec, channel_ranges))
-        judge = Judge(graph, spec, samples[:PROBE_SAMPLES])
+    # A range that has to lie around zero no longer hits a grid's values.
+    grids = {} if settings.symmetric else grid_ranges(graph, samples) | shifted_pixel_ranges(graph)
+    arrays = set(graph.inputs) - graph.images - grids.keys()  # the inputs that int8 would round
+    floats = _kept_in_float(graph, arrays, settings, is_classifier)
+    standard_ranges: Ranges = {}
+    if settings.standardize:
+        graph, floats, standard_ranges = standardize_ends(graph, spec, arrays, floats, samples)
+    channel_ranges, samples, outliers = _ranges_without_outliers(graph, samples)
+    known = KnownRanges(grids, least=standard_ranges | either_answer_ranges(graph, spec, channel_ranges))
+    judge = Judge(graph, spec, samples[:PROBE_SAMPLES])
 
-        def rounded_to(ranges: ChannelRanges) -> Graph:
-            trial, ranges = _with_open_gates(graph, ranges, settings)
-            quick = settings.without("clip_ranges", "band_gates")
-            net = calibrate(trial, ranges, known, floats, samples, judge, quick, is_classifier)
-            return with_rounding(net.graph, net.scales)
+    def rounded_to(ranges: ChannelRanges) -> Graph:
+        trial, ranges = _with_open_gates(graph, ranges, settings)
+        quick = settings.without("clip_ranges", "band_gates")
+        net = calibrate(trial, ranges, known, floats, samples, judge, quick, is_classifier)
+        return with_rounding(net.graph, net.scales)
 
-        if settings.leave_room:
-            room = leave_room(graph, spec, channel_ranges, samples, outliers, settings.budget, rounded_to)
-            channel_ranges = room.channel_ranges
-            settings = settings.without("clip_ranges") if room.has_grown else settings
-        graph, channel_ranges = _with_open_gates(graph, channel_ranges, settings)
-        judging = min(_JUDGING_SAMPLES, len(samples) // 4) if settings.mixed_precision else 0
+    if settings.leave_room:
+        room = leave_room(graph, spec, channel_ranges, samples, outliers, settings.budget, rounded_to)
+        channel_ranges = room.channel_ranges
+        settings = settings.without("clip_ranges") if room.has_grown else settings
+    graph, channel_ranges = _with_open_gates(graph, channel_ranges, settings)
+    judging = min(_JUDGING_SAMPLES, len(samples) // 4) if settings.mixed_precision else 0
 
-        @cache
-        def calibrated(floats: frozenset[Tensor]) -> Calibrated:
-            """Anew for each choice of float layers, whose channels then hold no others back."""
-            return calibrate(graph, channel_ranges, known, floats, samples, judge, settings, is_classifier)
+    @cache
+    def calibrated(floats: frozenset[Tensor]) -> Calibrated:
+        """Anew for each choice of float layers, whose channels then hold no others back."""
+        return calibrate(graph, channel_ranges, known, floats, samples, judge, settings, is_classifier)
 
-        def fit_without(spared: Collection[Op]) -> Fit:
-            net = calibrated(frozenset(floats).union(op.output for op in spared))
-            integer_net = integer_graph(net.graph, net.scales, net.integer_ops)
-            return fit_weights(net.graph, integer_net, samples[judging:], settings)
+    def fit_without(spared: Collection[Op]) -> Fit:
+        net = calibrated(frozenset(floats).union(op.output for op in spared))
+        integer_net = integer_graph(net.graph, net.scales, net.integer_ops)
+        return fit_weights(net.graph, integer_net, samples[judging:], settings)
 
-        if judging:
-            fit = within_budget(calibrated(frozenset(floats)), spec, samples[:judging], settings, fit_without)
-        else:
-            fit = fit_without(())
-    return Quantized(fit.graph, settings.passes, tuple(starmap(_layer_error, fit.noise.items())))
+    if judging:
+        mixed = MixedPrecision(calibrated(frozenset(floats)), spec, samples[:judging], outliers, fit_without)
+        fits: Iterable[Fit] = mixed.fits(settings.budget, settings.max_drop)
+    else:
+        fits = [fit_without(())]
+    for fit in fits:
+        yield Quantized(fit.graph, settings.passes, tuple(starmap(_layer_error, fit.noise.items())))
 
 
 def _is_image_classifier(spec: ModelSpec) -> bool:

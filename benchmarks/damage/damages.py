@@ -95,7 +95,7 @@ class Loss:
     in_worst_class: float = 0.0  # points
     share_of_rare: float = 0.0  # of the rare class's own figure
     relative_error: float = 0.0  # of the worst quantity
-    confidence: float = 0.0  # points by which a class's mean score moves, where it is said
+    confidence: float = 0.0  # points by which a class's scores move on average, where it is said
 
     @property
     def is_damage(self) -> bool:
@@ -104,7 +104,7 @@ class Loss:
     @property
     def is_negligible(self) -> bool:
         """A tenth of that. An app may set any threshold, so scores that all sink to 0.51 are a loss too."""
-        keeps_classes = self.in_worst_class < 2 and self.confidence < 2
+        keeps_classes = self.in_worst_class < 2 and self.confidence < 5
         return self.overall < 0.3 and keeps_classes and self.relative_error < 0.03
 
 
@@ -167,7 +167,7 @@ def _confidence_lost(subject: Subject, answers: Array) -> float:
         before, after = squash(subject.original), squash(answers)
     is_said = before > 0.5
     return float(
-        100 * np.max(np.abs(((before - after) * is_said).sum((0, 2))) / np.maximum(is_said.sum((0, 2)), 1))
+        100 * np.max((np.abs(before - after) * is_said).sum((0, 2)) / np.maximum(is_said.sum((0, 2)), 1))
     )
 
 

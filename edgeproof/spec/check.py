@@ -14,6 +14,7 @@ from edgeproof.spec.figures import ClassScore, Distance, OutputCheck, Score
 from edgeproof.spec.losses import FALSE_ALARMS, LEAST_FIGURE
 from edgeproof.spec.manifest import Precision, Verification
 from edgeproof.spec.metrics import (
+    CLASS_ROOM,
     FLOAT32_TOLERANCE,
     IDS_LIMIT,
     channel_room,
@@ -28,8 +29,7 @@ ALL_POINTS = 100.0
 
 _DAMAGE = 2.0  # points. A file that truly loses three may measure this few.
 _BLIND_ERROR = 0.5  # halfway to the relative error of the mean answer, which is 1
-# By which outputs may be larger or smaller on the whole, which KL does not see. Logits then rank as before.
-_SIZE_TOLERANCE, _LOGIT_SIZE_TOLERANCE = 0.1, 0.15
+_SIZE_TOLERANCE = 0.1  # by which outputs may be larger or smaller on the whole, which KL does not see
 _IDS_ROOM = 3.0  # times its loss, that an estimate may be: an ArgMax hides how near an answer was to turning
 # Percent of its own figure, by which rounding moves one class of a good file, and by which training does.
 _ROUNDED_CLASS, _RETRAINED_CLASS = 3.0, 10.0
@@ -85,7 +85,7 @@ def worst_finding(output: Output, check: OutputCheck, trained: bool = True) -> F
         return max(_untrained_findings(output, check.distance))
     findings = [
         *_distance_findings(output, check.distance),
-        *_size(output, check.distance),
+        *_size(check.distance),
         *_sameness(check.distance),
     ]
     if check.estimate:
@@ -105,9 +105,7 @@ def worst_retrained_finding(output: Output, check: OutputCheck, samples: int) ->
     """
     by_distance = retrained_distance(output, check)
     doubt = distance_doubt(output, samples)
-    unproven = Finding(
-        by_distance.points * doubt, f"{by_distance} (which may truly be {doubt:.1f} times as much)"
-    )
+    unproven = Finding(by_distance.points * doubt, f"{by_distance} (or up to {doubt:.1f} times that)")
     if not (score := check.score):
         return unproven
     proof = Finding(min(unproven.points, most_points(score)), f"{_change(score)} and {unproven.cause}")
@@ -150,6 +148,9 @@ def _distance_findings(output: Output, distance: Distance) -> Iterator[Finding]:
     if distance.metric == "KL":
         kl = distance.value if distance.beyond_chance is None else distance.beyond_chance
         yield Finding(kl / kl_per_point(output.classes), f"has a KL of {distance.value:.3g}")
+        if part := distance.worst_class:
+            points = part.value / kl_per_point(output.classes) / CLASS_ROOM
+            yield Finding(points, f"has a KL of {part.value:.3g} within {printable(part.name)}")
     elif distance.metric == "disagreement":
         yield Finding(distance.value / IDS_LIMIT, f"changes {distance.value:.1%} of the answers")
     else:
@@ -160,10 +161,9 @@ def _distance_findings(output: Output, distance: Distance) -> Iterator[Finding]:
             yield Finding(distance.value / error_limit(output) / channel_room(output), cause)
 
 
-def _size(output: Output, distance: Distance) -> Iterator[Finding]:
-    tolerance = _LOGIT_SIZE_TOLERANCE if output.logits else _SIZE_TOLERANCE
-    if (off := abs(distance.size_ratio - 1)) > tolerance:
-        yield Finding(off / tolerance, f"has outputs {distance.size_ratio:.2f} times as large")
+def _size(distance: Distance) -> Iterator[Finding]:
+    if (off := abs(distance.size_ratio - 1)) > _SIZE_TOLERANCE:
+        yield Finding(off / _SIZE_TOLERANCE, f"has outputs {distance.size_ratio:.2f} times as large")
 
 
 def _sameness(distance: Distance) -> Iterator[Finding]:
@@ -173,7 +173,7 @@ def _sameness(distance: Distance) -> Iterator[Finding]:
 
 
 def _untrained_findings(output: Output, distance: Distance) -> Iterator[Finding]:
-    yield from _size(output, distance)
+    yield from _size(distance)
     whole = next(_distance_findings(output, distance))
     room = 1.0 if distance.metric == "KL" else _BLIND_ERROR / error_limit(output)
     yield replace(whole, points=whole.points / room)

@@ -8,6 +8,13 @@ from edgeproof.spec.tasks import TaskName
 MetricName: TypeAlias = Literal["KL", "relative error", "disagreement"]
 
 
+class ClassDistance(Record):
+    """The part of a KL that lies in one class, over that class's own size. Its hardest sample is left out."""
+
+    name: str
+    value: float
+
+
 class Distance(Record):
     """From the original's output, over all samples."""
 
@@ -15,6 +22,7 @@ class Distance(Record):
     value: float
     part: str | None = None  # the quantity or channel that `value` is of, where one is worse than the whole
     beyond_chance: float | None = None  # of a KL: what is left once a few hard samples are allowed for
+    worst_class: ClassDistance | None = None  # of a KL
     max_difference: float  # as FLOAT32_TOLERANCE counts it
     agreement: float | None = None  # percent of the decisions that are the same
     relative_error: float | None = None  # of all parts together, given two samples or more

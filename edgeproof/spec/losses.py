@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from edgeproof.spec.figures import ClassScore, Score
-from edgeproof.spec.metrics import part_name
+from edgeproof.spec.metrics import BACKGROUND, part_name
 from edgeproof.spec.model import Output
 from edgeproof.spec.predictions import Answers, squashed
 from edgeproof.spec.tasks import Tally, Task
@@ -182,10 +182,12 @@ class EstimatedLoss(_PairedCounts):
         self._sizes: Array = np.zeros(())
 
     def add(self, said: Pair, soft: SoftAnswers) -> None:
-        self._add(said, (soft.original, soft.actual), soft.beliefs, np.asarray(said[0].any(2)))
+        # Summed over a map, a faint belief everywhere would outweigh a small class.
+        beliefs = soft.beliefs if self.task.name == "top-1" else soft.beliefs * (soft.beliefs > BACKGROUND)
+        self._add(said, (soft.original, soft.actual), beliefs, np.asarray(said[0].any(2)))
         undecided = np.einsum("spx,spx->sp", soft.original, 1 - soft.original)
         self._wavering = self._wavering + np.square(undecided).sum(0)
-        self._sizes = self._sizes + soft.beliefs.sum((0, 2))
+        self._sizes = self._sizes + beliefs.sum((0, 2))
 
     def score(self) -> Score:
         """No good file turns several sure answers, so this needs no test of significance.

@@ -133,7 +133,7 @@ class File(Record):
     recipe: Recipe
     verification: Verification
     held_out: Verification | None = None  # what `train` measured of the stored int8 network
-    in_half_math: Verification | None = None  # on a simulated core that has it
+    in_half_math: Verification | None = None  # in emulated float16 arithmetic
     quantization: IntegerEnds | None = None
     sources: tuple[SourceFile, ...] = ()  # the C++ beside it, for a microcontroller
 

@@ -2,10 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
-from edgeproof.spec.figures import Distance, MetricName
+from edgeproof.spec.figures import ClassDistance, Distance, MetricName
 from edgeproof.spec.model import Output
 from edgeproof.spec.predictions import Answers
 from edgeproof.spec.tasks import Tally
@@ -15,18 +16,20 @@ FLOAT32_TOLERANCE = 1e-4  # as a share of the output's largest value, where that
 VALUES_LIMIT = 0.1  # an error of a tenth of the spread costs a regressor one point of explained variance
 SCORES_LIMIT = 0.2  # only the scores near a threshold turn, so this costs about one point of F1
 IDS_LIMIT = 0.04  # of the indices: a file that loses a point changes about so many, some for the better
+CLASS_ROOM = 4  # times the limit of the whole, for the distance within one class
+BACKGROUND = 0.05  # a probability that no app acts on
 NAMED_VALUES = 16  # an output up to this wide holds separate quantities, like an age and a weight
 
 _TINY = float(np.finfo(np.float32).tiny)
 _SIZE_FLOOR = 0.1  # added to both sizes, so that two probabilities near zero count as alike
 _LEAST_SPREAD = 1e-3  # of an output's size: one that varies less is a constant, and is held to that
 _QUIET = 0.1  # of its siblings' reach. A channel that stays under it is background, which no app reads.
+_SCORE_ROOM = 1.4  # times another channel's error, for scores among values: only those near a threshold turn
 _PEAK_SHARE = 0.25  # of its height, that a peak is taken to vary by even if it is alike in all samples
 _CHANCE = 2.0  # standard errors
 _MOST_OVERSTATED = 2  # times its true value, that chance may make the KL of a small set
 _MOST_POINTS = 50  # that one sample's KL counts for: a guess between two classes loses as much
 _CHANNEL_ROOM = 1.8  # the worst of many channels is about so many times as far off as the whole
-_CLASS_ROOM = 3  # times the limit of the whole, for the KL of one class
 _CLASS_PRIOR = 8  # unharmed answers that each class is given, so that one hard sample does not speak for it
 
 
@@ -83,8 +86,7 @@ class Metric(ABC):
         errors = errors if theirs is original.values else ours - theirs
         self._spread.add(theirs)
         self._squared_errors.add(np.einsum("spx,spx->sp", errors, errors) / errors.shape[2])
-        sized = (original.values, actual.values) if self.output.kind == "classes" else (theirs, ours)
-        self._sizes = self._sizes + np.stack([np.abs(values).mean(2).sum(0) for values in sized])
+        self._sizes = self._sizes + np.stack([np.abs(values).mean(2).sum(0) for values in (theirs, ours)])
         if self.output.kind != "values":
             is_same = original.decisions == actual.decisions
             by_decision = is_same.all(1) if self.output.kind == "classes" else is_same
@@ -105,23 +107,25 @@ class Metric(ABC):
     def _count(self) -> int:
         return self._spread.count
 
-    def _distance(
-        self, value: float, part: str | None = None, beyond_chance: float | None = None
-    ) -> Distance:
+    def _distance(self, value: float, **own_fields: Any) -> Distance:
         original_size, actual_size = self._sizes.sum(1) / self._count + _SIZE_FLOOR
         return Distance(
             metric=self.name,
             value=value,
-            part=part,
-            beyond_chance=beyond_chance,
             max_difference=self._largest_error / self._largest_value,
             agreement=None if self.output.kind == "values" else 100 * self._agreements / self._count,
             relative_error=self._pooled_error() if self._count > 1 else None,
             size_ratio=actual_size / original_size,
+            **own_fields,
         )
 
     def _pooled_error(self) -> float:
         return math.sqrt(self._squared_errors.total.sum() / self._count / self._spread.variances.sum())
+
+    def _class_sizes(self, shares: Array) -> Array:
+        """Each one's share of all the answers, from its share in each sample."""
+        answers = self._count * self.output.size // self.output.width
+        return np.asarray(shares.mean(0) + _CLASS_PRIOR / answers)
 
     def _by_sample(self, tally: Tally) -> Array:
         return np.asarray(tally.groups * len(tally.groups) / self._count)
@@ -135,16 +139,21 @@ class Divergence(Metric):
     def __init__(self, output: Output) -> None:
         super().__init__(output)
         self._limit = kl_per_point(output.classes)
-        self._divergences = Tally()  # each class's term of the sum, and its probability
+        self._divergences = Tally()
+        self._classes = (
+            Tally()
+        )  # each one's own term of the sum and its probability, where an app may read it
         self._capped = np.zeros(2)  # the sum of the samples' KLs, and that of their squares
 
     def add(self, original: Answers, actual: Answers) -> None:
         super().add(original, actual)
         p, q = original.probabilities, actual.probabilities
         # The last two terms cancel between distributions, and keep each class's own term from going under 0.
-        terms = (p * (original.logits - actual.logits) - p + q).mean(2)
-        self._divergences.add(np.stack([terms, p.mean(2)], 1))
-        capped = np.minimum(terms.sum(1), _MOST_POINTS * self._limit)
+        terms = p * (original.logits - actual.logits) - p + q
+        is_read = np.maximum(p, q) > BACKGROUND
+        self._classes.add(np.stack([(values * is_read).mean(2) for values in (terms, p)], 1))
+        self._divergences.add(divergences := terms.mean(2).sum(1))
+        capped = np.minimum(divergences, _MOST_POINTS * self._limit)
         self._capped += capped.sum(), capped @ capped
 
     def distance(self) -> Distance:
@@ -152,13 +161,23 @@ class Divergence(Metric):
         mean, mean_square = self._capped / self._count
         standard_error = math.sqrt(max(0.0, mean_square - mean**2) / self._count)
         beyond_chance = max(0.0, mean - _CHANCE * standard_error, mean / _MOST_OVERSTATED)
-        value = max(0.0, self._divergences.total[0].sum() / self._count)
-        return self._distance(value, beyond_chance=beyond_chance)
+        terms, shares = self._by_sample(self._classes).swapaxes(0, 1)
+        # One mask holds many answers, and all of them turn less easily than one does.
+        spared = terms.max(0) * (1 if self.output.is_vector else 0.5)
+        in_classes = (terms.sum(0) - spared) / len(terms) / self._class_sizes(shares)
+        worst = int(in_classes.argmax())
+        return self._distance(
+            max(0.0, float(self._divergences.total) / self._count),
+            beyond_chance=beyond_chance,
+            worst_class=ClassDistance(
+                name=part_name(self.output, worst, len(in_classes)), value=in_classes[worst]
+            ),
+        )
 
     def harms(self) -> Array:
-        terms, shares = self._by_sample(self._divergences).swapaxes(0, 1)
-        positions = self.output.size // self.output.width
-        return _with_classes(terms, shares, positions * self._count, self._limit)
+        terms, shares = self._by_sample(self._classes).swapaxes(0, 1)
+        in_classes = terms / self._class_sizes(shares) / CLASS_ROOM
+        return np.asarray(np.column_stack([self._by_sample(self._divergences), in_classes]) / self._limit)
 
 
 class Disagreement(Metric):
@@ -182,7 +201,8 @@ class Disagreement(Metric):
 
     def harms(self) -> Array:
         lost, shares = self._by_sample(self._changes).swapaxes(0, 1)
-        return _with_classes(lost, shares, self.output.size * self._count, IDS_LIMIT)
+        in_classes = lost / self._class_sizes(shares) / CLASS_ROOM
+        return np.asarray(np.column_stack([lost.sum(1), in_classes]) / IDS_LIMIT)
 
 
 class RelativeError(Metric):
@@ -215,7 +235,7 @@ class RelativeError(Metric):
         worst = int(errors.argmax())
         if errors[worst] <= pooled * (1 + FLOAT32_TOLERANCE):
             return self._distance(pooled)
-        return self._distance(float(errors[worst]), part_name(self.output, worst, len(errors)))
+        return self._distance(float(errors[worst]), part=part_name(self.output, worst, len(errors)))
 
     def harms(self) -> Array:
         whole = self._by_sample(self._squared_errors).sum(1) / self._spread.variances.sum()
@@ -230,15 +250,19 @@ class RelativeError(Metric):
         variances = self._spread.variances
         sizes, mean_sizes = np.sqrt(self._spread.mean_squares), self._sizes[0] / self._count
         is_rare = mean_sizes <= sizes / 2  # as when three values in four are zero
-        if not (is_rare.any() or len(variances) > NAMED_VALUES or self.output.kind == "scores"):
-            return variances
+        if self.output.kind == "scores":
+            return np.asarray(np.maximum(variances, np.where(is_rare | (mean_sizes < _QUIET), _QUIET**2, 0)))
         usual = np.sqrt(np.median(variances))
-        floors = np.where(is_rare, usual, _QUIET * np.minimum(sizes, usual))
+        if _holds_quantities(self.output):
+            return np.asarray(np.maximum(variances, np.where(is_rare, _QUIET * usual, 0) ** 2))
         # Scores are held to one another, and not to the pixels beside them.
         is_score = (self._lowest >= 0) & (self._highest <= 1)
-        quiet = _QUIET * (1.0 if self.output.kind == "scores" else self._highest[is_score].max(initial=0))
-        floors = np.where(is_score, np.where(is_rare | (mean_sizes < quiet), quiet, 0), floors)
-        return np.asarray(np.maximum(variances, np.square(floors)))
+        quiet = _QUIET * self._highest[is_score].max(initial=0)
+        of_scores = np.where(
+            is_rare | (mean_sizes < quiet), _SCORE_ROOM**2 * np.maximum(variances, quiet**2), variances
+        )
+        of_others = np.maximum(variances, np.where(is_rare, usual, _QUIET * np.minimum(sizes, usual)) ** 2)
+        return np.asarray(np.where(is_score, of_scores, of_others))
 
     def _channel_errors(self) -> Array:
         """Squared, by sample: those of each channel's values, and those of its peak."""
@@ -247,12 +271,6 @@ class RelativeError(Metric):
         peak_variances = np.max([self._peak_spread.variances, variances, np.square(_PEAK_SHARE * heights)], 0)
         of_values = self._by_sample(self._squared_errors) / variances
         return np.stack([of_values, self._by_sample(self._peak_errors) / peak_variances], 1)
-
-
-def _with_classes(errors: Array, shares: Array, answers: int, limit: float) -> Array:
-    """The harms from each sample's error in each class. A class counts by its own share of the `answers`."""
-    sizes = shares.mean(0) + _CLASS_PRIOR / answers
-    return np.asarray(np.column_stack([errors.sum(1), errors / sizes / _CLASS_ROOM]) / limit)
 
 
 def metric_for(output: Output) -> Metric:

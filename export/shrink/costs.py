@@ -24,7 +24,9 @@ from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 
 # These passes change no op of the file, or none but a few that would stay in float.
-_QUICK = Settings().without("equalize", "clip_ranges", "refit", "gptq", "correct_bias", "mixed_precision")
+_QUICK = Settings().without(
+    "leave_room", "equalize", "clip_ranges", "refit", "gptq", "correct_bias", "mixed_precision"
+)
 _SECONDS, _ROUNDS = 0.6, 2
 # A phone CPU's cycles for each kind of work that `Workload.work` counts. The target's own times correct them.
 _USUAL_CYCLES = np.array([0.035, 0.25, 0.5, 6.0, 0.6, 0.05, 500.0])

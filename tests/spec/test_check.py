@@ -106,6 +106,15 @@ def test_a_class_of_a_mask_counts_however_few_pixels_it_has(output, head, labell
     assert "IoU in class 2" in cause(output, head(logits), head(np.minimum(rounded, [9, 9, 1])), truth)
 
 
+def test_a_faint_belief_in_every_pixel_neither_hides_a_small_class_nor_refuses_its_file():
+    """As a segmenter has that was trained with smoothed labels."""
+    logits, _ = parts_with_defects()
+    logits[..., 2] = np.maximum(logits[..., 2], logits.max(-1) - 4)
+    raised = np.where(logits > 3, logits, logits + 0.4)
+    assert not cause(MASK, logits, raised)
+    assert "class 2" in cause(MASK, logits, np.minimum(logits, [9, 9, 0]))
+
+
 def test_a_stray_pixel_of_a_class_that_never_occurs_costs_no_share_of_the_mean_iou():
     logits, masks = (one[1::4] for one in parts_with_defects(400))
     logits[..., 2] = -5
