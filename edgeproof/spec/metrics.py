@@ -24,7 +24,7 @@ _TINY = float(np.finfo(np.float32).tiny)
 _SIZE_FLOOR = 0.1  # added to both sizes, so that two probabilities near zero count as alike
 _LEAST_SPREAD = 1e-3  # of an output's size: one that varies less is a constant, and is held to that
 _QUIET = 0.1  # of its siblings' reach. A channel that stays under it is background, which no app reads.
-_SCORE_ROOM = 1.4  # times another channel's error, for scores among values: only those near a threshold turn
+_DETECTION_ROOM = 1.4  # times the error of a box, for the scores beside it: only those near a threshold turn
 _PEAK_SHARE = 0.25  # of its height, that a peak is taken to vary by even if it is alike in all samples
 _CHANCE = 2.0  # standard errors
 _MOST_OVERSTATED = 2  # times its true value, that chance may make the KL of a small set
@@ -86,7 +86,12 @@ class Metric(ABC):
         errors = errors if theirs is original.values else ours - theirs
         self._spread.add(theirs)
         self._squared_errors.add(np.einsum("spx,spx->sp", errors, errors) / errors.shape[2])
-        self._sizes = self._sizes + np.stack([np.abs(values).mean(2).sum(0) for values in (theirs, ours)])
+        # A lone probability has its complement beside it, and the two always sum to one.
+        sized = (
+            values[:, -self.output.width :] if self.output.kind == "classes" else values
+            for values in (theirs, ours)
+        )
+        self._sizes = self._sizes + np.stack([np.abs(values).mean(2).sum(0) for values in sized])
         if self.output.kind != "values":
             is_same = original.decisions == actual.decisions
             by_decision = is_same.all(1) if self.output.kind == "classes" else is_same
@@ -248,21 +253,13 @@ class RelativeError(Metric):
     def judged_variances(self) -> Array:
         """What each channel's errors are set against: its own variance, unless it is background."""
         variances = self._spread.variances
-        sizes, mean_sizes = np.sqrt(self._spread.mean_squares), self._sizes[0] / self._count
-        is_rare = mean_sizes <= sizes / 2  # as when three values in four are zero
-        if self.output.kind == "scores":
-            return np.asarray(np.maximum(variances, np.where(is_rare | (mean_sizes < _QUIET), _QUIET**2, 0)))
-        usual = np.sqrt(np.median(variances))
+        usual, sizes = np.sqrt(np.median(variances)), np.sqrt(self._spread.mean_squares)
         if _holds_quantities(self.output):
-            return np.asarray(np.maximum(variances, np.where(is_rare, _QUIET * usual, 0) ** 2))
-        # Scores are held to one another, and not to the pixels beside them.
-        is_score = (self._lowest >= 0) & (self._highest <= 1)
-        quiet = _QUIET * self._highest[is_score].max(initial=0)
-        of_scores = np.where(
-            is_rare | (mean_sizes < quiet), _SCORE_ROOM**2 * np.maximum(variances, quiet**2), variances
-        )
-        of_others = np.maximum(variances, np.where(is_rare, usual, _QUIET * np.minimum(sizes, usual)) ** 2)
-        return np.asarray(np.where(is_score, of_scores, of_others))
+            floors = np.where(self._is_rare, _QUIET * usual, 0)
+        else:  # scores are held to one another, and not to the pixels beside them
+            of_values = np.where(self._is_rare, usual, _QUIET * np.minimum(sizes, usual))
+            floors = np.where(self._is_score, self._is_mostly_off * self._quiet_score, of_values)
+        return np.asarray(np.maximum(variances, np.square(floors)))
 
     def _channel_errors(self) -> Array:
         """Squared, by sample: those of each channel's values, and those of its peak."""
@@ -270,7 +267,32 @@ class RelativeError(Metric):
         heights = self._peak_spread.means - self._spread.means
         peak_variances = np.max([self._peak_spread.variances, variances, np.square(_PEAK_SHARE * heights)], 0)
         of_values = self._by_sample(self._squared_errors) / variances
-        return np.stack([of_values, self._by_sample(self._peak_errors) / peak_variances], 1)
+        errors = np.stack([of_values, self._by_sample(self._peak_errors) / peak_variances], 1)
+        is_detection = self._is_mostly_off & (self.output.kind == "values" and not self.output.is_vector)
+        return np.asarray(errors / np.where(is_detection, _DETECTION_ROOM, 1) ** 2)
+
+    @property
+    def _mean_sizes(self) -> Array:
+        return np.asarray(self._sizes[0] / self._count)
+
+    @property
+    def _is_rare(self) -> Array:
+        """As when three of a channel's values in four are zero."""
+        return np.asarray(self._mean_sizes <= np.sqrt(self._spread.mean_squares) / 2)
+
+    @property
+    def _is_score(self) -> Array:
+        return np.asarray((self._lowest >= 0) & (self._highest <= 1))
+
+    @property
+    def _quiet_score(self) -> float:
+        reach = 1.0 if self.output.kind == "scores" else self._highest[self._is_score].max(initial=0)
+        return float(_QUIET * reach)
+
+    @property
+    def _is_mostly_off(self) -> Array:
+        """Of the scores."""
+        return np.asarray(self._is_score & (self._is_rare | (self._mean_sizes < self._quiet_score)))
 
 
 def metric_for(output: Output) -> Metric:

@@ -8,6 +8,7 @@ import numpy as np
 from edgeproof.spec.model import Head, Output
 from edgeproof.support.arrays import Array, squeezed
 
+_FEW = 100  # values in a column, up to which each may be a quantity of its own
 _LARGEST_EXPONENT = 80.0  # that float32 bears
 _LEAST_PROBABILITY = 1e-12  # so that a zero has a large logit, and not an infinite one
 
@@ -64,6 +65,8 @@ def by_part(output: Output, values: Array) -> Array:
     table = squeezed(output.shape)
     if output.kind != "classes" and len(table) == 2 and len(output.shape) <= 3:
         parts, are_first = min(table), table[0] < table[1] or (table[0] == table[1] and output.channels_first)
+    elif output.kind == "values" and output.shape[2:] == (1,) and output.size > _FEW:
+        parts, are_first = 1, True  # one logit for each of a detector's boxes
     else:
         parts, are_first = output.width, output.channels_first
     if are_first:
