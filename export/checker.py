@@ -105,7 +105,9 @@ class Checker:
         """Against its own network, and then against any teacher."""
         if draft not in self._results:
             reference, stored = self._reference, self.held_out(draft) and self._stored_outputs
-            actual = spooled(_outputs_of_file(draft, reference.checking), self._scratch / "checked")
+            actual: Iterable[Sequence[Array]] = _outputs_of_file(draft, reference.checking)
+            if self._teacher:  # they are then read twice
+                actual = spooled(actual, self._scratch / "checked")
             steps = _output_steps(draft, reference.spec)
             own, *taught = (
                 verify(reference.spec, reference.checking, expected, actual, self._max_drop, steps)

@@ -11,8 +11,8 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import scipy  # which imports ndimage on first use, and so not in a command that splits nothing
 from PIL import Image
-from scipy import ndimage
 
 from edgeproof.data.images import UnreadableImageError, read_image
 from edgeproof.data.near_copies import NearCopies, lowest
@@ -119,7 +119,7 @@ def _band(thumbnails: Array, finest: float, coarsest: float) -> Array:
 
 @cache
 def _blur(sigma: float) -> Array:
-    return np.asarray(ndimage.gaussian_filter1d(np.eye(SIDE, dtype=np.float32), sigma, axis=0))
+    return np.asarray(scipy.ndimage.gaussian_filter1d(np.eye(SIDE, dtype=np.float32), sigma, axis=0))
 
 
 def _details(thumbnails: Pixels) -> Array:
@@ -185,7 +185,7 @@ def _sampled(pictures: Array, warps: Array | None, side: int) -> Array:
     rows, columns = np.clip((points[:, :2] + 1) * SIDE / 2 - 0.5, 0, SIDE - 1).swapaxes(0, 1)
     stacked_rows = rows + SIDE * np.arange(len(pictures))[:, None]
     places = np.broadcast_arrays(stacked_rows, columns)
-    return np.asarray(ndimage.map_coordinates(pictures.reshape(-1, SIDE), places, order=1))
+    return np.asarray(scipy.ndimage.map_coordinates(pictures.reshape(-1, SIDE), places, order=1))
 
 
 def _windows(pictures: Array, warps: Array | None = None, side: int = _DETAIL_SIDE) -> Array:

@@ -24,7 +24,9 @@ _TINY = float(np.finfo(np.float32).tiny)
 _SIZE_FLOOR = 0.1  # added to both sizes, so that two probabilities near zero count as alike
 _LEAST_SPREAD = 1e-3  # of an output's size: one that varies less is a constant, and is held to that
 _QUIET = 0.1  # of its siblings' reach. A channel that stays under it is background, which no app reads.
-_DETECTION_ROOM = 1.4  # times the error of a box, for the scores beside it: only those near a threshold turn
+_PEAK_ROOM = (
+    1.4  # times a channel's limit, for its peaks and for sparse scores: only those near a threshold turn
+)
 _PEAK_SHARE = 0.25  # of its height, that a peak is taken to vary by even if it is alike in all samples
 _CHANCE = 2.0  # standard errors
 _MOST_OVERSTATED = 2  # times its true value, that chance may make the KL of a small set
@@ -236,7 +238,9 @@ class RelativeError(Metric):
     def distance(self) -> Distance:
         """The worst channel counts where it is further off than the whole."""
         pooled = self._pooled_error()
-        errors = np.sqrt(self._channel_errors().mean(0).max(0))
+        of_values, of_peaks = self._channel_errors().swapaxes(0, 1)
+        # A sample has just one peak, so the hardest sample would speak for them all.
+        errors = np.sqrt(np.maximum(of_values.sum(0), of_peaks.sum(0) - of_peaks.max(0)) / len(of_values))
         worst = int(errors.argmax())
         if errors[worst] <= pooled * (1 + FLOAT32_TOLERANCE):
             return self._distance(pooled)
@@ -266,10 +270,11 @@ class RelativeError(Metric):
         variances = self.judged_variances()
         heights = self._peak_spread.means - self._spread.means
         peak_variances = np.max([self._peak_spread.variances, variances, np.square(_PEAK_SHARE * heights)], 0)
-        of_values = self._by_sample(self._squared_errors) / variances
-        errors = np.stack([of_values, self._by_sample(self._peak_errors) / peak_variances], 1)
         is_detection = self._is_mostly_off & (self.output.kind == "values" and not self.output.is_vector)
-        return np.asarray(errors / np.where(is_detection, _DETECTION_ROOM, 1) ** 2)
+        of_values = (
+            self._by_sample(self._squared_errors) / np.where(is_detection, _PEAK_ROOM**2, 1) / variances
+        )
+        return np.stack([of_values, self._by_sample(self._peak_errors) / _PEAK_ROOM**2 / peak_variances], 1)
 
     @property
     def _mean_sizes(self) -> Array:
