@@ -9,7 +9,7 @@ Each name is imported when it is first used.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CheckFailedError",
     "EdgeproofError",

@@ -65,7 +65,7 @@ def compare_outputs(
     )
     if not (same_weights and pair.takes_same_tensors):
         return change, []
-    points = allowed_points(old.artifact) + max_drop
+    points = allowed_points(old.artifact if old.artifact.card else new.artifact) + max_drop
     if origin.stand_in and origin.kind == "arrays" and _has_int8(old, new):
         measured = [
             (output, one) for output, one in measured if one.distance.max_difference > _BEYOND_INT8_STEPS
