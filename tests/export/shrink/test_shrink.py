@@ -28,6 +28,7 @@ from edgeproof.export.shrink.splits import Splits
 from edgeproof.export.shrink.student import Student
 from edgeproof.export.training.job import held_out_of
 from edgeproof.graph.flatbuffer import read_graph, write_graph
+from edgeproof.graph.gpu_delegates import obstacles
 from edgeproof.graph.graph import Tensor
 from edgeproof.graph.memory import peak_bytes
 from edgeproof.graph.runner import Runner
@@ -266,3 +267,21 @@ def test_candidates_train_on_a_ray_cluster(tmp_path):
     )
     assert ran.returncode == 0 and "Training 1 candidate" in ran.stderr, ran.stderr
     assert Path("out/net.int8.tflite").stat().st_size <= 4000
+
+
+def test_a_search_that_has_no_time_to_distil_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(search, "_NEGLIGIBLE", -1)
+    shrunk = edgeproof.shrink("net.tflite", write_perceptron(rank=6), faster=1.8, minutes=1e-4, max_drop=100)
+    assert shrunk.tradeoff.tried[-1].undistilled == "no time"
+    assert "No time is left to distil" in capsys.readouterr().err and "not distilled" in str(shrunk)
+
+
+def test_the_float_file_for_a_gpu_is_one_that_its_delegate_takes():
+    net, x = Net(0), Tensor("x", (1, 6, 6, 4))
+    grouped = net.layer(net.layer(x, 64, activation="RELU"), 64, groups=2, activation="RELU")
+    graph = net.graph(x, net.layer(grouped, 2))
+    Path("net.tflite").write_bytes(write_graph(graph))
+    shrunk = edgeproof.shrink("net.tflite", net.random.normal(size=(100, 6, 6, 4)), max_kb=100, for_="gpu")
+    written = shrunk.file("float32", "tflite")
+    assert list(obstacles(graph)) and not list(obstacles(read_graph(written.read_bytes())))
+    assert edgeproof.build(written, format="tflite", out="again").manifest.spec == shrunk.manifest.spec

@@ -3,17 +3,19 @@
 import numpy as np
 import pytest
 
+import edgeproof
 from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
 from edgeproof.runtime_bench.compare.checks import checked
 from edgeproof.runtime_bench.compare.comparison import Change, Comparison, Limits
 from edgeproof.runtime_bench.compare.outputs import compare_outputs
+from edgeproof.runtime_bench.compare.pairing import _options_for
 from edgeproof.runtime_bench.compare.statistics import is_real_fall
 from edgeproof.runtime_bench.model import Hints, Model
 from edgeproof.runtime_bench.scoring import open_data
 from edgeproof.runtime_bench.targets.base import NoOutputsError
 from edgeproof.runtime_bench.targets.local import LocalTarget
 from edgeproof.spec.model import Output
-from edgeproof.spec.preprocess import PIXEL_RANGES
+from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization
 from edgeproof.spec.tasks import TASKS
 from tests.runtime_bench import made_up, tiny
 
@@ -169,3 +171,18 @@ def test_errors_that_were_stored_pooled_are_still_compared_with_those_of_each_qu
     by_quantity = TaskScore.of("age", "error", np.tile([[4, 4], [1, 1]], (50, 1, 1)), "data", 50, "same")
     old, new = (made_up.measurement(scores=(score,)) for score in (error_score(np.ones(50)), by_quantity))
     assert "the error of age rose from 1 to 2" in failures(old, new)[0]
+
+
+def test_a_built_file_is_held_to_the_model_that_it_was_built_from(cpu, tmp_path, no_child):
+    original = tiny.write_pair(tmp_path / "pair.tflite")
+    built = edgeproof.build(original, format="tflite", out=tmp_path / "out")
+    assert compared(cpu, original, built.file())[0].same_weights
+    assert not compared(cpu, tiny.write_pair(tmp_path / "other.tflite", 2.4), built.file())[0].same_weights
+
+
+def test_a_foreign_file_gets_any_preprocessing_that_ours_was_built_for():
+    for normalization in (
+        PIXEL_RANGES["0..1"].in_order(bgr=True),
+        Normalization(mean=(90, 100, 110), std=(50, 60, 70)),
+    ):
+        assert Hints(**_options_for(normalization)).pixel_options.normalization("x", 3) == normalization
