@@ -15,7 +15,8 @@ from pathlib import Path
 from benchmarks.stock_micro import full_integer_file
 from edgeproof.data import open_dataset
 from edgeproof.export.checker import verify
-from edgeproof.export.pipeline import Options, compiler_for
+from edgeproof.export.exporter import compiler_for
+from edgeproof.export.pipeline import Options
 from edgeproof.export.reference import Reference, reference_of
 from edgeproof.export.sampling import Sampling
 from edgeproof.models.request import ModelRequest

@@ -21,7 +21,8 @@ from scipy.special import softmax
 from benchmarks.divergence import mean_kl
 from benchmarks.stock import edge_quantizer_file, stock_files
 from edgeproof.data.photos import Photos
-from edgeproof.export.pipeline import Options, compiler_for
+from edgeproof.export.exporter import compiler_for
+from edgeproof.export.pipeline import Options
 from edgeproof.export.reference import Reference, reference_of
 from edgeproof.export.sampling import Sampling
 from edgeproof.models.request import ModelRequest

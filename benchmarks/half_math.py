@@ -14,8 +14,9 @@ import numpy as np
 
 from benchmarks.stock import stock_float16_file
 from edgeproof.data import open_dataset
+from edgeproof.export.exporter import compiler_for
 from edgeproof.export.half_check import outputs_in_half
-from edgeproof.export.pipeline import Options, compiler_for
+from edgeproof.export.pipeline import Options
 from edgeproof.export.reference import reference_of
 from edgeproof.export.sampling import Sampling
 from edgeproof.models.request import ModelRequest

@@ -16,7 +16,8 @@ from pathlib import Path
 from benchmarks.networks import KERAS_APPLICATIONS, application
 from benchmarks.speed import TARGETS, TITLES
 from edgeproof.export.compiler import Compiler
-from edgeproof.export.pipeline import Options, compiler_for
+from edgeproof.export.exporter import compiler_for
+from edgeproof.export.pipeline import Options
 from edgeproof.export.profiles import CPU
 from edgeproof.export.reference import reference_of
 from edgeproof.export.rewrites.plan import Files

@@ -27,7 +27,8 @@ from edgeproof.api.models import is_held, is_keras, request_for, source_ends
 from edgeproof.api.samples import samples_path
 from edgeproof.data.memory import Reader
 from edgeproof.export import pipeline
-from edgeproof.export.pipeline import Build, Options
+from edgeproof.export.options import Options
+from edgeproof.export.pipeline import Build
 from edgeproof.export.summary import report_of
 from edgeproof.models.frontends.resolving import resolve_held
 from edgeproof.models.request import ModelRequest

@@ -13,15 +13,9 @@ from scipy.special import gammaincinv
 from edgeproof.spec.figures import ClassScore, Distance, OutputCheck, Score
 from edgeproof.spec.losses import FALSE_ALARMS, LEAST_FIGURE
 from edgeproof.spec.manifest import Precision, Verification
-from edgeproof.spec.metrics import (
-    CLASS_ROOM,
-    FLOAT32_TOLERANCE,
-    IDS_LIMIT,
-    channel_room,
-    error_limit,
-    kl_per_point,
-)
+from edgeproof.spec.metrics import CLASS_ROOM, FLOAT32_TOLERANCE, IDS_LIMIT, kl_per_point
 from edgeproof.spec.model import Output
+from edgeproof.spec.relative_error import channel_room, error_limit
 from edgeproof.spec.tasks import TASKS
 from edgeproof.support.text import printable
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from edgeproof.spec.figures import ClassScore, OutputCheck
 from edgeproof.spec.losses import EstimatedLoss, SoftAnswers, Softener, TrueLoss
-from edgeproof.spec.metrics import RelativeError, metric_for
+from edgeproof.spec.metrics import Disagreement, Divergence, Metric
 from edgeproof.spec.model import Output
 from edgeproof.spec.predictions import Answers, within_rounding
+from edgeproof.spec.relative_error import RelativeError
 from edgeproof.spec.tasks import Tally, Task, task_for, truth_by_part
 from edgeproof.support.arrays import Array
 
@@ -54,6 +55,12 @@ def evaluate(
     for rows, truth in zip(zip(actual, original, strict=True), known, strict=False):
         evaluator.add(*rows, truth)
     return evaluator
+
+
+def metric_for(output: Output) -> Metric:
+    if output.kind != "classes":
+        return RelativeError(output)
+    return Disagreement(output) if output.ids else Divergence(output)
 
 
 class OutputEvaluator:

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeproof.export.pipeline import Build, Options, build, earlier_build
+from edgeproof.export.options import Options
+from edgeproof.export.pipeline import Build, build, earlier_build
 from edgeproof.models.source import Source
 from edgeproof.support import child, progress
 from edgeproof.support.errors import EdgeproofError

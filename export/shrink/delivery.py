@@ -6,7 +6,8 @@ from pathlib import Path
 
 from edgeproof.export.checker import TooLossyError
 from edgeproof.export.compiler import Draft
-from edgeproof.export.pipeline import Exporter, Options
+from edgeproof.export.exporter import Exporter
+from edgeproof.export.options import Options
 from edgeproof.export.reference import Outputs, Reference, outputs_of
 from edgeproof.export.shrink.costs import Meter
 from edgeproof.export.shrink.splits import Splits, decoded

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeproof.export.pipeline import Options
+from edgeproof.export.options import Options
 from edgeproof.spec.manifest import Device
 from edgeproof.spec.tradeoff import Costs
 from edgeproof.support.arrays import Array

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from edgeproof.spec.metrics import NAMED_VALUES, Spread
+from edgeproof.spec.metrics import Spread
 from edgeproof.spec.model import Output
 from edgeproof.spec.predictions import by_position
+from edgeproof.spec.relative_error import NAMED_VALUES
 from edgeproof.spec.tasks import UNLABELLED
 from edgeproof.support.arrays import Array, channels_last
 

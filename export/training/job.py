@@ -7,7 +7,7 @@ from statistics import median
 
 from edgeproof.data.images import read_image
 from edgeproof.data.photos import Photos
-from edgeproof.export.pipeline import Options
+from edgeproof.export.options import Options
 from edgeproof.models import catalog
 from edgeproof.models.frontends.loading import load_model
 from edgeproof.models.frontends.network import Network

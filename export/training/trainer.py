@@ -10,7 +10,7 @@ import numpy as np
 from edgeproof.data.samples import Samples
 from edgeproof.export.compiler import Compiler
 from edgeproof.export.naming import with_plain_names
-from edgeproof.export.pipeline import Options
+from edgeproof.export.options import Options
 from edgeproof.export.reference import Outputs, outputs_of
 from edgeproof.export.training.examples import Examples
 from edgeproof.export.training.job import TrainingJob

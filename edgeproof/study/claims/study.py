@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeproof.export.pipeline import Build, Options
+from edgeproof.export.options import Options
+from edgeproof.export.pipeline import Build
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
 from edgeproof.runtime_bench.bench import Plan
