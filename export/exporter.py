@@ -38,11 +38,12 @@ class Exporter:
         staging: Path,
         stored: tuple[Graph, Recipe] | None = None,
         teacher: Outputs | None = None,
+        is_source: bool = False,
     ) -> None:
         """`teacher` has the outputs of the model that this one was distilled from, on the same samples."""
-        self._reference, self._options, self._staging, self._teacher = reference, options, staging, teacher
+        self._reference, self._options, self._staging = reference, options, staging
         self._checker = Checker(reference, options.max_drop, staging, stored[0] if stored else None, teacher)
-        self._compiler = compiler_for(reference, options, stored, is_source=teacher is not None)
+        self._compiler = compiler_for(reference, options, stored, is_source)
 
     def draft(self, format_: Format, precision: Precision, as_written: bool = False) -> Draft:
         """The first that passes against its own network, or else the last. The work on it is kept."""

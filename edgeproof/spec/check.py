@@ -22,6 +22,7 @@ from edgeproof.support.text import printable
 ALL_POINTS = 100.0
 
 _DAMAGE = 2.0  # points. A file that truly loses three may measure this few.
+_RUINED = 20.0  # points, from which any figure tells the story as well as the worst one
 _BLIND_ERROR = 0.5  # halfway to the relative error of the mean answer, which is 1
 _SIZE_TOLERANCE = 0.1  # by which outputs may be larger or smaller on the whole, which KL does not see
 _IDS_ROOM = 3.0  # times its loss, that an estimate may be: an ArgMax hides how near an answer was to turning
@@ -77,19 +78,16 @@ def worst_finding(output: Output, check: OutputCheck, trained: bool = True) -> F
     """Random weights have no classes to keep, and their files get wide, coarse ranges."""
     if not trained:
         return max(_untrained_findings(output, check.distance))
-    findings = [
+    findings = [  # the plainest first
+        *(_score_findings(output, check.score) if check.score else ()),
         *_distance_findings(output, check.distance),
         *_size(check.distance),
         *_sameness(check.distance),
+        *(_estimate_findings(output, check.estimate) if check.estimate else ()),
     ]
-    if check.estimate:
-        findings += _estimate_findings(output, check.estimate)
-    if not check.score:
-        return max(findings)
-    counted = max(_score_findings(output, check.score))
-    worst = max(counted, *findings)
-    # Where the truth shows much of it too, that is the plainer thing to tell.
-    return replace(worst, cause=counted.cause) if counted.points > worst.points / 2 else worst
+    worst = max(findings)
+    telling = (one for one in findings if one.points >= min(worst.points / 2, _RUINED))
+    return replace(worst, cause=next(telling, worst).cause)
 
 
 def worst_retrained_finding(output: Output, check: OutputCheck, samples: int) -> Finding:

@@ -1,4 +1,4 @@
-"""A candidate's files, each checked twice: as `build` checks it, and against the original."""
+"""A candidate's files, each checked twice: as `build` checks it, and against its teacher."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -33,6 +33,7 @@ class Delivered:
 @dataclass(frozen=True)
 class Delivery:
     source: Source
+    original: Student
     splits: Splits
     expected: Outputs  # of the original in its own runtime, on the samples to check on
     options: Options
@@ -55,9 +56,10 @@ class Delivery:
     def _within(self, student: Student, limits: Array) -> tuple[Exporter, Costs]:
         """Float layers give way to the limits."""
         reference, settings = self._reference(student), self.options.settings
+        teacher = None if student is self.original else self.expected  # unpruned, it is only rounded
         for choice in (settings, settings.without("mixed_precision", "float_ends")):
             options = replace(self.options, settings=choice)
-            exporter = Exporter(reference, options, self.staging, teacher=self.expected)
+            exporter = Exporter(reference, options, self.staging, teacher=teacher, is_source=True)
             draft = exporter.draft("tflite", "int8")
             costs = self._costs(draft)
             if (costs.vector <= limits).all() or not draft.recipe.float_layers:
@@ -76,5 +78,8 @@ class Delivery:
         some = self.splits.training.sample(self.options.calibration_images, source.seed, evenly=True)
         calibration = some.decoded(spec, self.staging / "calibration")
         checking = decoded(self.splits.checking, spec, self.staging / "shrunk-checking")
-        expected = outputs_of(source.name, Runner(student.graph).on_sample, checking, self.staging / "shrunk")
+        expected = self.expected
+        if student is not self.original:
+            run = Runner(student.graph).on_sample
+            expected = outputs_of(source.name, run, checking, self.staging / "shrunk")
         return Reference(source, spec, student.graph, digest, calibration, checking, expected)

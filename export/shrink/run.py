@@ -82,7 +82,9 @@ class _Run:
         # A budget's search does not depend on --max-drop, so a run with a higher one goes on from it.
         aim = options.budget or options.max_drop, options.target, options.for_, options.keep_size
         self._key = inputs_sha256(source, aim, [splits.training, splits.choosing])
-        self._delivery = Delivery(source, splits, expected, options.build, self._meter, self._key, staging)
+        self._delivery = Delivery(
+            source, original, splits, expected, options.build, self._meter, self._key, staging
+        )
         self._limits = options.budget.limits(self._meter.original)
         ops = pinning_ops(original.graph, tie_channels(original.graph))
         self._untouched = [f"{op.kind} at {op.output.name}" for op in ops]
@@ -177,9 +179,13 @@ class _Run:
         """The original itself, if no other will do."""
         within = [one for one in candidates[1:] if one.loss.points <= self._options.max_drop]
         ranked = sorted(within, key=lambda one: (one.costs.ms, one.loss.points))
-        for candidate in (*ranked[: 1 + _FALLBACKS], candidates[0]):
+        for candidate in ranked[: 1 + _FALLBACKS]:
             delivered = self._delivery.write(candidate.student, self._limits)
             if not delivered.shortfall:
                 return next(place for place, one in enumerate(candidates) if one is candidate), delivered
             note(f"Passing over a candidate that {delivered.shortfall}.")
-        raise too_lossy(self._options, candidates[:1], str(delivered.shortfall))
+        note(
+            f"No faster network is shown to lose at most --max-drop {self._options.max_drop:g}, so the model is "
+            "written as it is. More --minutes, or more samples of other scenes, may find one."
+        )
+        return 0, self._delivery.write(self._original, self._limits)

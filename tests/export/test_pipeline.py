@@ -75,7 +75,7 @@ def test_a_photo_is_not_decoded_again_for_each_file(tmp_path, photos, monkeypatc
     opened, open_image = Counter(), Image.open
     monkeypatch.setattr(Image, "open", lambda path, **kw: opened.update([path]) or open_image(path, **kw))
     build(tmp_path, Options(int8=True, calibration=photos / "red"))
-    assert len(opened) == 16 and max(opened.values()) == 2  # to judge the pixel range, and for all files
+    assert len(opened) == 16 and max(opened.values()) == 3  # for the range, for copies, and for all files
 
 
 def test_copies_of_scored_photos_never_calibrate(tmp_path, photos):

@@ -194,7 +194,7 @@ def test_a_mask_is_scored_by_iou_and_gets_no_head(tmp_path):
 
 def test_a_regressor_is_refused_with_its_measured_error(tmp_path, colour_photos):
     options = Options(int8=True, calibration=colour_photos, calibration_images=3, max_drop=0, out=tmp_path)
-    with pytest.raises(CheckFailedError, match=r"has a relative error of 0\.\d+"):
+    with pytest.raises(CheckFailedError, match=r"has a relative error of \d\.\d%"):
         build_model(small(keras, classes=1, head=None), "age", options, "0..1")
 
 
