@@ -185,11 +185,11 @@ def _estimate_room(output: Output) -> float:
 
 def _score_findings(output: Output, score: Score, class_slack: float = 0.0) -> Iterator[Finding]:
     """What the truth shows to be lost, beyond chance."""
-    yield Finding(score.least_loss or 0.0, _change(score))
     if part := score.worst_class:
         is_percentage = TASKS[score.task].is_percentage
         slack = class_slack * part.original / 100 if is_percentage else channel_room(output) ** 2 - 1
         yield Finding(_beyond_slack(part.least_loss, slack), _change(score, part))
+    yield Finding(score.least_loss or 0.0, _change(score))
 
 
 def _share(loss: float, part: ClassScore) -> float:

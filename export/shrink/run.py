@@ -185,7 +185,7 @@ class _Run:
                 return next(place for place, one in enumerate(candidates) if one is candidate), delivered
             note(f"Passing over a candidate that {delivered.shortfall}.")
         note(
-            f"No faster network is shown to lose at most --max-drop {self._options.max_drop:g}, so the model is "
-            "written as it is. More --minutes, or more samples of other scenes, may find one."
+            f"No faster network is shown to lose at most --max-drop {self._options.max_drop:g}, so the "
+            "model is written as it is. More --minutes, or samples of more scenes, may find one."
         )
         return 0, self._delivery.write(self._original, self._limits)

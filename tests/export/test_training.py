@@ -182,8 +182,8 @@ def test_five_held_out_photos_cannot_prove_a_compressed_model(tmp_path, colour_p
         trained(tmp_path, colour_photos, clusters=4)
 
 
-def test_clustered_weights_stay_few_in_int8(tmp_path, no_child):
-    result = trained(tmp_path, write_photos(tmp_path / "photos", count=60), clusters=4)
+def test_clustered_weights_stay_few_in_int8(tmp_path, colour_photos, no_child):
+    result = trained(tmp_path, colour_photos, clusters=4, max_drop=10)  # which five photos can prove
     floats, integers = build(str(result.path), Options(int8=True, formats=TFLITE, out=tmp_path / "out")).paths
     assert len(np.unique(pointwise(floats))) == 4
     assert max(len(np.unique(row)) for row in pointwise(integers)) <= 5  # a bounded pair may move one

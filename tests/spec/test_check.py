@@ -203,6 +203,6 @@ def test_the_points_that_a_refusal_names_pass_and_so_do_all_above(seed, spread, 
 
 def test_mixed_precision_sees_the_harm_to_a_rare_class_that_the_whole_hides():
     logits, _ = parts_with_defects()
-    [mask] = evaluate([MASK], [[np.minimum(logits, [99, 99, 2.5])]], [[logits]]).outputs
+    [mask] = evaluate([MASK], [[np.minimum(logits, [99, 99, 0])]], [[logits]]).outputs
     whole, *_, defect = mask.metric.harms().mean(0)
     assert whole < 0.25 and defect > 1
