@@ -25,6 +25,7 @@ _DAMAGE = 2.0  # points. A file that truly loses three may measure this few.
 _RUINED = 20.0  # points, from which any figure tells the story as well as the worst one
 _BLIND_ERROR = 0.5  # halfway to the relative error of the mean answer, which is 1
 _SIZE_TOLERANCE = 0.1  # by which outputs may be larger or smaller on the whole, which KL does not see
+_UNLIKE_ROOM = 5.0  # times the limits, as the relative error of an untrained file has
 _IDS_ROOM = 3.0  # times its loss, that an estimate may be: an ArgMax hides how near an answer was to turning
 # Percent of its own figure, by which rounding moves one class of a good file, and by which training does.
 _ROUNDED_CLASS, _RETRAINED_CLASS = 3.0, 10.0
@@ -88,6 +89,17 @@ def worst_finding(output: Output, check: OutputCheck, trained: bool = True) -> F
     worst = max(findings)
     telling = (one for one in findings if one.points >= min(worst.points / 2, _RUINED))
     return replace(worst, cause=next(telling, worst).cause)
+
+
+def worst_stand_in_finding(output: Output, check: OutputCheck) -> Finding:
+    """On samples unlike those that a file was calibrated for, where only a gross error tells of damage.
+
+    A trained model may well give them all one answer, as an untrained one does.
+    """
+    in_parts = (
+        replace(one, points=one.points / _UNLIKE_ROOM) for one in _distance_findings(output, check.distance)
+    )
+    return max(*_untrained_findings(output, check.distance), *in_parts)
 
 
 def worst_retrained_finding(output: Output, check: OutputCheck, samples: int) -> Finding:

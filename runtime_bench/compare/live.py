@@ -11,7 +11,7 @@ from edgeproof.runtime_bench.bench import surveyed
 from edgeproof.runtime_bench.compare.checks import checked, judged
 from edgeproof.runtime_bench.compare.comparison import Change, Comparison, Limits
 from edgeproof.runtime_bench.compare.outputs import compare_outputs
-from edgeproof.runtime_bench.compare.pairing import resized_like
+from edgeproof.runtime_bench.compare.pairing import prepared_like
 from edgeproof.runtime_bench.compare.statistics import FIRST_LOOK, paired_ratio
 from edgeproof.runtime_bench.latency import Round, latency_of, log_ratios, ratio_of, stolen_share
 from edgeproof.runtime_bench.model import NO_HINTS, Hints, Model
@@ -163,7 +163,7 @@ def _pairs(old: Path, new: Path, plan: ComparePlan) -> dict[str, tuple[Model | N
     if old.is_file():
         olds = {new.name: olds[old.name]}
     for name in olds.keys() & news.keys():
-        olds[name], news[name] = resized_like(olds[name], news[name]), resized_like(news[name], olds[name])
+        olds[name], news[name] = prepared_like(olds[name], news[name]), prepared_like(news[name], olds[name])
     return {name: (olds.get(name), news.get(name)) for name in sorted(olds | news)}
 
 

@@ -15,7 +15,7 @@ from edgeproof.runtime_bench.compare.provenance import allowed_points, have_same
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.runtime_bench.targets.base import NoOutputsError, TargetLostError
-from edgeproof.spec.check import worst_finding
+from edgeproof.spec.check import worst_finding, worst_stand_in_finding
 from edgeproof.spec.evaluator import Evaluator
 from edgeproof.spec.figures import OutputCheck
 from edgeproof.spec.manifest import Origin
@@ -83,8 +83,8 @@ def _excess(output: Output, check: OutputCheck, points: float, origin: Origin) -
     So their KLs add up, and the squares of their relative errors do.
     """
     room = 2 if output.kind == "classes" else math.sqrt(2)
-    # A trained model may well give one answer to all stand-ins, as an untrained one does.
-    if (finding := worst_finding(output, check, trained=not origin.stand_in)).exceeds(room * points):
+    finding = (worst_stand_in_finding if origin.stand_in else worst_finding)(output, check)
+    if finding.exceeds(room * points):
         fix = " (--data would judge them on real samples)" if origin.stand_in else ""
         yield CheckResult(
             check="outputs", message=f"from the same weights, {output.name} {finding.cause}{fix}"

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Self
 
 from edgeproof.data.samples import Sample
-from edgeproof.runtime_bench.compare.provenance import normalization_in
+from edgeproof.runtime_bench.compare.provenance import have_same_weights, normalization_in
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.spec.model import ImageInput, Input, Output
 from edgeproof.spec.predictions import probabilities, within_rounding
@@ -86,7 +86,13 @@ class FilePair:
         return tuple(sample[place] for place in self.input_places)
 
 
-def resized_like(model: Model, other: Model) -> Model:
+def prepared_like(model: Model, other: Model) -> Model:
+    """The model that one of our files was built from also takes the pixels that the build found for it."""
+    model = _resized_like(model, other)
+    return _fed_like(model, other, []) if have_same_weights(model.artifact, other.artifact) else model
+
+
+def _resized_like(model: Model, other: Model) -> Model:
     """A foreign file resizes photos as ours does, unless the user says how. Two rules would skew accuracy."""
     hints, card = model.hints, other.artifact.card
     if hints.resize or hints.crop or hints.resample or not (card and card.spec.image):

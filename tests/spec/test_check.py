@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, strategies
 from scipy.special import expit, softmax
 
-from edgeproof.spec.check import retrained_shortfall, shortfall
+from edgeproof.spec.check import retrained_shortfall, shortfall, worst_stand_in_finding
 from edgeproof.spec.evaluator import evaluate
 from edgeproof.spec.manifest import Origin, Verification
 from edgeproof.spec.model import Output
@@ -206,3 +206,13 @@ def test_mixed_precision_sees_the_harm_to_a_rare_class_that_the_whole_hides():
     [mask] = evaluate([MASK], [[np.minimum(logits, [99, 99, 0])]], [[logits]]).outputs
     whole, *_, defect = mask.metric.harms().mean(0)
     assert whole < 0.25 and defect > 1
+
+
+def test_on_stand_ins_a_channel_that_is_lost_still_counts():
+    output, features = Output(name="y", shape=(1, 64)), np.random.default_rng(0).normal(3, 1, (32, 64))
+
+    def points(gain):
+        actual = features * np.where(np.arange(64) == 3, gain, 1)
+        return worst_stand_in_finding(output, verified(output, features, actual).outputs[0]).points
+
+    assert points(0.9) < 1 and points(0) > 2
