@@ -24,7 +24,7 @@ from edgeproof.support.progress import note, track
 _FLOAT_WORK = 1 / 3  # of the network's at most, so that the file stays fast
 _FLOAT_WORK_TO_PASS = 0.85  # where it would fail its check otherwise. Beyond that, it is a float file.
 _NEAR_FAILING, _SAFE = 0.75, 0.5  # shares of the check's limit, which is measured on other samples
-_LEAST_GOAL = 1 / 16  # a file that fails with so little harm has met samples unlike those of its calibration
+_SMALL_HARM = 1 / 16  # of the default limit: no sample like those of the calibration then fails a file
 _HARDEST = 4  # samples that join the probes, so that a rare class is among them
 _STAGES = 48, 128  # the fewest and the most that a deep network is cut into. Each costs a run on the samples.
 _PROBING_WORK = 2e10  # for each sample, between those bounds
@@ -82,20 +82,21 @@ class MixedPrecision:
         They are the rungs of one ladder, on which `max_drop` only picks where to start. So a higher limit
         gets every fit that a lower one does.
         """
-        best = start = self._within_budget(budget)
+        start = self._within_budget(budget)
         if is_offered := start.harms.are_within(_NEAR_FAILING, max_drop):
             yield start.fit
-        rungs = list(self._rungs(start))
-        for floats, foreseen in rungs:
-            is_last = floats is rungs[-1][0]
-            if is_offered or is_last or foreseen.are_within(_SAFE, max_drop):
-                best = self._tried(floats)
-                if is_last and best.harms.worst >= start.harms.worst:
-                    best = start
-                elif is_last or best.harms.are_within(_NEAR_FAILING, max_drop):
-                    yield self._noted(best)
-        if best is start and not is_offered:
+        *rungs, (most_floats, _) = [(start.floats, start.harms), *self._rungs(start)]
+        for floats, foreseen in rungs[1:]:
+            if is_offered or foreseen.are_within(_SAFE, max_drop):
+                trial = self._tried(floats)
+                if trial.harms.are_within(_NEAR_FAILING, max_drop):
+                    yield self._noted(trial)
+        top = self._tried(most_floats) if rungs else start
+        # If even that does no better on these samples, the faster fit has its turn first.
+        if not is_offered and top.harms.worst >= start.harms.worst:
             yield start.fit
+        if top is not start:
+            yield self._noted(top)
 
     def _within_budget(self, budget: float) -> _Trial:
         """As near to it as a few cheap float layers bring each output. Its parts need only pass the check."""
@@ -114,20 +115,23 @@ class MixedPrecision:
         return best
 
     def _rungs(self, start: _Trial) -> Iterator[tuple[set[Op], Harms]]:
-        """Float layers with the harms that are foreseen for them. Each rung halves the worst of those."""
-        if start.harms.worst <= _LEAST_GOAL:
-            return
+        """Float layers with the harms that are foreseen for them.
+
+        Each rung halves the worst of those. Where that is small already, a check can only fail on something
+        that these samples lack, so each rung takes a good share of the work.
+        """
         allowance = _Allowance(_FLOAT_WORK_TO_PASS * self._work, math.inf)
-        level, passed_over = _level(start.harms), None
-        for floats, harms in self._ever_more(start.floats, start.harms, allowance):
-            passed_over = floats, harms
-            if _level(harms) < level:
-                yield passed_over
-                level, passed_over = _level(harms), None
-            if harms.worst <= _LEAST_GOAL:
-                return
-        if passed_over:
-            yield passed_over
+        last = rung = start.floats, start.harms
+        for last in self._ever_more(start.floats, start.harms, allowance):
+            (floats, harms), (rung_floats, rung_harms) = last, rung
+            if rung_harms.worst > _SMALL_HARM:
+                is_rung = _level(harms) < _level(rung_harms)
+            else:
+                is_rung = work(floats - rung_floats) >= _FLOAT_WORK * self._work
+            if is_rung:
+                yield (rung := last)
+        if last is not rung:
+            yield last
 
     def _ever_more(
         self, floats: set[Op], harms: Harms, allowance: _Allowance
@@ -161,7 +165,7 @@ class MixedPrecision:
             share = work(trial.floats) / self._work
             note(
                 f"int8 harms this model, so {share:.0%} of its work stays in float. "
-                "Raise --max-drop for more int8, or build --float16 for a smaller file."
+                "--float16 may give a smaller file."
             )
         return trial.fit
 

@@ -282,6 +282,11 @@ def pointwise_depthwise(net, x):
     return net.layer(net.affine(x, net.random.uniform(0.5, 2, x.channels), 0.3), size=net.pick(1, 3))
 
 
+def shifted_by_a_row(net, x):
+    row = np.broadcast_to(net.random.normal(size=x.channels), (1, 1, *x.shape[2:]))
+    return net.binary("ADD", x, constant(row))
+
+
 def sequence(net, x):
     """Conv1D, BN, ReLU, causal padding, a mean over time, a concat and MaxPooling1D."""
     row = net.layer(net.reshape(x, (1, 1, x.size // x.channels, x.channels)))

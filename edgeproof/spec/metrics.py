@@ -117,8 +117,12 @@ class Metric(ABC):
             **own_fields,
         )
 
+    @property
+    def _pooled_variance(self) -> float:
+        return float(self._spread.variances.sum())
+
     def _pooled_error(self) -> float:
-        return math.sqrt(self._squared_errors.total.sum() / self._count / self._spread.variances.sum())
+        return math.sqrt(self._squared_errors.total.sum() / self._count / self._pooled_variance)
 
     def _class_sizes(self, shares: Array) -> Array:
         """Each one's share of all the answers, from its share in each sample."""

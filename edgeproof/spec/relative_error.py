@@ -15,6 +15,7 @@ NAMED_VALUES = 16  # an output up to this wide holds separate quantities, like a
 _CHANNEL_ROOM = 1.8  # the worst of many channels is about so many times as far off as the whole
 # Times a channel's limit, for its peaks and for sparse scores: only those near a threshold turn.
 _PEAK_ROOM = 1.4
+_LEAST_SCORE_SPREAD = 0.003  # as when one answer in 100,000 is on
 _PEAK_SHARE = 0.25  # of its height, that a peak is taken to vary by even if it is alike in all samples
 _QUIET = 0.1  # of its siblings' reach. A channel that stays under it is background, which no app reads.
 
@@ -54,7 +55,7 @@ class RelativeError(Metric):
         return self._distance(float(errors[worst]), part=part_name(self.output, worst, len(errors)))
 
     def harms(self) -> Array:
-        whole = self._by_sample(self._squared_errors).sum(1) / self._spread.variances.sum()
+        whole = self._by_sample(self._squared_errors).sum(1) / self._pooled_variance
         channels = self._channel_errors().reshape(len(whole), -1)
         if _holds_quantities(self.output):  # the worst one stands for the whole
             whole = max(whole, *channels.T, key=np.mean)
@@ -82,6 +83,12 @@ class RelativeError(Metric):
             self._by_sample(self._squared_errors) / np.where(is_detection, _PEAK_ROOM**2, 1) / variances
         )
         return np.stack([of_values, self._by_sample(self._peak_errors) / _PEAK_ROOM**2 / peak_variances], 1)
+
+    @property
+    def _pooled_variance(self) -> float:
+        """Where no score ever comes on, there is only background to be wrong about."""
+        least = _LEAST_SCORE_SPREAD**2 if self.output.kind == "scores" else 0
+        return float(np.maximum(self._spread.variances, least).sum())
 
     @property
     def _mean_sizes(self) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from edgeproof.export.rewrites.constants import affine_chain, as_affine
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import POOLS, Op, Tensor, Window, constant
+from edgeproof.graph.graph import FLOAT32, POOLS, Op, Tensor, Window, constant
 from edgeproof.graph.layers import scale_inputs, scale_outputs, shift_inputs
 
 
@@ -86,3 +86,14 @@ def merge_affines(edit: Editor, op: Op) -> Tensor | None:
         return edit.binary("MUL", inner.x, constant(scale), op.activation)
     scaled = inner.x if np.all(scale == 1) else edit.binary("MUL", inner.x, constant(scale))
     return edit.binary("ADD", scaled, constant(shift), op.activation)
+
+
+def repeated_as_channelwise(edit: Editor, op: Op) -> Tensor | None:
+    """x + tile(c) = x + c. It undoes `centre_pixels` in a float file of ours that is taken again."""
+    if op.kind != "ADD" or len(op.variables) != 1 or op.input.shape != op.output.shape:
+        return None
+    operand = op.inputs[op.inputs[0] is op.input]
+    pixels = operand.value.reshape(-1, operand.channels)
+    if len(pixels) == 1 or operand.dtype != FLOAT32 or (pixels != pixels[0]).any():
+        return None
+    return edit.binary("ADD", op.input, constant(pixels[0]), op.activation)

@@ -38,6 +38,7 @@ UNDO_CONVERTER = (
     sequences.sequence_as_row,
     kernels.grouped_as_depthwise,
     affine.open_pointwise_depthwise,
+    affine.repeated_as_channelwise,
 )
 TIDY = (
     slices.split_as_slices,

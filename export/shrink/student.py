@@ -15,6 +15,7 @@ _PLAIN = (
     upsampling.tiles_as_resize,
     sequences.sequence_as_row,
     affine.open_pointwise_depthwise,
+    affine.repeated_as_channelwise,
     slices.split_as_slices,
     slices.open_strided_slice,
     slices.pack_as_concat,

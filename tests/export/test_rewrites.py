@@ -38,6 +38,7 @@ PATTERNS = {
     "pad_apart": blocks.widely_padded,
     "sequence_as_row": blocks.sequence,
     "open_pointwise_depthwise": blocks.pointwise_depthwise,
+    "repeated_as_channelwise": blocks.shifted_by_a_row,
     "pack_as_concat": blocks.stacked,
     "resize_as_concats": blocks.repeated_pixels,
     "transposed_as_subpixel": blocks.transposed,

@@ -216,3 +216,9 @@ def test_on_stand_ins_a_channel_that_is_lost_still_counts():
         return worst_stand_in_finding(output, verified(output, features, actual).outputs[0]).points
 
     assert points(0.9) < 1 and points(0) > 2
+
+
+def test_the_background_of_a_mask_that_never_comes_on_costs_nothing():
+    output = Output(name="y", shape=(1, 16, 16, 1), kind="scores")
+    logits, error = np.random.default_rng(0).normal([[[-10]], [[0]]], 1, (2, 20, 256))
+    assert not cause(output, expit(logits), expit(logits + error))
