@@ -1,6 +1,6 @@
 """How often the check refuses damaged files, and good ones.
 
-    python -m benchmarks.damage [--cifar DIR --resnet8 FILE] [--draws 100] [--keep DIR] [--table]
+    python -m benchmarks.damage [--cifar DIR --resnet8 FILE] [--draws 100] [--seed 0] [--keep DIR]
 
 Each kind of model is built as a real int8 file, and answers a population of unseen samples, on which any loss
 is known. Each kind of damage is then scaled to the edge of each promise, and the check sees folders that are
@@ -78,19 +78,18 @@ class Trial:
         return cls(built, good, damaged, students)
 
     def row(self) -> str:
-        worst = [min(self.damaged, key=lambda one: one.refused[side]) for side in (0, 1)]
+        def worst(side: int) -> str:
+            one = min(self.damaged, key=lambda one: one.refused[side])
+            return "100%" if one.refused[side] == 1 else f"{one.refused[side]:.1%}, {one.damage}"
+
+        harmless = np.mean([one.refused for one in self.good], 0)
         cells = [
             self.as_built.model,
             str(len(self.damaged)),
-            *(
-                f"{one.refused[side]:.0%}" + f", {one.damage}" * (one.refused[side] < 1)
-                for side, one in enumerate(worst)
-            ),
+            *map(worst, (0, 1)),
             _both(self.as_built.refused),
-            f"{_both(np.mean([one.refused for one in self.good], 0))} of {len(self.good)}"
-            if self.good
-            else "",
-            ", ".join(f"{share:.0%}" for share in self.students.max(1)),
+            f"{_both(harmless)} of {len(self.good)}",
+            ", ".join(f"{100 * share:.1f}" for share in self.students.max(1)) + "%",
         ]
         return f"| {' | '.join(cells)} |"
 
@@ -132,14 +131,18 @@ def main() -> None:
         "--keep", type=Path, help="keep the files' answers here, and take up an earlier run's"
     )
     parser.add_argument("--table", action="store_true", help="print every pairing too")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="of the scenes, their net, and the class to damage"
+    )
     arguments = parser.parse_args()
+    seed = arguments.seed
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(arguments.keep or scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        subjects = list(scene_subjects(_kept(folder / "scenes.npz", scene_answers)))
+        subjects = list(scene_subjects(_kept(folder / f"scenes-{seed}.npz", partial(scene_answers, seed))))
         if arguments.cifar and arguments.resnet8:
             make = partial(resnet_answers, arguments.resnet8, arguments.cifar)
-            subjects += resnet_subjects(_kept(folder / "resnet8.npz", make))
+            subjects += resnet_subjects(_kept(folder / "resnet8.npz", make), seed)
     print(
         "| Model | Damages | Refused, worst pairing, with truths | Without | int8 as built, refused "
         f"| Harmless damage, refused | A memorizer passes, on {', '.join(map(str, SUBSETS))} |"

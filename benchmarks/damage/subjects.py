@@ -61,8 +61,11 @@ def scene_subjects(answers: dict[str, Array]) -> Iterator[Subject]:
         yield Subject(kind, output, rare, truth, *files)
 
 
-def resnet_subjects(answers: dict[str, Array]) -> Iterator[Subject]:
-    classes, rare = answers["truth classifier"].ravel(), 3  # cats, which it is least sure of
+def resnet_subjects(answers: dict[str, Array], seed: int) -> Iterator[Subject]:
+    classes, rare = (
+        answers["truth classifier"].ravel(),
+        (3 + seed) % 10,
+    )  # from cats on, which it is least sure of
     others = np.flatnonzero(classes != rare)
     count = round(np.sum(classes == rare) * (1 / RARE_SHARE - 1))
     chosen = np.union1d(
@@ -74,15 +77,15 @@ def resnet_subjects(answers: dict[str, Array]) -> Iterator[Subject]:
         "classifier", output, rare, classes[chosen], *(one - one.mean(1, keepdims=True) for one in logits)
     )
     features = [answers[f"{file} embedding"] for file in FILES]
-    yield Subject("embedding", Output(name="y", shape=(1, features[0].shape[1])), 0, None, *features)
+    yield Subject("embedding", Output(name="y", shape=(1, features[0].shape[1])), seed, None, *features)
 
 
-def scene_answers() -> dict[str, Array]:
+def scene_answers(seed: int) -> dict[str, Array]:
     """One net with five heads finds faint patches of colour on pieces of scikit-image's photos."""
     import tf_keras as keras
     from tf_keras import layers
 
-    keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(seed)
 
     def block(x: Any, filters: int, stride: int = 1) -> Any:
         x = layers.Conv2D(filters, 3, stride, "same", use_bias=False)(x)
@@ -111,10 +114,10 @@ def scene_answers() -> dict[str, Array]:
     )
     steps = 8 * _TRAINING // 32
     model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.01, steps)), list(losses))
-    photos, truths = _scenes(_TRAINING, seed=0)
+    photos, truths = _scenes(_TRAINING, 2 * seed)
     model.fit(photos.astype(np.float32), truths, 32, epochs=8, verbose=0)
 
-    unseen, truths = _scenes(_POPULATION, seed=1)
+    unseen, truths = _scenes(_POPULATION, 2 * seed + 1)
     answers = _answers_of_files(model, list(heads), photos, unseen)
     cells = _by_part(truths[-1])
     is_object = cells[:, COORDINATES:].any(1, keepdims=True)
