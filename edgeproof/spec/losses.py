@@ -67,13 +67,12 @@ class _PairedCounts:
 
     def __init__(self, output: Output, task: Task) -> None:
         self.output, self.task = output, task
-        self._tally = Tally()  # of the soft answers
-        self._counted: Array = np.zeros(())  # of the answers as an app takes them
+        self._soft, self._hard = Tally(), Tally()  # the second has the answers as an app takes them
         self._support: Array = np.zeros((), int)  # the samples that each part occurs in
 
     def _add(self, said: Pair, softly_said: Pair, real: Array, occurs: Array) -> None:
-        self._tally.add(np.stack([self.task.count(answers, real) for answers in softly_said], 1))
-        self._counted = self._counted + np.stack([self.task.count(answers, real).sum(0) for answers in said])
+        for tally, pair in ((self._soft, softly_said), (self._hard, said)):
+            tally.add(np.stack([self.task.count(answers, real) for answers in pair], 1))
         self._support = self._support + occurs.sum(0)
 
     def _whole(self, counts: Array) -> Array:
@@ -86,8 +85,8 @@ class _PairedCounts:
         figures = np.concatenate([self._whole(counts)[..., None], self.task.of_parts(counts)], -1)
         return np.asarray(figures[..., 0, :] - figures[..., 1, :])
 
-    def _without_each_group(self) -> Array:
-        return self._losses(self._tally.total - self._tally.groups)
+    def _without_each_group(self, tally: Tally) -> Array:
+        return self._losses(tally.total - tally.groups)
 
     def _part(self, index: int, figures: Array, least: float, most: float | None = None) -> ClassScore:
         return ClassScore(
@@ -113,11 +112,11 @@ class TrueLoss(_PairedCounts):
     def score(self, variances: Array | None = None) -> Score:
         """An error's points are those of each quantity's `variances` that go unexplained."""
         if variances is not None:
-            self._variances = np.maximum(variances, np.square(self.task.of_parts(self._counted[0])))
+            self._variances = np.maximum(variances, np.square(self.task.of_parts(self._hard.total[0])))
         least, most = self._bounds()
-        figures = self.task.of_parts(self._counted)
+        figures = self.task.of_parts(self._hard.total)
         occurring = np.flatnonzero(self._support).tolist()
-        lost = self._losses(self._counted)[1:] * self._support
+        lost = self._losses(self._hard.total)[1:] * self._support
         doubts = most[1:] / np.maximum(figures[0], LEAST_FIGURE) if self.task.is_percentage else most[1:]
         # A part that surely loses comes first, and then the one that loses most samples.
         worst = max(occurring, key=lambda index: (max(least[1 + index], 0), lost[index]), default=None)
@@ -126,7 +125,7 @@ class TrueLoss(_PairedCounts):
             None if index is None else self._part(index, figures, least[1 + index], most[1 + index])
             for index in (worst, least_proven)
         )
-        original, value = self.task.figure(self._counted)
+        original, value = self.task.figure(self._hard.total)
         return Score(
             task=self.task.name,
             value=value,
@@ -139,7 +138,7 @@ class TrueLoss(_PairedCounts):
 
     def parts(self) -> list[ClassScore]:
         """Each that occurs."""
-        (least, most), figures = self._bounds(), self.task.of_parts(self._counted)
+        (least, most), figures = self._bounds(), self.task.of_parts(self._hard.total)
         return [
             self._part(one, figures, least[1 + one], most[1 + one])
             for one in np.flatnonzero(self._support).tolist()
@@ -150,14 +149,14 @@ class TrueLoss(_PairedCounts):
 
         They hold the counted loss too, so that being less sure is no loss, and being surer no gain.
         """
-        groups, samples = len(self._tally.groups), np.append(self._tally.samples, self._support)
+        groups, samples = len(self._soft.groups), np.append(self._soft.samples, self._support)
         has_enough, is_whole = samples >= FEWEST, np.arange(len(samples)) == 0
-        standard_errors = self._without_each_group().std(0) * np.sqrt(groups - 1)
+        standard_errors = self._without_each_group(self._soft).std(0) * np.sqrt(groups - 1)
         degrees, risk = np.clip(samples, 2, max(2, groups)) - 1, FALSE_ALARMS / 2
         below = stdtrit(degrees, 1 - np.where(is_whole, risk, risk / max(1, has_enough[1:].sum())))
         above = stdtrit(degrees, 1 - np.where(is_whole, risk, _UNPROVEN))
         unseen = 100 / np.maximum(samples, 1)  # the next sample may be one that turns
-        soft, counted = self._losses(self._tally.total), self._losses(self._counted)
+        soft, counted = self._losses(self._soft.total), self._losses(self._hard.total)
         least = np.minimum(soft - below * standard_errors, counted)
         most = np.maximum(soft + np.maximum(above * standard_errors, unseen), counted)
         return np.where(has_enough, least, -100.0), np.where(has_enough, most, 100.0)
@@ -194,23 +193,23 @@ class EstimatedLoss(_PairedCounts):
 
         A figure is only spared its worst group of samples, and what rounding does to the answers that waver.
         """
-        total, spared = self._tally.total, self._without_each_group().min(0)
+        total, spared = self._soft.total, self._without_each_group(self._soft).min(0)
         felt = 1 if self.task.name == "top-1" else _FELT_BY_OVERLAP
         chance = 100 * felt * np.sqrt(self._wavering) / np.maximum(self._sizes, 1)
-        least = spared[0]  # over all parts, the answers that waver cancel
+        # Over all parts, an answer that wavers costs next to nothing, so the hard count is steady enough.
+        least = self._without_each_group(self._hard)[:, 0].min()
         if self.task.name == "IoU" and (is_counted := self._support >= self._LEAST_SUPPORT).any():
             # One mask holds many answers, and all of them turn less easily than one does.
-            least = (least + self._losses(total)[0]) / 2 - chance[is_counted].mean()
-        least = min(least, self._losses(self._counted)[0])  # being less sure is no loss
+            least = (least + self._losses(self._hard.total)[0]) / 2 - chance[is_counted].mean()
 
         figures = self.task.of_parts(total)
         least_in_parts = np.where(self._support > 1, spared[1:] - chance, -100.0)
         worst = int(np.argmax(least_in_parts / np.maximum(figures[0], LEAST_FIGURE)))
-        original, value = self._whole(total)
+        original, value = self._whole(self._hard.total)
         return Score(
             task=self.task.name,
             value=value,
             original=original,
-            least_loss=least if self._tally.samples > 1 else None,
+            least_loss=least if self._soft.samples > 1 else None,
             worst_class=self._part(worst, figures, least_in_parts[worst]) if self._support.any() else None,
         )

@@ -14,7 +14,7 @@ from edgeproof.support.arrays import Array
 
 FLOAT32_TOLERANCE = 1e-4  # as a share of the output's largest value, where that is over 1
 IDS_LIMIT = 0.04  # of the indices: a file that loses a point changes about so many, some for the better
-CLASS_ROOM = 4  # times the limit of the whole, for the distance within one class
+CLASS_ROOM = 5  # times the limit of the whole, for the distance within one class
 BACKGROUND = 0.05  # a probability that no app acts on
 
 _TINY = float(np.finfo(np.float32).tiny)

@@ -222,3 +222,10 @@ def test_the_background_of_a_mask_that_never_comes_on_costs_nothing():
     output = Output(name="y", shape=(1, 16, 16, 1), kind="scores")
     logits, error = np.random.default_rng(0).normal([[[-10]], [[0]]], 1, (2, 20, 256))
     assert not cause(output, expit(logits), expit(logits + error))
+
+
+def test_sure_answers_that_only_just_turn_count_in_full():
+    def just_turned(logits, _, random):
+        return np.where(random.random(len(logits)) < 0.045, -0.01 * logits, logits)
+
+    assert share_refused((150, 150), just_turned, labelled=False) >= 0.95
