@@ -53,13 +53,22 @@ class Checker:
         self._reference, self._max_drop, self._teacher = reference, max_drop, teacher
         self._scratch = scratch
         self._results: dict[Draft, list[Verification]] = {}
+        self._in_half: dict[Draft, Verification] = {}
         self._stored_outputs: Outputs | None = None
         if stored and reference.checking.origin.stand_in:
             run, samples = Runner(stored), reference.checking
             self._stored_outputs = outputs_of("int8", run.on_sample, samples, scratch / "stored")
 
     def passes(self, draft: Draft) -> bool:
-        return not self._shortfall(draft.precision, self._measured(draft)[0])
+        """Against its own network. A float32 file need not hold in half arithmetic."""
+        if self._shortfall(draft.precision, self._measured(draft)[0]):
+            return False
+        try:
+            if draft.precision != "float32":
+                self.in_half_math(draft)
+        except CheckFailedError:
+            return False
+        return True
 
     def require_pass(self, draft: Draft) -> Verification:
         """Against the teacher, if there is one."""
@@ -88,9 +97,11 @@ class Checker:
         """Of a file that a device may run in float16. Raises CheckFailedError if it falls short there."""
         if not draft.half_graph:
             return None
-        reference = self._reference
-        actual = outputs_in_half(draft, reference.checking.inputs)
-        result = verify(reference.spec, reference.checking, reference.expected, actual, self._max_drop)
+        if not (result := self._in_half.get(draft)):
+            reference = self._reference
+            actual = outputs_in_half(draft, reference.checking.inputs)
+            result = verify(reference.spec, reference.checking, reference.expected, actual, self._max_drop)
+            self._in_half[draft] = result
         if cause := self._shortfall("float16", result):
             raise CheckFailedError(
                 f"In half arithmetic, {draft.path.name} {cause}. Nothing was written. {half_advice(draft)}"

@@ -16,14 +16,7 @@ from edgeproof.models.cost import macs
 from edgeproof.models.source import ZooNet
 from edgeproof.runtime_bench.targets import Target
 from edgeproof.spec.artifact import Card, sha256_of
-from edgeproof.spec.manifest import (
-    File,
-    Format,
-    Manifest,
-    Precision,
-    Recipe,
-    Verification,
-)
+from edgeproof.spec.manifest import File, Format, Manifest, Precision, Recipe, Verification
 from edgeproof.support.errors import CheckFailedError
 from edgeproof.support.progress import note
 

@@ -32,12 +32,7 @@ class Answers:
 
     @cached_property
     def probabilities(self) -> Array:
-        output, values = self.output, self.values
-        if output.ids:
-            return one_hot(np.rint(values), output.ids)
-        if output.logits:
-            values = squashed(values, _head_of(output), axis=1)
-        return class_scores(values, axis=1) if output.kind == "classes" else values
+        return _probabilities(self.output, self.values)
 
     @cached_property
     def logits(self) -> Array:
@@ -95,16 +90,17 @@ def in_own_order(output: Output, rows: Array) -> Array:
 
 def probabilities(output: Output, values: Array) -> Array:
     """By position: of each class, or of each score."""
-    rows = by_position(output, values)
+    return _probabilities(output, by_position(output, values)[..., None])[..., 0]
+
+
+def _probabilities(output: Output, values: Array) -> Array:
+    """With the axes of `Answers`."""
     if output.ids:
-        return np.asarray(np.rint(rows) == np.arange(output.ids), np.float64)
+        return one_hot(np.rint(values), output.ids)
     if output.logits:
-        rows = squashed(rows, _head_of(output))
-    return class_scores(rows) if output.kind == "classes" else rows
-
-
-def _head_of(output: Output) -> Head:
-    return "softmax" if output.kind == "classes" and output.width > 1 else "sigmoid"
+        has_one_class = output.kind == "classes" and output.width > 1
+        values = squashed(values, "softmax" if has_one_class else "sigmoid", axis=1)
+    return class_scores(values, axis=1) if output.kind == "classes" else values
 
 
 def squashed(logits: Array, head: Head, axis: int = -1) -> Array:

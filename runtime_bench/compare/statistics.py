@@ -68,12 +68,8 @@ def is_real_fall(counts: Array, task: Task, tests: int) -> bool:
     """
     old, new = counts.sum(1)
     changes = counts[1] - counts[0]
-    swaps = (
-        np.random.default_rng(0).random(
-            (min(math.ceil(_SWAPS_AT_RISK * tests / RISK), _MOST_SWAPS), len(changes))
-        )
-        < 0.5
-    )
+    count = min(math.ceil(_SWAPS_AT_RISK * tests / RISK), _MOST_SWAPS)
+    swaps = np.random.default_rng(0).integers(0, 2, (count, len(changes)), bool)
 
     def harm(swapped: Array) -> Array:
         moved = np.tensordot(swapped, changes, 1)
@@ -83,6 +79,7 @@ def is_real_fall(counts: Array, task: Task, tests: int) -> bool:
     observed = harm(np.zeros(len(changes)))
     batches = np.array_split(swaps, math.ceil(len(swaps) / _SWAPS_AT_ONCE))
     as_bad = sum(np.sum(harm(batch) >= observed - _ROUNDING * abs(observed)) for batch in batches)
+    # With very many tests, so few swaps cannot reach the risk. None as bad is then enough.
     return bool(not as_bad or (as_bad + 1) / (len(swaps) + 1) < RISK / tests)
 
 
