@@ -58,14 +58,15 @@ class Trial:
     as_built: Pairing
     good: list[Pairing]
     damaged: list[Pairing]
-    students: Array  # the share of folders of each size on which one that has memorized passes
+    # The share of folders of each size on which one that has memorized passes. None if it never loses enough.
+    students: Array | None
 
     @classmethod
     def of(cls, subject: Subject, draws: int) -> "Trial":
         def pairing(damage: str, answers: Array, retrained: bool = False) -> Pairing:
             return Pairing(subject.kind, damage, refused(subject, answers, SAMPLES, draws, retrained))
 
-        good, damaged, students = [], [], np.zeros((len(SUBSETS), 2))
+        good, damaged, students = [], [], None
         for damage, harmless, harmful in scaled_files(subject):
             if harmless is not None:
                 good.append(pairing(damage, harmless))
@@ -89,7 +90,7 @@ class Trial:
             *map(worst, (0, 1)),
             _both(self.as_built.refused),
             f"{_both(harmless)} of {len(self.good)}",
-            ", ".join(f"{100 * share:.1f}" for share in self.students.max(1)) + "%",
+            "not measured" if self.students is None else _listed(self.students.max(1)),
         ]
         return f"| {' | '.join(cells)} |"
 
@@ -105,8 +106,12 @@ def broken_promises(trials: Sequence[Trial], draws: int) -> Iterator[str]:
     if is_over(share := np.mean(good, 0).max(), MOST_REFUSED, draws * len(good)):
         yield f"{share:.1%} of the good files are refused"
     for trial in trials:
-        if is_over(share := trial.students.max(), MOST_PASSED, draws):
+        if trial.students is not None and is_over(share := trial.students.max(), MOST_PASSED, draws):
             yield f"{trial.as_built.model}: a memorizer passes on {share:.0%} of some folders"
+
+
+def _listed(shares: Array) -> str:
+    return ", ".join(f"{100 * share:.1f}" for share in shares) + "%"
 
 
 def _both(shares: Array) -> str:
