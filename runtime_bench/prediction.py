@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
-from edgeproof.runtime_bench.scoring import ranking
 from edgeproof.runtime_bench.tables import plain
 from edgeproof.spec.model import ModelSpec, Output
 from edgeproof.spec.predictions import decisions, probabilities
@@ -60,7 +59,7 @@ class Prediction(Printable):
         is_single_score = output.kind == "scores" and output.width == 1
         names = output.labels.names[-1 if is_single_score else 0 :] if output.labels else ()
         has_runners_up = output.is_vector and not output.ids
-        places = [place for place in ranking(shares)[: self.top] if has_runners_up or shares[place]]
+        places = [place for place in _ranking(shares)[: self.top] if has_runners_up or shares[place]]
         return [Guess(place, names[place] if names else str(place), float(shares[place])) for place in places]
 
     def parts(self) -> Iterator[Text]:
@@ -121,3 +120,8 @@ def _summary(output: Output, values: Array) -> str:
     if values.size <= _FEW_VALUES:
         return "  ".join(f"{value:.6g}" for value in values.flat) or "empty"
     return f"{sides} {output.kind}, from {values.min():.6g} to {values.max():.6g}"
+
+
+def _ranking(scores: Array) -> list[int]:
+    """Their places, best first. A tie goes to the lower index, as with argmax."""
+    return list(np.argsort(-scores, kind="stable").tolist())

@@ -105,11 +105,6 @@ def require_sound(model: Model, output: Output, values: Array) -> None:
         raise EdgeproofError(f"{model.name} gives NaN or infinity. Check --pixels, or build the file again.")
 
 
-def ranking(scores: Array) -> list[int]:
-    """Their places, best first. A tie goes to the lower index, as with argmax."""
-    return list(np.argsort(-scores, kind="stable").tolist())
-
-
 def _examples(model: Model, data: Dataset) -> Iterator[tuple[Sample, Truth]]:
     is_plain_folder = isinstance(data, Photos) and not (data.names or data.headers or data.has_masks)
     return data.examples(model.spec, with_truths=not (is_plain_folder or model.untrained))

@@ -142,9 +142,7 @@ class Divergence(Metric):
         super().__init__(output)
         self._limit = kl_per_point(output.classes)
         self._divergences = Tally()
-        self._classes = (
-            Tally()
-        )  # each one's own term of the sum and its probability, where an app may read it
+        self._classes = Tally()  # each one's term of the sum and its probability, where an app may read it
         self._capped = np.zeros(2)  # the sum of the samples' KLs, and that of their squares
 
     def add(self, original: Answers, actual: Answers) -> None:
