@@ -16,6 +16,7 @@ from edgeproof.graph.runner import Runner
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
 from edgeproof.spec.check import Finding, retrained_shortfall, shortfall
+from edgeproof.spec.decoding import as_judged
 from edgeproof.spec.evaluator import evaluate
 from edgeproof.spec.manifest import LayerError, Precision, Verification
 from edgeproof.spec.model import ModelSpec, Output
@@ -57,7 +58,9 @@ class Checker:
         self._stored_outputs: Outputs | None = None
         if stored and reference.checking.origin.stand_in:
             run, samples = Runner(stored), reference.checking
-            self._stored_outputs = outputs_of("int8", run.on_sample, samples, scratch / "stored")
+            self._stored_outputs = outputs_of(
+                "int8", reference.spec, run.on_sample, samples, scratch / "stored"
+            )
 
     def passes(self, draft: Draft) -> bool:
         """Against its own network. A float32 file need not hold in half arithmetic."""
@@ -73,7 +76,7 @@ class Checker:
     def require_pass(self, draft: Draft) -> Verification:
         """Against the teacher, if there is one."""
         own, *taught = self._measured(draft)
-        if taught and (cause := retrained_shortfall(self._reference.spec.outputs, taught[0], self._max_drop)):
+        if taught and (cause := retrained_shortfall(self._reference.spec.judged, taught[0], self._max_drop)):
             raise TooLossyError(str(cause))
         for result in filter(None, (self.held_out(draft), own)):
             if cause := self._shortfall(draft.precision, result):
@@ -99,7 +102,7 @@ class Checker:
             return None
         if not (result := self._in_half.get(draft)):
             reference = self._reference
-            actual = outputs_in_half(draft, reference.checking.inputs)
+            actual = map(as_judged(reference.spec), outputs_in_half(draft, reference.checking.inputs))
             result = verify(reference.spec, reference.checking, reference.expected, actual, self._max_drop)
             self._in_half[draft] = result
         if cause := self._shortfall("float16", result):
@@ -110,13 +113,14 @@ class Checker:
 
     def _shortfall(self, precision: Precision, result: Verification) -> Finding | None:
         trained = self._reference.source.weights.trained
-        return shortfall(self._reference.spec.outputs, precision, result, self._max_drop, trained)
+        return shortfall(self._reference.spec.judged, precision, result, self._max_drop, trained)
 
     def _measured(self, draft: Draft) -> list[Verification]:
         """Against its own network, and then against any teacher."""
         if draft not in self._results:
             reference, stored = self._reference, self.held_out(draft) and self._stored_outputs
-            actual: Iterable[Sequence[Array]] = _outputs_of_file(draft, reference.checking)
+            actual: Iterable[Sequence[Array]]
+            actual = map(as_judged(reference.spec), _outputs_of_file(draft, reference.checking))
             if self._teacher:  # they are then read twice
                 actual = spooled(actual, self._scratch / "checked")
             steps = _output_steps(draft, reference.spec)
@@ -138,13 +142,13 @@ def verify(
     steps: Sequence[float] = (),
 ) -> Verification:
     """`steps` are the scales of the outputs, if those are integers."""
-    checks = evaluate(spec.outputs, actual, expected, samples.truths, steps).result()
+    checks = evaluate(spec.judged, actual, expected, samples.truths, steps).result()
     return Verification(images=samples.origin, max_drop=max_drop, outputs=checks)
 
 
 def require_skill(reference: Reference) -> None:
     """A file that is true to a model that only guesses is of no use."""
-    for index, output in enumerate(reference.spec.outputs):
+    for index, output in enumerate(reference.spec.judged):
         if (found := _guesses_and_classes(output, index, reference.checking, reference.expected)) is None:
             continue
         guesses, classes = found
@@ -163,7 +167,12 @@ def require_skill(reference: Reference) -> None:
 def _guesses_and_classes(output: Output, index: int, samples: Samples, outputs: Outputs) -> Array | None:
     """Two rows, if that output is scored by top-1."""
     truth = samples.truths[0][index] if samples.truths else None
-    if not samples.truths or truth is None or task_for(output, truth).name != "top-1":
+    if (
+        not samples.truths
+        or truth is None
+        or output.kind == "boxes"
+        or task_for(output, truth).name != "top-1"
+    ):
         return None
     pairs = zip(outputs, samples.truths, strict=True)
     return np.array(
@@ -173,6 +182,8 @@ def _guesses_and_classes(output: Output, index: int, samples: Samples, outputs: 
 
 def _output_steps(draft: Draft, spec: ModelSpec) -> Sequence[float]:
     """An ARM host runs a --half-math file in half precision, which flushes a small probability to zero."""
+    if spec.has_boxes:
+        return ()
     if draft.quantization:
         return [end.scale for end in draft.quantization.outputs]
     return [2 * SMALLEST] * len(spec.outputs) if draft.recipe.half_math else ()

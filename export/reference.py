@@ -12,12 +12,13 @@ from edgeproof.export.sampling import Sampling
 from edgeproof.graph.graph import Graph
 from edgeproof.models.frontends.loading import load_model
 from edgeproof.models.source import Source
+from edgeproof.spec.decoding import as_judged
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import step, track
 
-Outputs = Sequence[tuple[Array, ...]]  # all of a model's, for each sample
+Outputs = Sequence[tuple[Array, ...]]  # those of a spec's `judged`, for each sample
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,14 @@ def reference_of(source: Source, sampling: Sampling, folder: Path) -> Reference:
         source, adapter = loaded.source, loaded.adapter
         calibration, checking = sampling.choose(source, folder)
         graph = with_plain_names(adapter.graph())
-    expected = outputs_of(source.name, adapter.run, checking, folder / "original")
+    expected = outputs_of(source.name, loaded.spec, adapter.run, checking, folder / "original")
     digest = adapter.network.weights_sha256() if source.weights.trained else None
     return Reference(source, loaded.spec, graph, digest, calibration, checking, expected)
 
 
-def outputs_of(name: str, run: Callable[[Sample], Sequence[Array]], samples: Samples, path: Path) -> Outputs:
+def outputs_of(
+    name: str, spec: ModelSpec, run: Callable[[Sample], Sequence[Array]], samples: Samples, path: Path
+) -> Outputs:
     def finite() -> Iterator[Sequence[Array]]:
         for outputs in map(run, track(samples.inputs, f"Running {name}")):
             if not all(np.isfinite(values).all() for values in outputs):
@@ -53,4 +56,4 @@ def outputs_of(name: str, run: Callable[[Sample], Sequence[Array]], samples: Sam
                 raise EdgeproofError(f"{name} gives NaN or infinity. Check its weights, and {what}.")
             yield outputs
 
-    return spooled(finite(), path)
+    return spooled(map(as_judged(spec), finite()), path)

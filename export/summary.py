@@ -18,7 +18,7 @@ from edgeproof.runtime_bench.timing import time_files
 from edgeproof.spec.figures import ClassScore
 from edgeproof.spec.losses import FEWEST
 from edgeproof.spec.manifest import File, Manifest
-from edgeproof.spec.tasks import TASKS, TaskName
+from edgeproof.spec.tasks import TaskName
 from edgeproof.support.progress import step
 
 _SECONDS_A_FILE = 0.25
@@ -93,7 +93,7 @@ def _cells(row: _Row, trained: bool) -> Iterator[dict[str, str]]:
             "worst class": _recall(worst)
             if worst
             and score
-            and TASKS[score.task].is_percentage
+            and score.is_percentage
             and worst.value < worst.original
             and worst.count >= FEWEST
             else "",

@@ -11,6 +11,7 @@ from edgeproof.data.samples import Sample
 from edgeproof.graph.graph import Graph, Op, Quantization, Tensor
 from edgeproof.graph.runner import Runner
 from edgeproof.quantize.integer import INT8
+from edgeproof.spec.decoding import as_judged
 from edgeproof.spec.evaluator import Evaluator
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import Array
@@ -23,7 +24,8 @@ class Judge:
     each output as a whole, and each of its classes or channels. 1 is the default limit."""
 
     def __init__(self, graph: Graph, spec: ModelSpec, samples: Sequence[Sample]) -> None:
-        self._graph, self._outputs, self._samples = graph, spec.outputs, list(samples)
+        self._graph, self._outputs, self._samples = graph, spec.judged, list(samples)
+        self._as_judged = as_judged(spec)
 
     def mean_harms(self, graph: Graph) -> Array:
         return np.concatenate([harms.mean(0) for harms in self._by_output(graph)])
@@ -31,7 +33,7 @@ class Judge:
     def harms(self, graph: Graph) -> "Harms":
         by_output = self._by_output(graph)
         pairs = zip(self._outputs, by_output, strict=True)
-        is_squared = [np.full(harms.shape[1], output.kind != "classes") for output, harms in pairs]
+        is_squared = [np.full(harms.shape[1], output.kind in ("scores", "values")) for output, harms in pairs]
         return Harms(
             np.concatenate([one.mean(0) + one.std(0) / math.sqrt(len(one)) for one in by_output]),
             np.concatenate([one.argmax(0) for one in by_output]),
@@ -40,13 +42,13 @@ class Judge:
         )
 
     @cached_property
-    def _expected(self) -> list[list[Array]]:
-        return list(map(Runner(self._graph).on_sample, self._samples))
+    def _expected(self) -> list[Sequence[Array]]:
+        return list(map(self._as_judged, map(Runner(self._graph).on_sample, self._samples)))
 
     def _by_output(self, graph: Graph) -> list[Array]:
         evaluator, runner = Evaluator(self._outputs, estimates=False), Runner(graph)
         for sample, expected in zip(self._samples, self._expected, strict=True):
-            evaluator.add(runner.on_sample(sample), expected)
+            evaluator.add(self._as_judged(runner.on_sample(sample)), expected)
         return [output.metric.harms() for output in evaluator.outputs]
 
 

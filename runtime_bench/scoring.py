@@ -69,7 +69,7 @@ def score(target: Target, model: Model, data: Dataset) -> Scores:
                 require_sound(model, output, value)
         evaluator.add(values, truth=truths)
     source, sha256 = data.origin().source, data.sha256()
-    scored = [one for one in evaluator.outputs if one.task]
+    scored = [one for one in evaluator.outputs if isinstance(one, OutputEvaluator) and one.task]
     classifier = next((one for one in scored if one.ranks), None)
     return Scores(
         accuracy=_accuracy(classifier, source, sha256) if classifier else None,

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 from scipy.special import gammaincinv
 
+from edgeproof.spec import box_drift
 from edgeproof.spec.figures import ClassScore, Distance, OutputCheck, Score
 from edgeproof.spec.losses import FALSE_ALARMS, LEAST_FIGURE
 from edgeproof.spec.manifest import Precision, Verification
 from edgeproof.spec.metrics import CLASS_ROOM, FLOAT32_TOLERANCE, IDS_LIMIT, kl_per_point
 from edgeproof.spec.model import Output
 from edgeproof.spec.relative_error import channel_room, error_limit
-from edgeproof.spec.tasks import TASKS
+from edgeproof.spec.tasks import PART_FIGURES
 from edgeproof.support.text import printable
 
 ALL_POINTS = 100.0
@@ -79,6 +80,8 @@ def worst_finding(output: Output, check: OutputCheck, trained: bool = True) -> F
     """Random weights have no classes to keep, and their files get wide, coarse ranges."""
     if not trained:
         return max(_untrained_findings(output, check.distance))
+    if output.kind == "boxes":
+        return _worst_detection_finding(output, check)
     findings = [  # the plainest first
         *(_score_findings(output, check.score) if check.score else ()),
         *_distance_findings(output, check.distance),
@@ -143,13 +146,27 @@ def most_points(score: Score) -> float:
     """The least --max-drop within which the labels alone prove a file to be."""
     if score.most_loss is None or not (part := score.least_proven_class) or part.most_loss is None:
         return math.inf
-    is_percentage = TASKS[score.task].is_percentage
-    in_part = _share(part.most_loss, part) / _RUINED_CLASS if is_percentage else part.most_loss
+    in_part = _share(part.most_loss, part) / _RUINED_CLASS if score.is_percentage else part.most_loss
     return max(score.most_loss, in_part)
 
 
+def _worst_detection_finding(output: Output, check: OutputCheck) -> Finding:
+    """The drift only estimates the loss, so labels that show a smaller one overrule it."""
+    whole, *in_classes = _distance_findings(output, check.distance)
+    if not (score := check.score):
+        return max([whole, *in_classes])
+    proven = min(whole.points, ALL_POINTS if score.most_loss is None else score.most_loss)
+    by_labels = _score_findings(output, score, class_slack=_RETRAINED_CLASS)
+    return max(replace(whole, points=proven), *in_classes, *by_labels)
+
+
 def _distance_findings(output: Output, distance: Distance) -> Iterator[Finding]:
-    if distance.metric == "KL":
+    if distance.metric == "box drift":
+        yield Finding(distance.value, f"moves its detections by what costs about {distance.value:.1f} mAP")
+        if part := distance.worst_class:
+            cause = f"moves its detections of {printable(part.name)} by what costs about {part.value:.0f} AP"
+            yield Finding(part.value / box_drift.CLASS_ROOM, cause)
+    elif distance.metric == "KL":
         kl = distance.value if distance.beyond_chance is None else distance.beyond_chance
         yield Finding(kl / kl_per_point(output.classes), f"has a KL of {distance.value:.3g}")
         if part := distance.worst_class:
@@ -198,8 +215,7 @@ def _estimate_room(output: Output) -> float:
 def _score_findings(output: Output, score: Score, class_slack: float = 0.0) -> Iterator[Finding]:
     """What the truth shows to be lost, beyond chance."""
     if part := score.worst_class:
-        is_percentage = TASKS[score.task].is_percentage
-        slack = class_slack * part.original / 100 if is_percentage else channel_room(output) ** 2 - 1
+        slack = class_slack * part.original / 100 if score.is_percentage else channel_room(output) ** 2 - 1
         yield Finding(_beyond_slack(part.least_loss, slack), _change(score, part))
     yield Finding(score.least_loss or 0.0, _change(score))
 
@@ -215,9 +231,8 @@ def _beyond_slack(loss: float, slack: float) -> float:
 
 
 def _change(score: Score, part: ClassScore | None = None) -> str:
-    task, figures = TASKS[score.task], part or score
-    shown = "{:.1f}%" if task.is_percentage else "{:.4g}"
-    name = f"{task.part_figure} in {printable(part.name)}" if part else task.name
+    figures, shown = part or score, "{:.1f}%" if score.is_percentage else "{:.4g}"
+    name = f"{PART_FIGURES[score.task]} in {printable(part.name)}" if part else score.task
     return f"takes its {name} from {shown.format(figures.original)} to {shown.format(figures.value)}"
 
 

@@ -10,8 +10,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from edgeproof.spec.box_drift import BoxDrift
+from edgeproof.spec.boxes import Candidates, GroundTruth
 from edgeproof.spec.figures import ClassScore, OutputCheck
 from edgeproof.spec.losses import EstimatedLoss, SoftAnswers, Softener, TrueLoss
+from edgeproof.spec.mean_ap import MeanAp, paired_score
 from edgeproof.spec.metrics import Disagreement, Divergence, Metric
 from edgeproof.spec.model import Output
 from edgeproof.spec.predictions import Answers, within_rounding
@@ -27,9 +30,14 @@ class Evaluator:
     def __init__(
         self, outputs: Sequence[Output], steps: Sequence[float] = (), estimates: bool = True
     ) -> None:
-        """`steps` are the scales of the outputs, if those are integers. Harms need no `estimates`."""
-        steps = steps or [0.0] * len(outputs)
-        self.outputs = [OutputEvaluator(*pair, estimates) for pair in zip(outputs, steps, strict=True)]
+        """`outputs` are a spec's `judged` ones, and `steps` their scales, if they are integers.
+
+        Harms need no `estimates`.
+        """
+        self.outputs = [
+            BoxEvaluator(output) if output.kind == "boxes" else OutputEvaluator(output, step, estimates)
+            for output, step in zip(outputs, steps or [0.0] * len(outputs), strict=True)
+        ]
 
     def add(self, actual: Row, original: Row | None = None, truth: TruthRow | None = None) -> None:
         """`bench` has no original, and a plain folder no truth."""
@@ -127,3 +135,26 @@ class OutputEvaluator:
         softly_said = (soft.original * is_labelled, soft.actual * is_labelled) if soft else said
         self._true_loss = self._true_loss or TrueLoss(self.output, task)
         self._true_loss.add(said, softly_said, real)
+
+
+class BoxEvaluator:
+    """Of packed Candidates, and a packed GroundTruth."""
+
+    def __init__(self, output: Output) -> None:
+        self.output, self.metric = output, BoxDrift(output)
+        self.mean_ap, self._original_mean_ap = MeanAp(), MeanAp()
+
+    def add(self, actual: Array, original: Array | None, truth: Array | None) -> None:
+        ours, real = Candidates.unpacked(actual), None if truth is None else GroundTruth.unpacked(truth)
+        if real:
+            self.mean_ap.add(ours.detections, real)
+        if original is not None:
+            theirs = Candidates.unpacked(original)
+            self.metric.add(theirs, ours)
+            if real:
+                self._original_mean_ap.add(theirs.detections, real)
+
+    def result(self) -> OutputCheck:
+        original, actual = self._original_mean_ap.result(), self.mean_ap.result()
+        score = paired_score(self.output, original, actual) if original and actual else None
+        return OutputCheck(name=self.output.name, distance=self.metric.distance(), score=score)

@@ -217,5 +217,5 @@ def kl_per_point(classes: int) -> float:
 def part_name(output: Output, index: int, parts: int) -> str:
     if output.labels and len(output.labels) == parts:
         return output.labels.names[index]
-    word = {"classes": "class", "scores": "score", "values": "value" if output.is_vector else "channel"}
-    return f"{word[output.kind]} {index}"
+    words = {"scores": "score", "values": "value" if output.is_vector else "channel"}
+    return f"{words.get(output.kind, 'class')} {index}"

@@ -5,13 +5,14 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
+from edgeproof.spec.detector import Detector
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.preprocess import Normalization, Preprocess
 from edgeproof.spec.record import Record
 from edgeproof.support.arrays import Shape
 
-# One class of N, independent scores from 0 to 1, or plain values.
-OutputKind: TypeAlias = Literal["classes", "scores", "values"]
+# One class of N, independent scores from 0 to 1, or plain values. Boxes are what a decoder makes of values.
+OutputKind: TypeAlias = Literal["classes", "scores", "values", "boxes"]
 Head: TypeAlias = Literal["softmax", "sigmoid"]
 
 
@@ -86,6 +87,7 @@ class ModelSpec(Record):
 
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
+    detector: Detector | None = None
 
     @classmethod
     def classifier(
@@ -104,6 +106,22 @@ class ModelSpec(Record):
         return first if isinstance(first, ImageInput) and not others else None
 
     @property
+    def has_boxes(self) -> bool:
+        """Whether it is a detector whose outputs this command can decode."""
+        return bool(self.detector and (self.detector.layout != "file" or self.detector.code))
+
+    @property
+    def judged(self) -> tuple[Output, ...]:
+        """What an app reads, and so the check: a detector's boxes, in place of the outputs behind them."""
+        if not (self.detector and self.has_boxes):
+            return self.outputs
+        shape, labels = (1, self.detector.classes), self.detector.labels
+        others = (output for output in self.outputs if output.name not in self.detector.outputs)
+        return Output(name="detections", shape=shape, kind="boxes", labels=labels), *others
+
+    @property
     def labels(self) -> Labels | None:
-        """Of the first output that has any. These are the ones in labels.txt."""
+        """A detector's, or those of the first output that has any. These are the ones in labels.txt."""
+        if self.detector:
+            return self.detector.labels
         return next((output.labels for output in self.outputs if output.labels), None)

@@ -15,7 +15,15 @@ from edgeproof.spec.model import Output
 from edgeproof.spec.predictions import Answers, by_part, one_hot
 from edgeproof.support.arrays import Array
 
-TaskName: TypeAlias = Literal["top-1", "F1", "IoU", "error"]
+TaskName: TypeAlias = Literal["top-1", "F1", "IoU", "error", "mAP"]
+# What the figure of one class, tag or quantity is called. mAP is no ratio of counts: see mean_ap.py.
+PART_FIGURES: dict[TaskName, str] = {
+    "top-1": "recall",
+    "F1": "F1",
+    "IoU": "IoU",
+    "error": "error",
+    "mAP": "AP",
+}
 UNLABELLED = -1  # a pixel of a mask that counts for no class
 VOID = 255  # how the masks of most data sets store such a pixel
 
@@ -27,9 +35,12 @@ _FEWEST_GROUPS = 5
 @dataclass(frozen=True)
 class Task:
     name: TaskName
-    part_figure: str  # what the figure of one part is called
     count: Callable[[Array, Array], Array]  # of what was said and of the truth, for each sample
     ratio: Callable[[Array, Array], Array]  # of the two counts
+
+    @property
+    def part_figure(self) -> str:
+        return PART_FIGURES[self.name]
 
     @property
     def is_percentage(self) -> bool:
@@ -120,8 +131,8 @@ def _percentage(share: Array, whole: Array) -> Array:
 
 
 TASKS: dict[TaskName, Task] = {
-    "top-1": Task("top-1", "recall", _hits, _percentage),
-    "F1": Task("F1", "F1", _overlap, lambda both, either: _percentage(2 * both, both + either)),
-    "IoU": Task("IoU", "IoU", _overlap, _percentage),
-    "error": Task("error", "error", _squared_error, lambda squares, count: np.sqrt(squares / count)),
+    "top-1": Task("top-1", _hits, _percentage),
+    "F1": Task("F1", _overlap, lambda both, either: _percentage(2 * both, both + either)),
+    "IoU": Task("IoU", _overlap, _percentage),
+    "error": Task("error", _squared_error, lambda squares, count: np.sqrt(squares / count)),
 }

@@ -81,5 +81,5 @@ class Delivery:
         expected = self.expected
         if student is not self.original:
             run = Runner(student.graph).on_sample
-            expected = outputs_of(source.name, run, checking, self.staging / "shrunk")
+            expected = outputs_of(source.name, spec, run, checking, self.staging / "shrunk")
         return Reference(source, spec, student.graph, digest, calibration, checking, expected)

@@ -27,7 +27,9 @@ class Judge:
         self._outputs = original.spec.outputs
         self._samples: dict[object, Samples] = {}
         run = Runner(original.graph).on_sample
-        self._expected = outputs_of("the original", run, self._decoded(original.spec), folder / "chosen-on")
+        self._expected = outputs_of(
+            "the original", original.spec, run, self._decoded(original.spec), folder / "chosen-on"
+        )
 
     def loss(self, student: Student) -> Loss:
         """In the output that loses most."""

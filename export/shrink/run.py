@@ -73,7 +73,7 @@ class _Run:
         require_shrinkable(source, original, options.keep_size)
         self._splits = splits = Splits.of(source, data, held_out)
         checking = decoded(splits.checking, loaded.spec, staging / "checking")
-        expected = outputs_of(source.name, loaded.adapter.run, checking, staging / "original")
+        expected = outputs_of(source.name, loaded.spec, loaded.adapter.run, checking, staging / "original")
         require_skill(Reference(source, loaded.spec, original.graph, None, None, checking, expected))
         samples = decoded(splits.training, loaded.spec, staging / "training")
         self._lessons = Lessons(original, samples, source.seed)

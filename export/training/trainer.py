@@ -28,7 +28,7 @@ from edgeproof.models.trained import Training, write_trained
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
 from edgeproof.spec.check import retrained_shortfall
-from edgeproof.spec.evaluator import evaluate
+from edgeproof.spec.evaluator import OutputEvaluator, evaluate
 from edgeproof.spec.figures import ClassScore, Score
 from edgeproof.spec.manifest import Recipe, Verification
 from edgeproof.spec.model import ModelSpec
@@ -159,18 +159,20 @@ class Trainer:
     def _answers(self, spec: ModelSpec, file: str, adapter: Adapter | None = None) -> Outputs:
         """Of the float model as it now is, on the held-out photos."""
         run = (adapter or self._adapter(spec)).run
-        return outputs_of(self._job.source.name, run, self._held_out_samples(), self._work / file)
+        return outputs_of(self._job.source.name, spec, run, self._held_out_samples(), self._work / file)
 
     def _checked(
         self, spec: ModelSpec, graph: Graph, expected: Outputs
     ) -> tuple[Verification, list[ClassScore]]:
         held_out = self._held_out_samples()
-        actual = outputs_of("the int8 network", Runner(graph).on_sample, held_out, self._work / "int8")
+        actual = outputs_of("the int8 network", spec, Runner(graph).on_sample, held_out, self._work / "int8")
         evaluator = evaluate(spec.outputs, actual, expected, held_out.truths)
         result = Verification(
             images=held_out.origin, max_drop=self._job.options.max_drop, outputs=evaluator.result()
         )
-        return result, evaluator.outputs[0].part_scores()
+        [classes] = evaluator.outputs
+        assert isinstance(classes, OutputEvaluator)
+        return result, classes.part_scores()
 
     def _quantize(self, spec: ModelSpec) -> tuple[Graph, Recipe, Verification, list[ClassScore]]:
         graph, recipe = self._calibrated(original := self._adapter(spec))

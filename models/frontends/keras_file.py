@@ -12,13 +12,14 @@ import h5py
 
 from edgeproof.models.frontends.keras_model import KerasNetwork
 from edgeproof.models.frontends.network import OpenSides
-from edgeproof.models.frontends.own_code import custom_objects, in_scope, names_in_file
+from edgeproof.models.frontends.own_code import custom_objects, in_scope
 from edgeproof.models.frontends.screening import screen_layers, screen_links
 from edgeproof.models.limits import require_size
 from edgeproof.models.response_norm import ResponseNorm
 from edgeproof.models.source import SavedNet
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.scratch import temporary_folder
+from edgeproof.support.user_code import names_in_file
 
 # Modules of Keras's applications that have layers of their own.
 _APPLICATIONS = ("convnext", "inception_resnet_v2")
@@ -29,7 +30,7 @@ def read_keras(net: SavedNet, is_hdf5: bool, sides: OpenSides) -> KerasNetwork:
     path = net.path
     version, config = _from_hdf5(path) if is_hdf5 else _from_archive(path)
     keras = import_module("keras" if int(version.split(".")[0]) >= 3 else "tf_keras")
-    names = {"ResponseNorm": ResponseNorm} | (names_in_file(net.layers) if net.layers else {})
+    names = {"ResponseNorm": ResponseNorm} | (names_in_file(net.layers, "--layers") if net.layers else {})
     objects = _application_layers(keras) | custom_objects(names)
     registered = keras.utils.get_custom_objects()
     screen_layers(path, config, {*dir(keras.layers), *objects, *registered}, net.trust_code)

@@ -1,33 +1,16 @@
 """The classes, functions and constants that a user's Keras model refers to and does not hold."""
 
 import math
-import runpy
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import tensorflow as tf
 
-from edgeproof.support.errors import EdgeproofError
-from edgeproof.support.text import first_line
-
 _LIBRARIES = ("keras", "tf_keras", "tensorflow", "numpy", "builtins", "typing")
-
-
-def names_in_file(path: Path) -> dict[str, Any]:
-    """All that the file defines or imports. It may import the files beside it."""
-    try:
-        with patch.object(sys, "path", [*sys.path, str(path.resolve().parent)]):
-            return runpy.run_path(str(path), run_name="layers")
-    except (Exception, SystemExit) as error:  # it is the user's code
-        raise EdgeproofError(
-            f"--layers {path} does not run ({first_line(error)}). Mend it, or name another file."
-        ) from None
 
 
 def names_in_model(model: Any) -> dict[str, Any]:
