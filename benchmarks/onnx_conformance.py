@@ -29,6 +29,7 @@ from edgeproof.support.errors import EdgeproofError
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 # Ops whose inputs are all data. The others have one, and then weights and settings.
 _OF_DATA = {"Add", "Concat", "Div", "Greater", "Less", "MatMul", "Max", "Mean", "Min", "Mul", "Sub", "Sum"}
+_OF_DATA |= {"Einsum", "Equal", "GreaterOrEqual", "LessOrEqual", "Mod"}
 _RESULTS = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
 _FACTORS = {"BatchNormalization": (1, 4), "Mul": (1,)}  # the inputs that are near 1 in a trained net
 

@@ -17,6 +17,7 @@ from edgeproof.spec.model import ModelSpec
 OLDEST_RUNTIME = "1.8.0"  # the first with opset 14
 _IR_VERSION = 7
 _TOO_WIDE_FOR_HALF = {"CAST", "EXP", "L2_NORMALIZATION", "LOG_SOFTMAX", "POW", "SOFTMAX", "SQUARE", "SUM"}
+_TOO_WIDE_FOR_HALF |= {"FLOOR_MOD", "TOPK_V2"}
 
 
 def write_onnx(graph: Graph, card: Card, symmetric: bool = False) -> bytes:

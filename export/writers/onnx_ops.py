@@ -16,9 +16,14 @@ from edgeproof.export.writers.onnx_layers import Emit, axis_in, by_axis
 from edgeproof.export.writers.onnx_values import Form, Values
 from edgeproof.graph.graph import FLOAT32, Op
 
-_SEVERAL_INPUTS = {"ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"}
-_SEVERAL_INPUTS |= {"BATCH_MATMUL", "CONCATENATION", "GREATER", "LESS"}
-_ANY_TYPE = {"ARG_MAX", "ARG_MIN", "CAST", "GREATER", "LESS", "RESHAPE"}
+_ARITHMETIC = {"ADD", "SUB", "MUL", "DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM"}
+_COMPARISONS = {"EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"}
+_COMBINING = (
+    _ARITHMETIC | _COMPARISONS | {"CONCATENATION", "GATHER", "LOGICAL_AND", "LOGICAL_OR", "SELECT_V2"}
+)
+_SEVERAL_INPUTS = _COMBINING | {"BATCH_MATMUL", "POW", "SQUARED_DIFFERENCE"}
+_ANY_TYPE = _COMBINING | {"ARG_MAX", "ARG_MIN", "CAST", "LOGICAL_NOT", "TOPK_V2"}
+_ANY_TYPE |= {"RESHAPE", "SLICE", "TILE", "TRANSPOSE"}
 _GELU_IS_ZERO = -10.0  # from here down, to 1e-22
 _LEAST_NORM = 1e-6  # that TFLite divides by
 
@@ -32,8 +37,10 @@ class Emitter:
 def emitter_for(op: Op) -> Emitter | None:
     if op.kind not in _SEVERAL_INPUTS and len(op.variables) != 1:
         return None
-    if op.kind == "GATHER" and len(op.inputs[1].shape) != 1:
+    if op.kind == "GATHER" and (len(op.inputs[1].shape) != 1 or (op.options and op.options.batchDims)):
         return None
+    if op.kind in ("SLICE", "TILE", "TOPK_V2", "TRANSPOSE") and op.inputs[0].is_constant:
+        return None  # so it is a setting that depends on the sample
     is_real = all(tensor.dtype.kind == "f" or tensor.quantization for tensor in (*op.variables, *op.outputs))
     if not (is_real or op.kind in _ANY_TYPE):
         return None
@@ -115,6 +122,29 @@ def _squared_difference(values: Values, op: Op, form: Form) -> str:
     return values.node("Mul", difference, difference)
 
 
+def _not_equal(values: Values, op: Op, form: Form) -> str:
+    return values.node("Not", _plain("Equal")(values, op, form))
+
+
+def _floor_mod(values: Values, op: Op, form: Form) -> str:
+    """ONNX's Mod has the divisor's sign only on integers."""
+    a, b = (values.real(x, form) for x in portable.operands(op))
+    if op.output.dtype != FLOAT32:
+        return values.node("Mod", a, b)
+    rest = values.node("Mod", a, b, fmod=1)
+    is_opposed = values.node("Less", values.node("Mul", rest, b), values.constant(0, form.floats))
+    return values.node("Where", is_opposed, values.node("Add", rest, b), rest)
+
+
+def _top_k(values: Values, op: Op, form: Form) -> str:
+    """It defines the second output itself."""
+    best = values.node("TopK", values.real(op.input, form), values.constant([op.output.channels]))
+    values.nodes[-1].output.append(places := values.unique(values.scope))
+    indices = op.outputs[1]
+    values.define(indices, values.node("Cast", places, to=np_dtype_to_tensor_dtype(indices.dtype)), form)
+    return best
+
+
 def _leaky_relu(values: Values, op: Op, form: Form) -> str:
     return values.node("LeakyRelu", values.real(op.input, form), alpha=op.options.alpha)
 
@@ -169,17 +199,24 @@ _EMITTERS = {
     "DEQUANTIZE": Emitter(_identity),
     "DIV": Emitter(_plain("Div")),
     "ELU": Emitter(_plain("Elu")),
+    "EQUAL": Emitter(_plain("Equal")),
     "EXP": Emitter(_plain("Exp")),
+    "FLOOR_MOD": Emitter(_floor_mod),
     "FULLY_CONNECTED": Emitter(layers.dense, "NHWC"),
     "GATHER": Emitter(_gather),
     "GELU": Emitter(_gelu),
     "GREATER": Emitter(_plain("Greater")),
+    "GREATER_EQUAL": Emitter(_plain("GreaterOrEqual")),
     "HARD_SWISH": Emitter(_hard_swish),
     "L2_NORMALIZATION": Emitter(_l2_normalization, "NHWC"),
     "LEAKY_RELU": Emitter(_leaky_relu),
     "LESS": Emitter(_plain("Less")),
+    "LESS_EQUAL": Emitter(_plain("LessOrEqual")),
     "LOG": Emitter(_plain("Log")),
     "LOG_SOFTMAX": Emitter(_plain("LogSoftmax", axis=-1), "NHWC"),
+    "LOGICAL_AND": Emitter(_plain("And")),
+    "LOGICAL_NOT": Emitter(_plain("Not")),
+    "LOGICAL_OR": Emitter(_plain("Or")),
     "LOGISTIC": Emitter(portable.sigmoid),
     "MAX_POOL_2D": Emitter(layers.max_pool, "NCHW"),
     "MAXIMUM": Emitter(_plain("Max")),
@@ -187,6 +224,7 @@ _EMITTERS = {
     "MINIMUM": Emitter(_plain("Min")),
     "MUL": Emitter(_plain("Mul")),
     "NEG": Emitter(_plain("Neg")),
+    "NOT_EQUAL": Emitter(_not_equal),
     "PAD": Emitter(portable.pad),
     "POW": Emitter(_plain("Pow")),
     "PRELU": Emitter(_plain("PRelu"), "NCHW"),  # OpenCV lays the slopes along axis 1, whatever their shape
@@ -200,6 +238,7 @@ _EMITTERS = {
     "RESIZE_BILINEAR": Emitter(layers.resize, "NCHW"),
     "RESIZE_NEAREST_NEIGHBOR": Emitter(layers.resize, "NCHW"),
     "RSQRT": Emitter(_rsqrt),
+    "SELECT_V2": Emitter(_plain("Where")),
     "SLICE": Emitter(_slice),
     "SOFTMAX": Emitter(_softmax, "NHWC"),
     "SPACE_TO_DEPTH": Emitter(layers.blocks("SpaceToDepth"), "NCHW"),
@@ -210,6 +249,7 @@ _EMITTERS = {
     "SUM": Emitter(layers.reduction("ReduceSum")),
     "TANH": Emitter(_plain("Tanh")),
     "TILE": Emitter(_tile),
+    "TOPK_V2": Emitter(_top_k, "NHWC"),
     "TRANSPOSE": Emitter(_transpose, "NHWC"),
     "TRANSPOSE_CONV": Emitter(layers.transposed_convolution, "NCHW"),
 }

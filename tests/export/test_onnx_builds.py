@@ -7,9 +7,17 @@ import pytest
 from scipy.special import softmax
 
 import edgeproof
+from benchmarks.onnx_conformance import difference
+from edgeproof.export.profiles import CPU
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.runner import Runner
+from edgeproof.models.frontends.network import OpenSides
+from edgeproof.models.frontends.reading import read_network
+from edgeproof.models.source import SavedNet
+from edgeproof.spec.artifact import Card
+from edgeproof.spec.model import ArrayInput, ModelSpec, Output
 from edgeproof.spec.preprocess import PIXEL_RANGES
+from tests.integer_files import compiler_of
 from tests.models.frontends.onnx_models import EXPORTS, model_of
 
 pytestmark = pytest.mark.usefixtures("no_child")
@@ -65,3 +73,23 @@ def test_int8_files_pass_their_check_in_the_originals_shapes(tmp_path, net, shap
     built = edgeproof.build(path, int8=True, calibration=x, out=tmp_path)
     shapes = [y.shape for y in graph_of(built, "int8.tflite").outputs]
     assert shapes == [y.shape for y in original(path, x[:1])]
+
+
+@pytest.mark.parametrize("exporter", ["script", "dynamo"])
+@pytest.mark.parametrize("net", ["peaks", "endtoend"])
+def test_a_top_k_head_is_right_in_float_and_exact_behind_int8_layers(tmp_path, net, exporter):
+    path, x = EXPORTS / f"{net}.{exporter}.onnx", np.random.default_rng(0).normal(size=(8, 3, 16, 16))
+    graph, samples = read_network(SavedNet(path), OpenSides()).graph, list(zip(np.float32(x[:, None])))
+    outputs = tuple(Output(name=f"y{index}", shape=y.shape) for index, y in enumerate(graph.outputs))
+    spec = ModelSpec(inputs=(ArrayInput(name="x", shape=(1, 3, 16, 16)),), outputs=outputs)
+    card = Card(name=net, precision="float32", trained=True, spec=spec)
+    compiler, [sample] = compiler_of(graph, CPU, card, samples), samples[0]
+
+    def results(precision):
+        tflite, onnx_file = (compiler.write(tmp_path, one, precision).path for one in ("tflite", "onnx"))
+        return Runner(read_graph(tflite.read_bytes())).on_sample([sample]), original(onnx_file, sample)
+
+    for actual in results("float32"):
+        assert difference(actual, original(path, sample)) < 1e-5
+    assert any(op.output.quantization for op in compiler.int8_network()[0].ops if op.has_weights)
+    assert difference(*results("int8")) < 0.02

@@ -3,22 +3,22 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from onnx import helper
 
 from edgeproof.graph.graph import FLOAT32
-from edgeproof.models.frontends.onnx.importer import Importer
+from edgeproof.models.frontends.onnx.importer import Importer, narrowed
 from edgeproof.models.frontends.onnx.node import Node, Operand, UnsupportedError
 from edgeproof.models.frontends.onnx.views import View
 
-Translate: TypeAlias = Callable[[Importer, Node], View | Sequence[Operand]]
+Translate: TypeAlias = Callable[[Importer, Node], Operand | Sequence[Operand]]
 
 _NO_BOUND = float(np.finfo(np.float32).max)  # the older Clip's default
 _POWERS = {2.0: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}
-_CAST_TYPES = tuple(map(np.dtype, ("float32", "int64", "int32", "uint8", "bool")))
+_CAST_TYPES = tuple(map(np.dtype, ("float32", "int32", "uint8", "bool")))
 
 
 def plain(kind: str) -> Translate:
@@ -41,8 +41,6 @@ def comparison(kind: str) -> Translate:
 
 
 def where(edit: Importer, node: Node) -> View:
-    if any(not isinstance(x, View) and x.dtype.kind != "f" for x in node.operands[1:]):
-        raise UnsupportedError("chooses between integers")
     return edit.combine("SELECT_V2", *node.operands)
 
 
@@ -58,9 +56,28 @@ def subtract(edit: Importer, node: Node) -> View:
 def divide(edit: Importer, node: Node) -> View:
     """DIV has no int8 kernel, and MUL has."""
     a, b = node.operands
-    if isinstance(b, View) or np.abs(b).min() < 1 / _NO_BOUND:
+    if isinstance(b, View) or b.dtype.kind != "f" or np.abs(b).min() < 1 / _NO_BOUND:
         return edit.combine("DIV", a, b)
     return edit.combine("MUL", a, 1 / b.astype(np.float64))
+
+
+def modulo(edit: Importer, node: Node) -> View:
+    """With `fmod` the result has the dividend's sign, and without it the divisor's."""
+    a, b = node.operands
+    if not node.get("fmod"):
+        return edit.combine("FLOOR_MOD", a, b)
+    if node.x.tensor.dtype != FLOAT32:
+        return edit.combine("SUB", a, edit.combine("MUL", edit.combine("DIV", a, b), b))
+    divisor = edit.unary("ABS", b) if isinstance(b, View) else np.abs(b)
+    return edit.combine(
+        "MUL", edit.combine("FLOOR_MOD", edit.unary("ABS", node.x), divisor), sign(edit, node)
+    )
+
+
+def sign(edit: Importer, node: Node) -> View:
+    """(x > 0) - (x < 0). TFLite's own op needs a far newer runtime."""
+    sides = (edit.combine(kind, node.x, 0, dtype=bool) for kind in ("GREATER", "LESS"))
+    return edit.combine("SUB", *(_converted(edit, side, node.x.tensor.dtype) for side in sides))
 
 
 def power(edit: Importer, node: Node) -> View:
@@ -80,20 +97,17 @@ def reciprocal(edit: Importer, node: Node) -> View:
 
 
 def cast(edit: Importer, node: Node) -> View:
-    """What the original computes in float64 is computed in float32."""
-    x = node.x.tensor
     if node.proto.op_type == "Cast":
         dtype = helper.tensor_dtype_to_np_dtype(node.get("to"))
     else:
         dtype = like.tensor.dtype if isinstance(like := node.operands[1], View) else like.dtype
-    dtype = FLOAT32 if dtype == np.float64 else dtype
-    if dtype not in _CAST_TYPES:
+    if (dtype := narrowed(dtype)) not in _CAST_TYPES:
         raise UnsupportedError(f"makes it compute in {dtype}", "Export the model in float32.")
-    return node.x if dtype == x.dtype else node.x.on(edit.typed("CAST", [x], x.shape, dtype))
+    return _converted(edit, node.x, dtype)
 
 
 def clip(edit: Importer, node: Node) -> View:
-    low, high = (np.ravel(node.get(name, sign * math.inf)).item() for name, sign in (("min", -1), ("max", 1)))
+    low, high = (np.ravel(node.get(name, side * math.inf)).item() for name, side in (("min", -1), ("max", 1)))
     x = node.x
     if low == 0 and 0 < high <= 6:
         return _relu6(edit, x, 6 / high, 0, high / 6)
@@ -153,6 +167,10 @@ def softsign(edit: Importer, node: Node) -> View:
 
 def scaled(edit: Importer, x: Operand, factor: float) -> Operand:
     return edit.combine("MUL", x, factor) if isinstance(x, View) else x * factor
+
+
+def _converted(edit: Importer, x: View, dtype: np.dtype[Any]) -> View:
+    return x if dtype == x.tensor.dtype else x.on(edit.typed("CAST", [x.tensor], x.tensor.shape, dtype))
 
 
 def _relu6(edit: Importer, x: View, scale: float, shift: float, factor: float) -> View:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -14,7 +14,7 @@ from edgeproof.models.frontends.onnx.views import View, by_stride
 from edgeproof.support.arrays import Array, Shape, channels_last
 
 _LONGEST_GATHER = 2**16  # its indices are stored in the file, and a transpose has none
-_MOST_SLICES = 8  # XNNPACK has slices and no gather, but each slice is a pass of its own
+MOST_SLICES = 8  # XNNPACK has slices and no gather, but each slice is a pass of its own
 _NEUTRAL = {"ADD": 0, "MUL": 1}
 
 
@@ -41,7 +41,7 @@ class Importer(Builder):
         if not isinstance(x, View):
             rest = [axis for axis in range(x.ndim) if axis not in order]
             values = x.transpose(*rest, *order).reshape([x.shape[axis] for axis in order])
-            return constant(values, np.float32 if x.dtype.kind == "f" else x.dtype)
+            return _stored(values)
         if (x, order) not in self._arranged:
             self._arranged[x, order] = self._moved(x, order)
         return self._arranged[x, order]
@@ -53,7 +53,13 @@ class Importer(Builder):
         batch, channels, *sides = x.shape
         return self.reshape(self.arranged(x, channels_last(x.rank)), (batch, *[1, *sides][-2:], channels))
 
-    def reshaped(self, x: View, shape: Shape) -> View:
+    @overload
+    def reshaped(self, x: View, shape: Shape) -> View: ...
+    @overload
+    def reshaped(self, x: Array, shape: Shape) -> Array: ...
+    def reshaped(self, x: Operand, shape: Shape) -> Operand:
+        if not isinstance(x, View):
+            return x.reshape(shape)
         return x.reshaped(shape) or View.of(self.arranged(x), shape)
 
     def unary(self, kind: str, x: View, **fields: Any) -> View:
@@ -61,7 +67,8 @@ class Importer(Builder):
 
     def combine(self, kind: str, *operands: Operand | float, dtype: Any = None) -> View:
         """An elementwise op that broadcasts, in the layout of its largest operand."""
-        arrays = [x if isinstance(x, View | np.ndarray) else np.array(x, np.float32) for x in operands]
+        like = next(x.tensor.dtype for x in reversed(operands) if isinstance(x, View))
+        arrays = [x if isinstance(x, View | np.ndarray) else np.array(x, like) for x in operands]
         shape = np.broadcast_shapes(*(x.shape for x in arrays))
         first, last = arrays[0], arrays[-1]
         is_neutral = kind in _NEUTRAL and not isinstance(last, View) and np.all(last == _NEUTRAL[kind])
@@ -71,11 +78,11 @@ class Importer(Builder):
             if isinstance(x, View) and x in self.unexpanded:
                 others = [other.shape for other in (*arrays[:index], *arrays[index + 1 :])]
                 arrays[index] = self.unexpanded[x] if shape in others else x
-        ranked = [self._with_rank(x, len(shape)) for x in arrays]
+        ranked = [self.reshaped(x, (1,) * (len(shape) - len(x.shape)) + x.shape) for x in arrays]
         order = shared_order(ranked, [axis for axis, side in enumerate(shape) if side > 1])
         tensors = [_as_vector(self.arranged(x, order)) for x in ranked]
         stored = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
-        return View.of(self.typed(kind, tensors, stored, dtype or np.float32), shape, order)
+        return View.of(self.typed(kind, tensors, stored, dtype or tensors[-1].dtype), shape, order)
 
     def affine_of(self, x: View, scale: Array | float, shift: Array | float = 0.0) -> View:
         return self.combine("ADD", self.combine("MUL", x, scale), shift)
@@ -101,7 +108,7 @@ class Importer(Builder):
             settings = [constant(one, np.int32) for one in (*bounds, with_side((1,) * 4, axis, steps[0]))]
             return self.emit("STRIDED_SLICE", [x, *settings], shape, options=schema.StridedSliceOptionsT())
         is_channels = axis == len(x.shape) - 1  # which the rewrites fold into weights
-        if len(stretches) > (1 if is_channels else _MOST_SLICES):
+        if len(stretches) > (1 if is_channels else MOST_SLICES):
             return self.emit("GATHER", [x, constant(picks, np.int32)], shape, axis=axis)
         return self.concat([self.slice(x, one[0], one[-1] + 1, axis) for one in stretches], axis)
 
@@ -122,10 +129,6 @@ class Importer(Builder):
         moved = self.transpose(split, [*range(front), *(front + stored.index(run) for run in runs)])
         return self.reshape(moved, shape)
 
-    def _with_rank(self, x: Operand, rank: int) -> Operand:
-        shape = (1,) * (rank - len(x.shape)) + x.shape
-        return self.reshaped(x, shape) if isinstance(x, View) else x.reshape(shape)
-
 
 def from_nhwc(tensor: Tensor, shape: Shape) -> View:
     """The inverse of `Importer.nhwc`."""
@@ -141,6 +144,18 @@ def shared_order(operands: Sequence[Operand], keep: Collection[int]) -> list[int
 
 def with_side(shape: Shape, axis: int, side: int) -> Shape:
     return *shape[:axis], int(side), *shape[axis + 1 :]
+
+
+def narrowed(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """A Graph computes in 32 bits, since TFLite has few kernels for 64."""
+    return np.dtype({"float64": "float32", "int64": "int32"}.get(dtype.name, dtype))
+
+
+def _stored(values: Array) -> Tensor:
+    stored = constant(values, np.float32 if values.dtype.kind == "f" else narrowed(values.dtype))
+    if values.dtype.kind == "i" and not np.array_equal(stored.value, values):
+        raise UnsupportedError("has an integer of over 32 bits")
+    return stored
 
 
 def _as_vector(x: Tensor) -> Tensor:

@@ -48,11 +48,6 @@ def slice_(edit: Importer, node: Node) -> View:
     return x
 
 
-def gather(edit: Importer, node: Node) -> View:
-    picks = node.get("indices").ravel() % node.x.shape[node.axis]
-    return edit.reshaped(edit.take(node.x, node.axis, picks), node.shape)
-
-
 def pad(edit: Importer, node: Node) -> View:
     x, mode = node.x, node.get("mode")
     pads = np.zeros((x.rank, 2), int)
@@ -79,9 +74,8 @@ def tile(edit: Importer, node: Node) -> View:
 
 def expand(edit: Importer, node: Node) -> View:
     node.get("shape")  # must be constant
-    y = _tiled(edit, edit.reshaped(node.x, (1,) * (len(node.shape) - node.x.rank) + node.x.shape), node.shape)
-    edit.unexpanded[y] = node.x
-    return y
+    x = edit.reshaped(node.x, (1,) * (len(node.shape) - node.x.rank) + node.x.shape)
+    return _tiled(edit, x, node.shape)
 
 
 def depth_to_space(edit: Importer, node: Node) -> View:
@@ -114,5 +108,8 @@ def _tiled(edit: Importer, x: View, shape: Shape) -> View:
         return x
     order = x.order([axis for axis, side in enumerate(shape) if side > 1])
     repeats = constant(np.floor_divide(shape, x.shape)[order], np.int32)
-    y = edit.emit("TILE", [edit.arranged(x, order), repeats], tuple(shape[axis] for axis in order))
-    return View.of(y, shape, order)
+    tiled = edit.emit("TILE", [edit.arranged(x, order), repeats], tuple(shape[axis] for axis in order))
+    y = View.of(tiled, shape, order)
+    if all(old in (1, new) for old, new in zip(x.shape, shape, strict=True)):
+        edit.unexpanded[y] = x
+    return y

@@ -22,14 +22,14 @@ def reduction(kind: str, before: str | None = None, after: str | None = None) ->
     def translate(edit: Importer, node: Node) -> View:
         axes = node.axes() or ([] if node.get("noop_with_empty_axes") else list(range(node.x.rank)))
         x = edit.unary(before, node.x) if before else node.x
-        y = edit.reshaped(_reduced(edit, kind, x, axes), node.shape)
+        y = edit.reshaped(reduced(edit, kind, x, axes), node.shape)
         return edit.unary(after, y) if after else y
 
     return translate
 
 
 def global_pool(kind: str) -> Translate:
-    return lambda edit, node: _reduced(edit, kind, node.x, range(2, node.x.rank))
+    return lambda edit, node: reduced(edit, kind, node.x, range(2, node.x.rank))
 
 
 def position_of(kind: str, options: type) -> Translate:
@@ -96,7 +96,7 @@ def layer_norm(edit: Importer, node: Node) -> list[View]:
 
 def lp_norm(edit: Importer, node: Node) -> View:
     is_l2 = node.get("p") == 2
-    total = _reduced(edit, "SUM", edit.unary("SQUARE" if is_l2 else "ABS", node.x), [node.axis])
+    total = reduced(edit, "SUM", edit.unary("SQUARE" if is_l2 else "ABS", node.x), [node.axis])
     norm = edit.combine("MAXIMUM", edit.unary("SQRT", total) if is_l2 else total, _TINY)
     return edit.combine("DIV", node.x, norm)
 
@@ -111,7 +111,7 @@ def response_norm(edit: Importer, node: Node) -> View:
     return from_nhwc(y, node.shape)
 
 
-def _reduced(edit: Importer, kind: str, x: View, axes: Sequence[int]) -> View:
+def reduced(edit: Importer, kind: str, x: View, axes: Sequence[int]) -> View:
     """With those axes kept, at length 1."""
     if all(x.shape[axis] == 1 for axis in axes):
         return x
@@ -126,9 +126,9 @@ def _reduced(edit: Importer, kind: str, x: View, axes: Sequence[int]) -> View:
 
 def _moments(edit: Importer, x: View, axes: Sequence[int], epsilon: float) -> tuple[View, View, View]:
     """x - mean, the mean, and 1 / the standard deviation."""
-    mean = _reduced(edit, "MEAN", x, axes)
+    mean = reduced(edit, "MEAN", x, axes)
     centred = edit.combine("SUB", x, mean)
-    variance = _reduced(edit, "MEAN", edit.unary("SQUARE", centred), axes)
+    variance = reduced(edit, "MEAN", edit.unary("SQUARE", centred), axes)
     return centred, mean, edit.unary("RSQRT", edit.combine("ADD", variance, epsilon))
 
 

@@ -1,5 +1,6 @@
 """From an ONNX model to a Graph, node by node."""
 
+import numpy as np
 import onnx
 
 from edgeproof.graph.graph import FLOAT32, Graph, Tensor, constant
@@ -9,7 +10,7 @@ from edgeproof.models.frontends.onnx.file import opset_of
 from edgeproof.models.frontends.onnx.fusions import fused
 from edgeproof.models.frontends.onnx.importer import Importer, from_nhwc
 from edgeproof.models.frontends.onnx.node import Node, Operand, UnsupportedError
-from edgeproof.models.frontends.onnx.ops import CASTS, MOVES, OPS
+from edgeproof.models.frontends.onnx.ops import CASTS, MOVES, ON_INDICES, OPS
 from edgeproof.models.frontends.onnx.runtime import values_of
 from edgeproof.models.frontends.onnx.screening import name_of, refusal
 from edgeproof.models.frontends.onnx.views import View
@@ -54,7 +55,7 @@ class Translation:
 
     def _results(self, proto: onnx.NodeProto) -> list[Operand]:
         node = self._node(proto)
-        self._require_float32(node)
+        self._require_known_types(node)
         return self._by_table(node)
 
     def _node(self, proto: onnx.NodeProto) -> Node:
@@ -64,19 +65,19 @@ class Translation:
         if any(0 in shape for shape in node.shapes):
             raise UnsupportedError("gives an empty array")
         result = OPS[node.proto.op_type](self._edit, node)
-        results: list[Operand] = [result] if isinstance(result, View) else [*result]
+        results: list[Operand] = [result] if isinstance(result, View | np.ndarray) else [*result]
         assert [one.shape for one in results] == node.shapes, f"{name_of(node.proto)} has other shapes"
         return results
 
-    def _require_float32(self, node: Node) -> None:
+    def _require_known_types(self, node: Node) -> None:
         kind, has_pixels = node.proto.op_type, self._pixels.intersection(node.proto.input)
         if has_pixels and kind in MOVES:
             self._pixels.update(node.proto.output)
         if kind in MOVES | CASTS:
             return
-        operands = node.operands[1:] if kind == "Where" else node.operands  # past its condition
-        dtypes = [x.tensor.dtype for x in operands if isinstance(x, View)]
-        if other := "uint8" if has_pixels else next((str(one) for one in dtypes if one != FLOAT32), None):
+        taken = (FLOAT32, np.int32, np.bool_) if kind in ON_INDICES else (FLOAT32,)
+        dtypes = [x.tensor.dtype for x in node.operands if isinstance(x, View)]
+        if other := "uint8" if has_pixels else next((str(one) for one in dtypes if one not in taken), None):
             raise UnsupportedError(f"computes in {other}")
 
     def _input(self, name: str) -> Tensor:

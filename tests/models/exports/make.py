@@ -100,6 +100,49 @@ class Yolo(nn.Module):
         return boxes, self.anchors(coarse).permute(0, 2, 3, 1).reshape(1, -1, 4)
 
 
+class Peaks(nn.Module):
+    """CenterNet's peaks with a top-k head, behind what indexing and assignment are exported as."""
+
+    shape = 1, 3, 16, 16
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = unit(3, 8, 3, 2), nn.Conv2d(8, 7, 1)
+        self.text = nn.Parameter(torch.randn(3, 8))
+
+    def forward(self, x):
+        x = self.stem(x[:, [2, 1, 0]])
+        x = x * functional.adaptive_avg_pool2d(x, (1, 1))
+        heat = torch.einsum("bchw,kc->bkhw", x, self.text).sigmoid()
+        peaks = heat * (functional.max_pool2d(heat, 3, 1, 1) == heat).float()
+        scores, pairs = peaks.flatten(1).topk(5)
+        cells, classes = pairs % 64, pairs // 64
+        rows = self.head(x).flatten(2).transpose(1, 2).clone()
+        rows[..., :2] = rows[..., :2].sigmoid() * 2
+        picked = rows.gather(1, cells[..., None].expand(-1, -1, 7))
+        is_kept = (scores >= 0.5) & ~(classes == 1) | (cells <= 8)
+        found = torch.stack([torch.where(is_kept, scores, -scores), classes.float(), (cells // 8).float()], 2)
+        return torch.cat([picked, found], 2), rows[0, cells[0]], classes
+
+
+class EndToEnd(nn.Module):
+    """The ending of YOLOv10 and YOLO26, with both of the ways in which they have picked the boxes."""
+
+    shape = 1, 3, 16, 16
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = unit(3, 8, 3, 2), nn.Conv2d(8, 4 + 3, 1)
+
+    def forward(self, x):
+        boxes, logits = self.head(self.stem(x)).flatten(2).permute(0, 2, 1).split([4, 3], -1)
+        scores = logits.sigmoid()
+        anchors = scores.max(-1)[0].topk(6)[1].unsqueeze(-1)
+        scores, pairs = scores.gather(1, anchors.repeat(1, 1, 3)).flatten(1).topk(6)
+        boxes = boxes.gather(1, anchors.repeat(1, 1, 4))[torch.arange(1)[..., None], pairs // 3]
+        return torch.cat([boxes, scores[..., None], (pairs % 3)[..., None].float()], -1)
+
+
 class Unet(nn.Module):
     """Each usual way down and up, to the logits of three classes for each pixel."""
 
@@ -178,7 +221,7 @@ def state():
 
 
 if __name__ == "__main__":
-    for net_type in (Mobile, Shuffle, Next, Yolo, Unet, Audio):
+    for net_type in (Mobile, Shuffle, Next, Yolo, Peaks, EndToEnd, Unet, Audio):
         for exporter in ("script", "dynamo"):
             export(
                 seeded(net_type), HERE / f"{net_type.__name__.lower()}.{exporter}.onnx", exporter == "dynamo"

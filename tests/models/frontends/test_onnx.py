@@ -6,16 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from hypothesis import given, settings, strategies
 
 from benchmarks import onnx_conformance as conformance
 from edgeproof.export.rewrites.plan import Files, RewritePlan
+from edgeproof.export.writers.onnx_file import write_onnx
 from edgeproof.graph.runner import Runner
 from edgeproof.models.frontends.network import OpenSides
 from edgeproof.models.frontends.onnx.ops import OPS
 from edgeproof.models.frontends.reading import read_network
 from edgeproof.models.source import SavedNet
+from tests.graphs import card_for, classifier
 from tests.models.frontends.onnx_models import EXPORTS, model_of
 
 NETS = "mobile", "shuffle", "next", "yolo", "unet", "audio"
@@ -36,6 +39,11 @@ def imported(text, opset=17, **weights):
 def exported(net, exporter):
     size = 32 if net == "unet" else None
     return read_network(SavedNet(EXPORTS / f"{net}.{exporter}.onnx"), OpenSides(size))
+
+
+def in_onnx_runtime(graph, x):
+    session = onnxruntime.InferenceSession(write_onnx(graph, card_for(classifier([], 0))))
+    return session.run(None, {"pixels": x})
 
 
 def test_the_manual_lists_each_op():
@@ -225,3 +233,82 @@ def test_a_split_into_a_list(lengths, index):
 def test_each_opsets_own_spelling(opset, nodes):
     twice = np.float32([1, 1, 2, 2])
     imported(f"(float[1,3,4,5] x) => (float y) {{ {nodes} }}", opset, twice=twice, w=(2, 60), b=(2,))
+
+
+@pytest.mark.parametrize("exporter", ["script", "dynamo"])
+@pytest.mark.parametrize("net", ["peaks", "endtoend"])
+def test_pytorchs_indexing(net, exporter):
+    kinds = checked(exported(net, exporter))
+    assert kinds["TOPK_V2"] and not kinds["BATCH_MATMUL"]
+
+
+@pytest.mark.parametrize("exporter", ["script", "dynamo"])
+def test_a_top_k_head_picks_whole_rows(exporter):
+    graph = exported("endtoend", exporter).graph
+    assert "TILE" not in {op.kind for op in graph.ops}
+    assert {op.inputs[1].shape for op in graph.ops if op.kind == "GATHER"} == {(6,)}
+
+
+@settings(max_examples=60)
+@given(seeds)
+def test_any_einsum(seed):
+    random = np.random.default_rng(seed)
+    sides = dict(zip("abcde", random.choice([1, 2, 3, 3], 5).tolist(), strict=True))
+    terms = [
+        "".join(random.permutation([*sides])[: random.integers(1, 5)]) for _ in range(random.integers(1, 4))
+    ]
+    used = sorted({*"".join(terms)})
+    wanted = "".join(random.permutation(used)[: random.integers(1, 5)])
+    shapes = {f"v{index}": [sides[label] for label in term] for index, term in enumerate(terms)}
+    weights = {
+        name: tuple(shapes[name]) for name in random.permutation([*shapes])[1:] if random.random() < 0.6
+    }
+    inputs = ", ".join(f"float{shape} {name}" for name, shape in shapes.items() if name not in weights)
+    call = f'Einsum<equation="{",".join(terms)}->{wanted}">({", ".join(shapes)})'
+    imported(f"({inputs}) => (float y) {{ y = {call} }}", **weights)
+
+
+@pytest.mark.parametrize("equation", ["bchw,kc->bkhw", "...chw,kc->...khw", "bchw,kc"])
+def test_an_einsum_with_weights_is_a_layer(equation):
+    nodes = f'a = Conv(x, w) y = Einsum<equation="{equation}">(a, words)'
+    kinds = imported(f"(float[1,3,4,6] x) => (float y) {{ {nodes} }}", w=(8, 3, 1, 1), words=(5, 8))
+    assert kinds["CONV_2D"] == 2 and not kinds["BATCH_MATMUL"]
+
+
+@settings(max_examples=60)
+@given(seeds)
+def test_any_assignment(seed):
+    random, shape = np.random.default_rng(seed), (2, 3, 20)
+    depth = random.integers(1, 4)
+    block = [random.permutation(side)[: random.integers(1, side + 1)] for side in shape[:depth]]
+    indices = np.stack(np.meshgrid(*block, indexing="ij"), -1).reshape(-1, depth)
+    if random.random() < 0.3:  # no block any more, and counted from the end
+        indices = random.permutation(indices)[: max(1, len(indices) - 1)] - shape[:depth]
+    shapes = {"x": shape, "new": (len(indices), *shape[depth:])}
+    weights = {name: shapes[name] for name in [(), ("x",), ("new",)][random.integers(3)]}
+    inputs = ", ".join(f"float{[*sides]} {name}" for name, sides in shapes.items() if name not in weights)
+    imported(f"({inputs}) => (float y) {{ y = ScatterND(x, at, new) }}", at=indices, **weights)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = GatherElements<axis=1>(x, i)",
+        "j = Sub(i, four) y = GatherElements<axis=2>(x, j)",
+        "y = Gather<axis=1>(x, i)",
+        "y = Gather(table, i)",
+        "y = GatherND<batch_dims=1>(x, i)",
+        "j = Sub(i, four) d = Div(j, three) m = Mod(j, three) f = Mod<fmod=1>(j, three) s = Sign(j) "
+        "n = Neg(s) all = Concat<axis=0>(d, m, f, n) y = Cast<to=1>(all)",
+        "a = Less(i, three) b = Greater(v, half) c = Xor(a, b) j = Where(c, i, four) y = Cast<to=1>(j)",
+        "y = Mod<fmod=1>(x, half)",
+        "y, j = TopK<axis=1, largest=0>(x, two)",
+    ],
+)
+def test_indices_that_are_computed_are_right_in_both_formats(nodes):
+    numbers = {"two": np.array([2]), "three": np.array(3), "four": np.array(4), "half": np.float32(0.5)}
+    text = f"(float[2,5,4] x) => (float y) {{ v, i = TopK(x, two) {nodes} }}"
+    network = conformance.network_of(model_of(text, table=(4, 3), **numbers), conformance.AnyBatch())
+    checked(network)
+    x = np.random.default_rng(1).standard_normal((2, 5, 4), np.float32)
+    assert conformance.difference(in_onnx_runtime(network.graph, x), network.run([x])) < 1e-6

@@ -46,7 +46,7 @@ def refusal(path, size=None):
         ("n = RandomNormal<shape=[8]>() y = Add(x, n)", "RandomNormal at to_n of net.onnx is random"),
         ("y = Conv(x, x)", "Conv at to_y of net.onnx computes its W from the sample"),
         ("h = Cast<to=10>(x) y = Cast<to=1>(h)", "Cast at to_h of net.onnx makes it compute in float16"),
-        ("i = Cast<to=7>(x) j = Mul(i, i) y = Cast<to=1>(j)", "Mul at to_j of net.onnx computes in int64"),
+        ("i = Cast<to=7>(x) j = Abs(i) y = Cast<to=1>(j)", "Abs at to_j of net.onnx computes in int32"),
         ("a = Add(x, y) y = Relu(a)", "a node reads its own result"),
         ("y = Add(x, nothing)", "ONNX Runtime cannot run"),
     ],
