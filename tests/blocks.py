@@ -372,6 +372,13 @@ def masked(net, x):
     return net.binary("MUL", x, mask)
 
 
+def expectation(net, x):
+    """YOLOv8's four distances, each the mean of a distribution over its bins."""
+    bins = net.reshape(net.layer(x, 4 * 4), (1, x.size // x.channels, 4, 4))
+    shares = net.emit("SOFTMAX", [bins], options=schema.SoftmaxOptionsT(beta=1.0))
+    return net.reshape(net.conv(shares, np.arange(4).reshape(1, 1, 1, 4)), (*x.shape[:3], 4))
+
+
 def arithmetic(net, x):
     size = net.emit("MAXIMUM", [net.emit("ABS", [net.layer(x)]), constant(0.5)])
     y = net.emit("LOG", [net.emit("POW", [net.emit("SQUARE", [size]), constant(0.3)])])

@@ -15,7 +15,7 @@ from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable
 
 # The step and zero point that the specification gives the output of each.
-_HEADS = FIXED | {"SOFTMAX": (1 / 256, -128), "L2_NORMALIZATION": (1 / 128, 0)}
+_HEADS = FIXED | {"L2_NORMALIZATION": (1 / 128, 0)}
 _SIGN_BIT = 128  # by which a uint8 is larger than the int8 that stands for the same value
 
 

@@ -120,6 +120,17 @@ def test_strips_change_no_output_and_halve_the_peak(side, same, hard, seed):
     np.testing.assert_array_equal(run_tflite(in_strips, images), run_tflite(graph, images))
 
 
+@pytest.mark.parametrize("format_", FORMATS)
+@pytest.mark.parametrize("profile", [CPU, ALL_INT8, NPU], ids=lambda profile: profile.name)
+def test_a_softmax_in_the_middle_is_in_int8_unless_float_is_allowed(tmp_path, profile, format_):
+    graph = stemmed(body=blocks.expectation)
+    compiler, images = compiler_of(graph, profile), images_for(graph, 8)
+    middle, _ = (op for op in compiler.int8_network()[0].ops if op.kind == "SOFTMAX")
+    assert bool(middle.output.quantization) != profile.allows_float_ops
+    [actual] = answers(compiler.write(tmp_path, format_, "int8").path, [(image,) for image in images])
+    np.testing.assert_allclose(actual[:, 0], run_tflite(graph, images), atol=0.04)
+
+
 def two_heads(last):
     """Two arrays in. Out come a concat of a softmax and values, and what `last` makes of those values."""
     net, inputs = Net(0), [Tensor("left", (1, 6)), Tensor("right", (1, 6))]

@@ -194,5 +194,5 @@ def test_the_example_compiles_and_names_the_class(tmp_path, graph, cpu):
 def test_the_resolver_has_a_method_for_each_op_that_a_file_may_hold():
     header = (HEADERS / "tensorflow/lite/micro/micro_mutable_op_resolver.h").read_text()
     layers = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
-    for kind in MOVES | RESCALES | FIXED.keys() | layers | {"SOFTMAX", "L2_NORMALIZATION", "QUANTIZE"}:
+    for kind in MOVES | RESCALES | FIXED.keys() | layers | {"L2_NORMALIZATION", "QUANTIZE"}:
         assert f" {resolver_method(kind)}(" in header
