@@ -41,10 +41,13 @@ def inputs_sha256(source: Source, options: object, datasets: Sequence[Dataset]) 
         net = source.net.variant.name, source.net.arguments
     elif isinstance(source.net, SavedNet) and source.net.layers:
         net = sha256_of(source.net.layers)
-    request = replace(source.request, model="", weights=None, labels=None, layers=None)
+    decode = source.request.decoding
+    # The card holds a decoder's name.
+    decoder = (decode.name, sha256_of(decode)) if isinstance(decode, Path) else decode
+    request = replace(source.request, model="", weights=None, labels=None, layers=None, decode=None)
     known = {field.name: getattr(source, field.name) for field in fields(source)} | {
         "net": net,
-        "request": request,
+        "request": (request, decoder),
     }
     parts = code_sha256(), known, options, [dataset.sha256() for dataset in datasets]
     return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()

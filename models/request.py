@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias, cast, get_args
 
+from edgeproof.spec.layouts import Decode, parse_decode
 from edgeproof.spec.pixel_options import ChannelValues, PixelOptions
 from edgeproof.spec.preprocess import Filter, Fit, Preprocess, check_resizing
 from edgeproof.support.errors import EdgeproofError
@@ -39,9 +40,10 @@ class ModelRequest:
     mean: ChannelValues | None = None
     std: ChannelValues | None = None
     bgr: bool | None = None
+    decode: str | None = None  # a detector's layout, or the path of a Python file
 
     def __post_init__(self) -> None:
-        _ = self.pixel_options  # raises if they are wrong
+        _ = self.pixel_options, self.decoding  # each raises if it is wrong
         check_resizing(self.resize, self.crop, self.resample)
         if not {head for _, head in self._heads()} <= set(get_args(HeadChoice)):
             raise EdgeproofError(f"--head {self.head} is unknown. Use keep, softmax or sigmoid.")
@@ -49,6 +51,10 @@ class ModelRequest:
     @property
     def pixel_options(self) -> PixelOptions:
         return PixelOptions.parse(self.pixels, self.mean, self.std, self.bgr)
+
+    @property
+    def decoding(self) -> Decode | None:
+        return parse_decode(self.decode) if self.decode is not None else None
 
     @property
     def names_a_file(self) -> bool:

@@ -13,6 +13,7 @@ from edgeproof.api.call import Call, calling, lists_keywords
 from edgeproof.api.files import file_of
 from edgeproof.api.keywords import (
     Architecture,
+    Decode,
     File,
     KerasModel,
     OwnCode,
@@ -75,6 +76,7 @@ class BuildKeywords(Architecture, Pictures, OwnCode, total=False):
     weights: Weights
     classes: int | None
     head: str | Mapping[str, str] | None
+    decode: Decode
     name: str | None
     on_result: Callable[[BuildResult], object] | None
 

@@ -42,6 +42,7 @@ def within(least: float, most: float | None = None) -> Any:
 
 File: TypeAlias = Annotated[PathLike, PlainValidator(as_path)]
 Weights: TypeAlias = Annotated[PathLike | None, PlainValidator(_as_text)]  # random, hf:REPO or a file
+Decode: TypeAlias = Annotated[PathLike | None, PlainValidator(_as_text)]  # a layout or a Python file
 PixelRanges: TypeAlias = Annotated[str | list[str] | Mapping[str, str] | None, PlainValidator(_joined_ranges)]
 Names: TypeAlias = Any  # a file of them, or the names themselves
 Seed: TypeAlias = Annotated[int, within(0, 2**31 - 1)]

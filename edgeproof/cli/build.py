@@ -50,6 +50,7 @@ def command(
     groups: model_options.Groups = None,
     classes: model_options.Classes = None,
     head: model_options.Head = None,
+    decode: model_options.Decode = None,
     pixels: model_options.Pixels = None,
     mean: model_options.Mean = None,
     std: model_options.Std = None,

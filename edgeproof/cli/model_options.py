@@ -62,6 +62,10 @@ Head: TypeAlias = Annotated[
     str | None,
     _option("--head", "keep|softmax|sigmoid", "What goes behind the output. For several: NAME=sigmoid,..."),
 ]
+Decode: TypeAlias = Annotated[
+    str | None,
+    _option("--decode", "LAYOUT|FILE.py", "A detector's outputs: yolov5, yolov8, end2end, boxes-scores."),
+]
 MaxDrop: TypeAlias = Annotated[
     float,
     typer.Option(metavar="POINTS", help="Of top-1 that a file may lose, or times its metric's limit."),

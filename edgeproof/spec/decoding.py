@@ -19,7 +19,7 @@ from edgeproof.support.user_code import names_in_file
 BoxesAndScores: TypeAlias = tuple[Array, Array]  # (N, 4) and (N, classes)
 
 _SIGNATURE = "decode(outputs, height, width)"
-_MOST_SCORE = 1.05  # int8 may round a probability a few steps past 1
+MOST_SCORE = 1.05  # int8 may round a probability a few steps past 1
 
 
 def as_judged(spec: ModelSpec) -> Callable[[Sequence[Array]], Sequence[Array]]:
@@ -46,12 +46,14 @@ class Decoder:
 
     def __call__(self, outputs: Sequence[Array]) -> Candidates:
         """`outputs` are all of the model's, for one photo."""
+        return Candidates.of(*self.decoded(outputs), self.detector.nms_iou)
+
+    def decoded(self, outputs: Sequence[Array]) -> BoxesAndScores:
+        """Before NMS."""
         read = [np.reshape(outputs[place], self._shapes[place]) for place in self.places]
         if self.detector.layout == "file":
-            boxes, scores = self._user_decoder(read, self._height, self._width)
-        else:
-            boxes, scores = self._by_layout(read)
-        return Candidates.of(boxes, scores, self.detector.nms_iou)
+            return self._user_decoder(read, self._height, self._width)
+        return self._by_layout(read)
 
     @cached_property
     def _user_decoder(self) -> "UserDecoder":
@@ -62,22 +64,24 @@ class Decoder:
         detector = self.detector
         score_count = detector.classes + detector.background
         if detector.layout == "boxes-scores":
-            boxes, scores = _rows(read[0], 4), self._probabilities(_rows(read[1], score_count))
+            boxes, scores = rows_of(read[0], 4), self._probabilities(rows_of(read[1], score_count))
         elif detector.layout == "yolov8":
-            rows = _rows(read[0], 4 + score_count, fields_first=True)
+            rows = rows_of(read[0], 4 + score_count, fields_first=True)
             boxes, scores = rows[:, :4], self._probabilities(rows[:, 4:])
         elif detector.layout == "yolov5":
-            rows = _rows(read[0], 5 + score_count)
+            rows = rows_of(read[0], 5 + score_count)
             rows = rows[self._probabilities(rows[:, 4]) >= LEAST_SCORE]  # nearly all are background
             boxes, scores = rows[:, :4], self._probabilities(rows[:, 4:5]) * self._probabilities(rows[:, 5:])
         else:
-            rows = _rows(read[0], 6)
+            rows = rows_of(read[0], 6)
             is_class = np.rint(rows[:, 5:]) == np.arange(score_count)
             boxes, scores = rows[:, :4], self._probabilities(rows[:, 4:5]) * is_class
         return self._corners(boxes), scores[:, int(detector.background) :]
 
     def _probabilities(self, scores: Array) -> Array:
-        return squashed(scores, "sigmoid") if self.detector.logits else scores
+        if not self.detector.logits:
+            return scores
+        return squashed(scores, "softmax" if self.detector.softmax else "sigmoid")
 
     def _corners(self, boxes: Array) -> Array:
         if self.detector.coordinates == "xywh":
@@ -88,7 +92,7 @@ class Decoder:
         return boxes * np.tile([self._width, self._height], 2) if self.detector.normalized else boxes
 
 
-def _rows(values: Array, fields: int, fields_first: bool = False) -> Array:
+def rows_of(values: Array, fields: int, fields_first: bool = False) -> Array:
     """One for each box. Only a square table leaves it to `fields_first` which way round it is."""
     first, *_, last = 2 * (squeezed(values.shape) or (1,))
     is_turned = first == fields and (last != fields or fields_first)
@@ -131,7 +135,7 @@ class UserDecoder:
         if not has_shapes or self._classes not in (None, scores.shape[1]):
             raise EdgeproofError(f"{self._path} returns {boxes.shape} and {scores.shape}. {wanted}.")
         low, high = scores.min(initial=0), scores.max(initial=0)
-        if not 1 - _MOST_SCORE <= low <= high <= _MOST_SCORE:
+        if not 1 - MOST_SCORE <= low <= high <= MOST_SCORE:
             raise EdgeproofError(
                 f"{self._path} returns scores from {low:.3g} to {high:.3g}. "
                 "Return probabilities: logits need their sigmoid."

@@ -31,6 +31,7 @@ class Detector(Record):
     coordinates: Coordinates = "xyxy"
     normalized: bool = False  # as shares of the input's width and height, and not in its pixels
     logits: bool = False  # each score still needs a sigmoid
+    softmax: bool = False  # or, in its place, the logits of each box need a softmax
     background: bool = False  # the first score is that of no object
     nms_iou: float | None = NMS_IOU  # None where the model suppresses its duplicates itself
     file: str | None = None  # the name of the user's Python file
@@ -57,7 +58,7 @@ class Detector(Record):
             return str(self.file)
         remarks = [
             f"{self.coordinates} in {'0..1' if self.normalized else 'pixels'}",
-            *["logits"] * self.logits,
+            *["logits of a softmax" if self.softmax else "logits"] * self.logits,
             *["background first"] * self.background,
         ]
         return f"{self.layout} ({', '.join(remarks)})"

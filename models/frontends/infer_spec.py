@@ -11,6 +11,7 @@ from edgeproof.data.photos import Photos
 from edgeproof.data.sample_photos import sample_photo
 from edgeproof.models.frontends.adapter import Adapter
 from edgeproof.models.frontends.colour_order import has_ground_truth, in_order, order_wins
+from edgeproof.models.frontends.detection import as_detector
 from edgeproof.models.frontends.inputs import inputs_of, other_resizings, pixel_ranges, tell_rgb
 from edgeproof.models.frontends.network import Network
 from edgeproof.models.frontends.outputs import (
@@ -42,6 +43,8 @@ def infer_spec(network: Network, source: Source, data: Dataset | None, calibrati
         note(f"{network.name} is untrained: its batch normalization has seen no data.")
         source = replace(source, weights=source.weights.model_copy(update={"trained": False}))
     inference, trained = _Inference(network, source, calibration or data), source.weights.trained
+    if source.request.decode:
+        return replace(source, spec=as_detector(network, source, inference.plain(), calibration or data))
     by_folders = (
         inference.by_class_folders(calibration)
         if trained and not data and isinstance(calibration, Photos)
@@ -76,6 +79,9 @@ class _Inference:
         if self._samples and self._source.weights.trained:
             require_plausible_range(Adapter(self._network, spec), self._samples, has_ground_truth(data, spec))
         return in_order(spec, bgr=True) if data and self._settles_order(spec, data, bgr=True) else spec
+
+    def plain(self) -> ModelSpec:
+        return ModelSpec(inputs=tuple(map(self._with_its_range, self._inputs)), outputs=tuple(self._plain))
 
     def tell_order(self, spec: ModelSpec) -> None:
         images = (end for end in spec.inputs if isinstance(end, ImageInput))
