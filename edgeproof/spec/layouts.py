@@ -208,9 +208,11 @@ def _placings(boxes: Array, height: int, width: int) -> Iterator[tuple[Coordinat
     normalized = _nearly_all(np.abs(boxes).max(1) <= _LARGEST_SHARE)
     # A centre and a size would only pass for corners if every box reached beyond the left and the top.
     are_corners = _nearly_all((boxes[:, 2:] >= boxes[:, :2]).all(1))
-    options: dict[Coordinates, Array] = {"xyxy": boxes, "yxyx": boxes[:, [1, 0, 3, 2]]}
+    options: dict[Coordinates, Array] = (
+        {"xyxy": boxes, "yxyx": boxes[:, [1, 0, 3, 2]]} if are_corners else {"xywh": boxes}
+    )
     frame = np.array([width, height])
-    for coordinates, ordered in options.items() if are_corners else [("xywh", boxes)]:
+    for coordinates, ordered in options.items():
         near, far = np.split(ordered * np.tile(frame if normalized else [1, 1], 2), 2, axis=1)
         centres, sizes = ((near + far) / 2, far - near) if are_corners else (near, far)
         is_inside = np.abs(centres / frame - 0.5) <= 0.6
