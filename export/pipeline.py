@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgeproof.data import open_dataset
 from edgeproof.export.cache_key import inputs_sha256
 from edgeproof.export.compiler import file_name_of
 from edgeproof.export.exporter import Exporter
@@ -115,9 +114,8 @@ def _cache_key(source: Source, options: Options, sampling: Sampling) -> str:
 
 
 def _sampling(source: Source, options: Options) -> Sampling:
-    data, calibration = (open_dataset(path) if path else None for path in (options.data, options.calibration))
     calibrates = "int8" in options.precisions and not _uses_stored_int8(source, options)
-    return Sampling(data, calibration, calibrates, options.calibration_images, source.seed)
+    return Sampling.of(options.data, options.calibration, calibrates, options.calibration_images, source.seed)
 
 
 def _reference(source: Source, sampling: Sampling, scratch: Path) -> Reference:

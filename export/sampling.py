@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from edgeproof.data import Dataset
+from edgeproof.data import Dataset, open_dataset
 from edgeproof.data.samples import Samples
 from edgeproof.data.stand_ins import CALIBRATION_PHOTOS, HELD_OUT_PHOTOS, stand_in_samples
 from edgeproof.models.source import Source, ZooNet
@@ -28,6 +29,15 @@ class Sampling:
     most: int  # to calibrate on
     seed: int
 
+    @classmethod
+    def of(cls, data: Path | None, calibration: Path | None, calibrates: bool, most: int, seed: int) -> Self:
+        """A data set with splits is scored on its val, and calibrated on its train."""
+        scored = open_dataset(data) if data else None
+        own = open_dataset(calibration, "train") if calibration else None
+        if scored and calibrates and not own and (own := scored.for_calibration()):
+            note(f"Calibrating on the train split of {data}, and checking on {len(scored)} others.")
+        return cls(scored, own, calibrates, most, seed)
+
     def candidates(self) -> list[Dataset]:
         """All that may be used: of a large calibration set, only a sample. No photo is decoded yet."""
         own, data = self.calibration, self.data
@@ -42,7 +52,7 @@ class Sampling:
         assert source.spec
         spec, trained = source.spec, source.weights.trained
         if self.data:
-            self.data.note_unscored()
+            self.data.note_unscored(spec)
         calibrating, checking = self._datasets(source)
         counts = _STAND_INS if trained else _UNTRAINED_STAND_INS
         if checking:

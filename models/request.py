@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, cast, get_args
 
 from edgeproof.spec.layouts import Decode, parse_decode
 from edgeproof.spec.pixel_options import ChannelValues, PixelOptions
-from edgeproof.spec.preprocess import Filter, Fit, Preprocess, check_resizing
+from edgeproof.spec.preprocess import Color, Filter, Fit, Preprocess, check_resizing
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import some_of
 
@@ -40,11 +40,12 @@ class ModelRequest:
     mean: ChannelValues | None = None
     std: ChannelValues | None = None
     bgr: bool | None = None
+    pad_color: Color | None = None
     decode: str | None = None  # a detector's layout, or the path of a Python file
 
     def __post_init__(self) -> None:
         _ = self.pixel_options, self.decoding  # each raises if it is wrong
-        check_resizing(self.resize, self.crop, self.resample)
+        check_resizing(self.resize, self.crop, self.resample, self.pad_color)
         if not {head for _, head in self._heads()} <= set(get_args(HeadChoice)):
             raise EdgeproofError(f"--head {self.head} is unknown. Use keep, softmax or sigmoid.")
 
@@ -63,7 +64,7 @@ class ModelRequest:
 
     def resized(self, default: Preprocess) -> Preprocess:
         """With the resize and crop that the user states."""
-        return default.overridden(self.resize, self.crop, self.resample)
+        return default.overridden(self.resize, self.crop, self.resample, self.pad_color)
 
     def heads_for(self, outputs: Sequence[str]) -> dict[str, HeadChoice]:
         """The head that the user chose for each output, where they did."""

@@ -16,9 +16,11 @@ from edgeproof.spec.labels import IMAGENET_SIZES, Labels
 from edgeproof.spec.model import ArrayInput, ImageInput, Input, ModelSpec, Output
 from edgeproof.spec.pixel_options import ChannelValues, PixelOptions
 from edgeproof.spec.preprocess import (
+    Color,
     Filter,
     Fit,
     Normalization,
+    Preprocess,
     check_resizing,
     default_preprocess,
 )
@@ -43,15 +45,19 @@ class Hints:
     mean: ChannelValues | None = None
     std: ChannelValues | None = None
     bgr: bool | None = None
+    pad_color: Color | None = None
     spans: Mapping[str, Span] = field(default_factory=dict)  # of the samples' arrays, by name
 
     def __post_init__(self) -> None:
         _ = self.pixel_options  # raises if they are wrong
-        check_resizing(self.resize, self.crop, self.resample)
+        check_resizing(self.resize, self.crop, self.resample, self.pad_color)
 
     @property
     def pixel_options(self) -> PixelOptions:
         return PixelOptions.parse(self.pixels, self.mean, self.std, self.bgr)
+
+    def resized(self, default: Preprocess) -> Preprocess:
+        return default.overridden(self.resize, self.crop, self.resample, self.pad_color)
 
 
 def spec_of(
@@ -124,7 +130,7 @@ def _image_shape(shape: Shape) -> Shape:
 def _image_input(tensor: TensorSpec, hints: Hints, imagenet: bool) -> ImageInput:
     height, width, channels = _image_shape(tensor.shape)
     usual = default_preprocess(height, width, channels, imagenet)
-    preprocess = usual.overridden(hints.resize, hints.crop, hints.resample)
+    preprocess = hints.resized(usual)
     return ImageInput(name=tensor.name, preprocess=preprocess, normalization=None)
 
 

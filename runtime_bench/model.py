@@ -85,7 +85,7 @@ class Model:
         if (len(told.inputs), len(told.outputs)) != (len(self.inputs), len(self.outputs)):
             raise EdgeproofError(f"{self.name} was edited: its card does not fit its graph. Build it again.")
         stored = told.image.preprocess if told.image else None
-        if stored and stored.overridden(self.hints.resize, self.hints.crop, self.hints.resample) != stored:
+        if stored and self.hints.resized(stored) != stored:
             note(f"{self.name} keeps the resize that it was built with. To change that, build it again.")
         shaped = (
             one.model_copy(update={"shape": shape}) for one, shape in zip(told.outputs, shapes, strict=True)

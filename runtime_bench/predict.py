@@ -58,7 +58,7 @@ def _samples_in(path: Path, model: Model) -> Iterator[tuple[Path, int | None, Sa
     if not path.is_dir():
         yield path, None, (read_pixels(preprocess, path),)
         return
-    for photo, sample, _ in Photos.open(path).named_examples(model.spec, with_truths=False):
+    for photo, sample, _ in Photos.open(path, split=None).named_examples(model.spec, with_truths=False):
         yield photo, None, sample
 
 

@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, SkipValidation
 from typing_extensions import TypedDict  # before Python 3.12, pydantic reads no other
 
 from edgeproof.spec.pixel_options import ChannelValues
-from edgeproof.spec.preprocess import Filter, Fit
+from edgeproof.spec.preprocess import Color, Filter, Fit
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Samples: TypeAlias = Any  # a path, arrays, pictures, or an iterable of these: see docs/python.md
@@ -75,6 +75,7 @@ class Pictures(TypedDict, total=False):
     resize: Fit | None
     crop: float | None
     resample: Filter | None
+    pad_color: Annotated[Color | None, SkipValidation]
 
 
 class Running(Common, Pictures, total=False):

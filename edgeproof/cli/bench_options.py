@@ -53,6 +53,12 @@ Size = Annotated[
     ),
 ]
 
+PadColor = Annotated[
+    str | None,
+    Option(
+        metavar="GREY|R,G,B", help="The colour around a padded photo, such as 114.", rich_help_panel=_FOREIGN
+    ),
+]
 Resize = Annotated[
     Literal["stretch", "crop", "pad"] | None,
     Option(help="How a photo is brought to size.", show_default="as `build` would", rich_help_panel=_FOREIGN),

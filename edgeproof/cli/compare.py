@@ -60,6 +60,7 @@ def command(
     resize: options.Resize = None,
     crop: options.Crop = None,
     resample: options.Resample = None,
+    pad_color: options.PadColor = None,
     ghz: options.Ghz = None,
     timeout: options.Timeout = 120,
     python: options.Python = "python3",

@@ -58,6 +58,9 @@ Resample: TypeAlias = Annotated[
     Literal["bilinear", "antialiased", "bicubic", "nearest"] | None,
     _option("--resample", None, "The filter that resizes."),
 ]
+PadColor: TypeAlias = Annotated[
+    str | None, _option("--pad-color", "GREY|R,G,B", "The colour around a padded photo, such as 114.")
+]
 Head: TypeAlias = Annotated[
     str | None,
     _option("--head", "keep|softmax|sigmoid", "What goes behind the output. For several: NAME=sigmoid,..."),

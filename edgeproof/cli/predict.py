@@ -28,6 +28,7 @@ def command(
     resize: options.Resize = None,
     crop: options.Crop = None,
     resample: options.Resample = None,
+    pad_color: options.PadColor = None,
     timeout: options.Timeout = 120,
     python: options.Python = "python3",
     benchmark_binary: options.BenchmarkBinary = None,

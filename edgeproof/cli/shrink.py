@@ -53,6 +53,7 @@ def command(
     resize: model_options.Resize = None,
     crop: model_options.Crop = None,
     resample: model_options.Resample = None,
+    pad_color: model_options.PadColor = None,
     trust_code: model_options.TrustCode = False,
     layers: model_options.Layers = None,
 ) -> None:

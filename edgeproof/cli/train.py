@@ -61,6 +61,7 @@ def command(
     resize: model_options.Resize = None,
     crop: model_options.Crop = None,
     resample: model_options.Resample = None,
+    pad_color: model_options.PadColor = None,
 ) -> None:
     """Train or fine-tune a model on your photos."""
     keywords = locals().copy()

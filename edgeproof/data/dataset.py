@@ -63,7 +63,11 @@ class Dataset(ABC):
     def examples(self, spec: ModelSpec, with_truths: bool = True) -> Iterator[tuple[Sample, Truth]]:
         """Always in the same order. Raises before the first if the samples or truths do not fit `spec`."""
 
-    def note_unscored(self) -> None:  # noqa: B027 (most sets have none)
+    def for_calibration(self) -> "Dataset | None":
+        """The train split, where these samples are another split of a data set that has one."""
+        return None
+
+    def note_unscored(self, spec: ModelSpec) -> None:  # noqa: B027 (most sets have none)
         """Tells the user of truths that no output is scored on. A command calls this once."""
 
     def origin(self, count: int | None = None) -> Origin:

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from edgeproof.spec.preprocess import Preprocess
+from edgeproof.spec.preprocess import Preprocess, Size
 from edgeproof.support.arrays import Array, Pixels
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import first_line
@@ -26,6 +26,8 @@ _STARTS = {  # by Pillow's names
     "HEIF": rb"....ftyp(he[iv].|m[is]f1)",
 }
 MAX_PIXELS = 250_000_000  # the largest phone cameras give 200 million
+# EXIF's orientations that swap x and y, and whether each of the two is then mirrored.
+_QUARTER_TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
 _PILLOW_LIMIT_LOCK = threading.Lock()
 
 
@@ -36,6 +38,28 @@ class UnreadableImageError(EdgeproofError):
 
     def __str__(self) -> str:
         return f"Cannot read the image {self.path}: {self.cause}. Replace it or leave it out."
+
+
+class Orientation(NamedTuple):
+    """How a viewer turns the stored picture."""
+
+    size: Size  # upright
+    exif: int
+
+    @property
+    def swaps_sides(self) -> bool:
+        return self.exif in _QUARTER_TURNS
+
+    def upright(self, shares: Array) -> Array:
+        """Boxes in a picture that is stored on its side, as shares of its sides."""
+        points = shares.reshape(-1, 2, 2)[..., ::-1]
+        return np.sort(np.where(_QUARTER_TURNS[self.exif], 1 - points, points), axis=1).reshape(-1, 4)
+
+
+def orientation_of(path: Path) -> Orientation:
+    with _opened(path) as stored:
+        exif = stored.getexif().get(ExifTags.Base.Orientation, 1)
+        return Orientation(stored.size[::-1] if exif in _QUARTER_TURNS else stored.size, exif)
 
 
 def read_image(path: Path, least_side: int | None = None) -> Image.Image:

@@ -5,18 +5,29 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from edgeproof.data.images import SUFFIXES
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import plain_name
+
+if TYPE_CHECKING:
+    from edgeproof.data.annotations import Annotations
+
+Split: TypeAlias = Literal["train", "val", "test"]
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"}
 _PHOTO_FOLDERS = {"image", "images", "img", "imgs", "inputs", "jpegimages", "photos"}
 _MASK_FOLDERS = {"annotations", "labels", "mask", "masks", "segmentationclass", "targets", "trimaps"}
 _PAIRED_FOLDERS = _PHOTO_FOLDERS, _MASK_FOLDERS
 _MASK_ENDING = re.compile(r"[_.-](mask|label|seg|gt)$", re.IGNORECASE)
-_SPLIT_WORDS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
+_SPLIT_OF: dict[str, Split] = {
+    "train": "train", "training": "train", "test": "test", "testing": "test",
+    "val": "val", "valid": "val", "validation": "val", "dev": "val", "eval": "val",
+}  # fmt: skip
+_SPLIT_WORDS = set(_SPLIT_OF)
+# Labels, and what tools keep beside them.
+_NOT_PHOTOS = (".txt", ".xml", ".json", ".cache", ".npy", ".names", ".labels", ".yaml", ".yml", ".csv", ".md")
 _MOST_SPLITS = 10  # as for cross-validation; more folders with the same ones inside are classes
 _MOST_AUGMENTED = 50  # copies of one photo; more are different uploads of one name, like image.jpg
 
@@ -26,6 +37,7 @@ class Photo(NamedTuple):
     label: str = ""  # its class folder, or its cell in a table's column of labels
     cells: tuple[str, ...] = ()  # the rest of its line in a table
     mask: Path | None = None
+    annotations: "Annotations | None" = None  # where its boxes are
 
 
 def class_folders(root: Path) -> list[str]:
@@ -39,6 +51,20 @@ def photos_under(root: Path) -> Iterator[Photo]:
         yield from (Photo(path, label) for path in _files(top, (root.resolve(),)))
 
 
+def pictures_under(root: Path) -> list[Path]:
+    """The files of a folder that may hold labels too."""
+    return [path for path in _files(root, ()) if may_be_photo(path)]
+
+
+def may_be_photo(path: Path) -> bool:
+    return path.suffix.lower() not in _NOT_PHOTOS
+
+
+def split_named(name: str) -> Split | None:
+    """Which one a folder or file is, by a name such as valid or instances_val2017."""
+    return next(filter(None, map(_SPLIT_OF.get, re.findall("[a-z]+", name.lower()))), None)
+
+
 def splits_in(root: Path, photos: Sequence[Photo]) -> tuple[str, ...]:
     """The top folders, if they are parts of one data set: named so, or holding the same class folders."""
     inner: dict[str, set[str]] = defaultdict(set)
@@ -46,7 +72,7 @@ def splits_in(root: Path, photos: Sequence[Photo]) -> tuple[str, ...]:
         top, *rest = photo.path.relative_to(root).parts
         if rest:
             inner[top].update(map(plain_name, rest[:-1][:1]))
-    named_as_splits = all(_SPLIT_WORDS.intersection(re.findall("[a-z]+", top.lower())) for top in inner)
+    named_as_splits = all(map(split_named, inner))
     # cat/train and dog/train are classes outside and splits inside.
     classes_inside = [names for names in inner.values() if not names <= _SPLIT_WORDS]
     share_classes = any(len(one & other) > 1 for one, other in combinations(classes_inside[:_MOST_SPLITS], 2))

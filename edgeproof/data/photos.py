@@ -1,7 +1,7 @@
-"""A user's photos: a folder, with classes or masks in it, or a CSV file of paths and truths."""
+"""A user's photos: a folder with classes or masks in it, a detection data set, or a CSV file."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,10 +10,13 @@ from typing import Self
 
 import numpy as np
 
+from edgeproof.data.annotations import Annotations
+from edgeproof.data.box_sets import Lister, box_splits, boxed_among
 from edgeproof.data.dataset import Dataset
 from edgeproof.data.images import FORMAT_NAMES, SUFFIXES, UnreadableImageError, fault_of, read_pixels
 from edgeproof.data.listing import (
     Photo,
+    Split,
     augmented_copies,
     class_folders,
     photos_under,
@@ -25,7 +28,6 @@ from edgeproof.data.samples import Sample, Truth
 from edgeproof.data.tables import read_table
 from edgeproof.data.thumbnails import PictureCopies, read_thumbnail
 from edgeproof.data.truths import truth_readers
-from edgeproof.data.yolo import YAML_SUFFIXES, photos_named_in, photos_with_boxes
 from edgeproof.spec.artifact import sha256_of
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import ImageInput, ModelSpec
@@ -49,39 +51,45 @@ class Photos(Dataset):
     names: tuple[str, ...] = ()  # of the classes, sorted as Keras does. An empty folder counts.
     headers: tuple[str, ...] = ()  # of a table's columns beside the paths; empty texts if it has no header
     splits: tuple[str, ...] = ()  # the folders in it, if they are such as train and test, and not classes
-    has_boxes: bool = False  # for its only truths, which are not read
+    train: Lister | None = field(default=None, compare=False)  # of the data set whose other split these are
     # Those read so far. All parts of a set share them.
     thumbnails: dict[Path, Pixels] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
-    def open(cls, root: Path) -> Self:
+    def open(cls, root: Path, split: Split | None = "val") -> Self:
         """Decodes nothing. `readable` and `examples` leave out what is damaged."""
-        if root.is_dir() and (pairs := photos_with_masks(root)):
+        if splits := box_splits(root):
+            listed = cls._of_splits(root, splits, split)
+        elif root.is_dir() and (pairs := photos_with_masks(root)):
             listed = cls(root, tuple(pairs))
         elif root.is_dir():
             listed = cls._of_folder(root)
-        elif root.suffix.lower() in YAML_SUFFIXES:
-            listed = cls(root, tuple(photos_named_in(root)), has_boxes=True)
         elif root.suffix.lower() in _TABLES:
             headers, photos = read_table(root)
             listed = cls(root, photos, tuple(sorted({photo.label for photo in photos} - {""})), headers)
         else:
             raise EdgeproofError(
-                f"{root} is not a folder. Name a folder of photos, a CSV file of them, a .npy or an .npz."
+                f"{root} is not a folder. Name a folder of photos, a CSV file of them, "
+                "a data.yaml, a COCO .json, a .npy or an .npz."
             )
-        doubtful = (path for path in listed.paths if not (path.suffix.lower() in SUFFIXES and path.is_file()))
-        return listed._leaving_out(
-            {path: fault for path in doubtful if (fault := fault_of(path, decode=False))}
-        )
+        return listed._without_other_files()
+
+    @classmethod
+    def _of_splits(cls, root: Path, splits: dict[Split, Lister], wanted: Split | None) -> Self:
+        if not wanted:
+            every = {photo.path: photo for lister in splits.values() for photo in lister()}
+            return cls(root, tuple(every.values()))
+        split = next(one for one in (wanted, "val", "test", "train") if one in splits)
+        return cls(root, tuple(splits[split]()), train=None if split == "train" else splits.get("train"))
 
     @classmethod
     def _of_folder(cls, root: Path) -> Self:
         files = tuple(photos_under(root))
-        boxed = tuple(photos_with_boxes(files))
+        boxed = tuple(boxed_among(root, files))
         photos = boxed or files
         splits = splits_in(root, photos)
         if boxed and (splits or len({photo.label for photo in boxed}) == 1):  # its folders are no classes
-            return cls(root, tuple(Photo(photo.path) for photo in boxed), has_boxes=True)
+            return cls(root, tuple(photo._replace(label="") for photo in boxed))
         return cls(root, photos, tuple(class_folders(root)), splits=splits)
 
     def __len__(self) -> int:
@@ -94,6 +102,28 @@ class Photos(Dataset):
     @property
     def has_masks(self) -> bool:
         return any(photo.mask for photo in self.photos[:1])
+
+    @property
+    def has_boxes(self) -> bool:
+        return any(photo.annotations for photo in self.photos[:1])
+
+    @property
+    def box_labels(self) -> Labels | None:
+        """The names that the data set gives the classes of its boxes, in its own order."""
+        return next((annotations.labels for annotations in self.by_annotations()), None)
+
+    def by_annotations(self) -> dict[Annotations, list[Path]]:
+        """Each split may have labels of its own."""
+        paths = defaultdict(list)
+        for photo in self.photos:
+            if photo.annotations:
+                paths[photo.annotations].append(photo.path)
+        return paths
+
+    def for_calibration(self) -> Self | None:
+        if not (paths := self.train and [photo.path for photo in self.train()]):
+            return None
+        return replace(self, photos=tuple(map(Photo, paths)), train=None)._without_other_files()
 
     def take(self, indices: Sequence[int]) -> Self:
         return replace(self, photos=tuple(self.photos[index] for index in indices))
@@ -127,8 +157,9 @@ class Photos(Dataset):
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
-        for path, label, cells, mask in self.photos:
+        for path, label, cells, mask, annotations in self.photos:
             truth = sha256_of(mask) if mask else label or repr(cells) * any(cells)
+            truth += annotations.fingerprint(path) if annotations else ""
             digest.update(f"{truth} {sha256_of(path)}\n".encode(errors="replace"))
         return digest.hexdigest()
 
@@ -137,8 +168,7 @@ class Photos(Dataset):
 
     def named_examples(self, spec: ModelSpec, with_truths: bool) -> Iterator[tuple[Path, Sample, Truth]]:
         decoding = prefetched(partial(read_pixels, self.input_in(spec).preprocess), self.paths)
-        with_truths = with_truths and not self.has_boxes
-        readers = truth_readers(self, spec) if with_truths else [None] * len(spec.outputs)
+        readers = truth_readers(self, spec) if with_truths else [None] * len(spec.judged)
         faults = {}
         for photo, pixels in zip(self.photos, decoding, strict=True):
             try:
@@ -147,9 +177,11 @@ class Photos(Dataset):
                 faults[photo.path] = error.cause if error.path == photo.path else f"its mask: {error.cause}"
         self._leaving_out(faults)
 
-    def note_unscored(self) -> None:
-        if self.has_boxes:
-            note(f"Boxes are not scored, so only the photos of {self.root} are used.")
+    def note_unscored(self, spec: ModelSpec) -> None:
+        if self.has_boxes and not (spec.has_boxes or self.names):
+            note(
+                f"Only the photos of {self.root} are used. With --decode, a detector is scored on its boxes."
+            )
 
     def pixels(self, preprocess: Preprocess) -> Sequence[Pixels]:
         return Lazy(partial(read_pixels, preprocess), self.paths)
@@ -206,7 +238,7 @@ class Photos(Dataset):
         return found[0]
 
     def _require_classes(self) -> None:
-        if self.has_boxes:
+        if self.has_boxes and not self.names:
             raise EdgeproofError(
                 f"{self.root} has boxes, and no classes of whole photos. Give a folder for each class. "
                 "To build without an accuracy, name it in --calibration."
@@ -227,6 +259,12 @@ class Photos(Dataset):
         ends = some_of([f"{end.name} {list(end.shape)}" for end in spec.inputs])
         form = "an .npz with an array for each, by name" if spec.inputs[1:] else "a .npy, or an .npz with x"
         raise EdgeproofError(f"{self.root} holds photos, and the model takes {ends}. Give it {form}.")
+
+    def _without_other_files(self) -> Self:
+        doubtful = (path for path in self.paths if not (path.suffix.lower() in SUFFIXES and path.is_file()))
+        return self._leaving_out(
+            {path: fault for path in doubtful if (fault := fault_of(path, decode=False))}
+        )
 
     def _leaving_out(self, faults: dict[Path, str]) -> Self:
         """Tells the user what is left out."""

@@ -1,4 +1,4 @@
-"""What each photo's folder, mask or line of a table says that a model's outputs should be."""
+"""What each photo's folder, mask, boxes or line of a table says that a model's outputs should be."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from edgeproof.data.listing import Photo
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import ModelSpec, Output
 from edgeproof.spec.predictions import in_own_order
-from edgeproof.spec.preprocess import Preprocess
+from edgeproof.spec.preprocess import BLACK, Preprocess
 from edgeproof.spec.tasks import UNLABELLED, VOID
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
@@ -32,15 +32,22 @@ _YES_AND_NO = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
 def truth_readers(photos: "Photos", spec: ModelSpec) -> list[TruthOf | None]:
-    """One for each output that the photos say something of."""
+    """One for each of `spec.judged` that the photos say something of."""
     assert spec.image
-    if photos.has_masks:
-        found = _by_masks(photos, spec.outputs, spec.image.preprocess)
+    outputs = [output for output in spec.judged if output.kind != "boxes"]
+    if photos.has_boxes and spec.has_boxes:
+        found = _by_boxes(photos, spec.judged[0], spec.image.preprocess)
+    elif photos.has_boxes and not photos.names:  # `note_unscored` tells of these
+        return [None] * len(spec.judged)
+    elif photos.has_masks:
+        found = _by_masks(photos, outputs, spec.image.preprocess)
+    elif outputs:
+        found = _by_headers(photos, outputs) or _by_position(photos, outputs)
     else:
-        found = _by_headers(photos, spec.outputs) or _by_position(photos, spec.outputs)
+        found = {}
     if not found:
         note(f"No output fits the labels of {photos.root}, so the photos are used without them.")
-    return [found.get(output.name) for output in spec.outputs]
+    return [found.get(output.name) for output in spec.judged]
 
 
 def tags_in(cell: str, known: Labels | None = None) -> list[str]:
@@ -140,6 +147,25 @@ def _plain_number(cell: str) -> str:
     return _YES_AND_NO.get(cell.lower(), cell.replace("\N{MINUS SIGN}", "-"))
 
 
+def _by_boxes(photos: "Photos", output: Output, preprocess: Preprocess) -> dict[str, TruthOf]:
+    assert output.labels
+    places = {
+        annotations: annotations.places_in(output.labels, paths)
+        for annotations, paths in photos.by_annotations().items()
+    }
+    if not any(places.values()):
+        raise EdgeproofError(
+            f"No photo of {photos.root} has a box in its labels, so there is nothing to score. "
+            "Give labelled photos, or name these in --calibration."
+        )
+
+    def read(photo: Photo) -> Array:
+        assert photo.annotations
+        return photo.annotations.ground_truth(photo.path, places[photo.annotations], preprocess).packed()
+
+    return {output.name: read}
+
+
 def _is_mask(output: Output) -> bool:
     is_map = len(output.sides) == 2 and math.prod(output.sides) * output.width == output.size
     return is_map and not output.is_vector and output.kind != "values"
@@ -150,7 +176,7 @@ def _by_masks(photos: "Photos", outputs: Sequence[Output], preprocess: Preproces
         return {}
     height, width = output.sides
     as_the_photo = preprocess.model_copy(
-        update={"height": height, "width": width, "channels": 1, "resample": "nearest"}
+        update={"height": height, "width": width, "channels": 1, "resample": "nearest", "pad_color": BLACK}
     )
 
     def read(photo: Photo) -> Array:

@@ -1,73 +1,207 @@
-"""The photos of a detection data set in YOLO's layout. Its boxes are not read."""
+"""YOLO's labels: a text file for each photo, and a data.yaml that names the splits and the classes."""
 
+import math
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import yaml  # type: ignore[import-untyped]
 
-from edgeproof.data.images import SUFFIXES
-from edgeproof.data.listing import Photo, photos_under
+from edgeproof.data.annotations import OVERSHOOT, Box, ClassId, LabelFiles, class_file_in
+from edgeproof.data.listing import Split, pictures_under
+from edgeproof.spec.labels import Labels
+from edgeproof.spec.preprocess import Corners, Size
 from edgeproof.support.errors import EdgeproofError
-from edgeproof.support.text import printable, read_text
+from edgeproof.support.text import printable, read_text, some_of
 
 YAML_SUFFIXES = (".yaml", ".yml")
-_SPLITS = "train", "val", "test"
-_BOX = re.compile(rb"\s*\d+(?:[ \t]+[-+\d.eE]+){4}")  # a class and four numbers; a polygon has more
-_NOT_PHOTOS = (".txt", ".cache", ".json", ".names", *YAML_SUFFIXES)  # labels, and what tools keep beside them
+_KEYS: dict[Split, tuple[str, ...]] = {
+    "train": ("train",),
+    "val": ("val", "validation", "valid"),
+    "test": ("test",),
+}
+_BOX = re.compile(rb"\S+(?:[ \t,;]+[-+\d.eE]+){4}")  # a class and four numbers; a polygon has more
+_VISIBILITIES = {0, 1, 2}  # of a keypoint: not labelled, hidden, and visible
+_LINE = "Write the class's number, and the centre's x and y, the width and the height as shares of the photo"
 
 
-def photos_with_boxes(files: Sequence[Photo]) -> list[Photo]:
-    """Those among a folder's files, if any has boxes: in labels/ beside images/, or next to the photo."""
-    texts = {file.path for file in files if file.path.suffix == ".txt"}
-    photos = [file for file in files if file.path.suffix.lower() not in _NOT_PHOTOS] if texts else []
-    pictures = [photo.path for photo in photos if photo.path.suffix.lower() in SUFFIXES]
-    if any(_holds_boxes(text) for path in pictures if (text := _in_labels(path)) in texts):
-        return [Photo(photo.path) for photo in photos if _in_labels(photo.path)]
-    if any(_holds_boxes(text) for path in pictures if (text := path.with_suffix(".txt")) in texts):
-        return photos
-    return []
+@dataclass(frozen=True)
+class DataYaml:
+    path: Path
+    settings: Mapping[str, Any]  # all as text, so that the class `no` is no boolean
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            settings = yaml.load(read_text(path), yaml.BaseLoader)
+        except yaml.YAMLError as error:
+            line = f", line {mark.line + 1}," if (mark := getattr(error, "problem_mark", None)) else ""
+            raise EdgeproofError(f"{path}{line} is not YAML. Check its indents and quotes.") from None
+        config = cls(path, settings if isinstance(settings, dict) else {})
+        if not any(map(config._entries, _KEYS)):
+            raise EdgeproofError(f"{path} is not a YOLO data.yaml. Give it a line like `val: images/val`.")
+        return config
+
+    @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        """data.yaml, or else the only one there. Other YAML files are no fault."""
+        if (usual := folder / "data.yaml").is_file():
+            return cls.read(usual)
+        found = []
+        for path in (path for suffix in YAML_SUFFIXES for path in folder.glob(f"*{suffix}")):
+            try:
+                found.append(cls.read(path))
+            except EdgeproofError:
+                continue
+        return found[0] if len(found) == 1 else None
+
+    @property
+    def splits(self) -> list[Split]:
+        """Roboflow names a test split whether or not there is one."""
+        return [one for one in _KEYS if self._entries(one) and (one == "val" or self.has_photos(one))]
+
+    def has_photos(self, split: Split) -> bool:
+        return any(map(self._place, self._entries(split)))
+
+    def photos(self, split: Split) -> list[Path]:
+        paths: list[Path] = []
+        for entry in self._entries(split):
+            if not (place := self._place(entry)):
+                raise EdgeproofError(
+                    f"{self.path} names {printable(entry)}, which is not in {self._root}. "
+                    "Mend its `path`, or name the folder."
+                )
+            paths += pictures_under(place) if place.is_dir() else self._listed_in(place)
+        return list(dict.fromkeys(paths))
+
+    @property
+    def names(self) -> dict[ClassId, str]:
+        names, count = self.settings.get("names") or [], self.settings.get("nc")
+        if isinstance(names, str) and (file := self._place(names)):
+            names = list(Labels.read(file).names)
+        pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
+        if isinstance(names, str) or not all(
+            str(key).isdecimal() and isinstance(one, str) for key, one in pairs
+        ):
+            raise EdgeproofError(f"{self.path} has no list of `names`. Write it like `names: [cat, dog]`.")
+        if pairs and count and count != str(len(pairs)):
+            raise EdgeproofError(f"{self.path} has {len(pairs)} `names`, and another `nc`. Make them agree.")
+        return dict(sorted((int(key), " ".join(name.split())) for key, name in pairs))
+
+    @property
+    def _root(self) -> Path:
+        return self.path.parent / _slashed(self.settings.get("path") or "")
+
+    def _entries(self, split: Split) -> list[str]:
+        entry: object = next(filter(None, map(self.settings.get, _KEYS[split])), [])
+        return [
+            _slashed(one)
+            for one in (entry if isinstance(entry, list) else [entry])
+            if one not in ("null", "~")
+        ]
+
+    def _place(self, entry: str) -> Path | None:
+        """`path` is often another machine's, and Roboflow writes ../train/images for one beside the file."""
+        beside, parts = self.path.parent, Path(entry).parts
+        stated = [beside / entry.removeprefix("../")] * entry.startswith("../") + [self._root / entry]
+        # The entry may be another machine's too. Its last part alone, such as images, could be any split's.
+        moved = [beside.joinpath(*parts[start:]) for start in range(max(1, len(parts) - 1))]
+        from_here = Path(_slashed(self.settings.get("path") or ""), entry)
+        return next(filter(os.path.exists, [*stated, *moved, from_here]), None)
+
+    def _listed_in(self, text: Path) -> list[Path]:
+        """Ultralytics counts ./ from the list's folder, and other paths from the working directory."""
+        lines = [_slashed(line.strip()) for line in read_text(text).splitlines() if line.strip()]
+        bases = text.parent, self._root, text.parent.parent, Path()
+        base = next((one for one in bases for line in lines[:1] if os.path.exists(one / line)), text.parent)  # noqa: PTH110
+        return [base / line for line in lines]
 
 
-def photos_named_in(config: Path) -> list[Photo]:
-    """Of all the splits of a data.yaml."""
-    try:
-        settings = yaml.safe_load(read_text(config))
-    except yaml.YAMLError:
-        settings = None
-    if not (isinstance(settings, dict) and any(map(settings.get, _SPLITS))):
-        raise EdgeproofError(f"{config} is not a YOLO data.yaml. Give it a line like `val: images/val`.")
-    entries = [settings[split] for split in _SPLITS if settings.get(split)]
-    names = [str(name) for entry in entries for name in (entry if isinstance(entry, list) else [entry])]
-    root = config.parent / str(settings.get("path") or "")
-    # `path` is often another machine's, and Roboflow writes ../train/images for a folder beside the file.
-    places = (
-        next(filter(Path.exists, (root / name, config.parent / name.removeprefix("../"))), None)
-        for name in names
-    )
-    if not (found := list(filter(None, places))):
+class YoloLabels(LabelFiles):
+    """In labels/ where the photo is in images/, or beside it. A photo with none has no object."""
+
+    suffix = ".txt"
+
+    def __init__(self, source: Path, photos: Sequence[Path], config: DataYaml | None = None) -> None:
+        super().__init__(source, photos)
+        self._stated_config = config
+
+    @staticmethod
+    def folder_names(photos: str) -> Sequence[str]:
+        return ("labels", "Labels") if photos.lower() in ("images", "jpegimages") else ()
+
+    @staticmethod
+    def is_one(start: bytes) -> bool:
+        return bool(_BOX.search(start))
+
+    @cached_property
+    def names(self) -> Mapping[ClassId, str]:
+        if self._config and (names := self._config.names):
+            return names
+        file = class_file_in(self.homes)
+        return dict(enumerate(Labels.read(file).names)) if file else {}
+
+    def size_of(self, photo: Path) -> Size:
+        return 1, 1
+
+    def boxes_in(self, photo: Path) -> Sequence[Box]:
+        file = self.file_of(photo)
+        # Ultralytics too counts a line that stands twice as one.
+        return list({box[:2]: box for box in self._boxes(file)}.values()) if file else []
+
+    @cached_property
+    def _config(self) -> DataYaml | None:
+        return self._stated_config or next(filter(None, map(DataYaml.find, self.homes)), None)
+
+    def _boxes(self, file: Path) -> Iterator[Box]:
+        has_keypoints = bool(self._config and "kpt_shape" in self._config.settings)
+        for number, line in enumerate(read_text(file).splitlines(), 1):
+            if not (words := line.partition("#")[0].split()):
+                continue
+            where = f"{printable(str(file))}, line {number}"
+            try:
+                class_id, *values = map(float, words)
+            except ValueError:
+                class_id, values = math.nan, []
+            if not class_id.is_integer() or len(values) < 4:
+                raise EdgeproofError(f"{where}, is not a box. {_LINE}, like 0 0.5 0.5 0.2 0.3.")
+            yield Box(_corners(values, has_keypoints, where), int(class_id), where)
+
+
+def _corners(values: list[float], has_keypoints: bool, where: str) -> Corners:
+    """Of a box or a polygon. Either may end in a confidence, and a box may be followed by keypoints."""
+    count = len(values)
+    may_be_keypoints = (count - 4) % 3 == 0
+    if may_be_keypoints and set(flags := values[6::3]) <= _VISIBILITIES:
+        has_keypoints |= count % 2 == 1 or 2 in flags or not any(values[4:])
+    is_box = count <= 5 or has_keypoints
+    if not is_box and may_be_keypoints and count % 2:
         raise EdgeproofError(
-            f"{config} names {printable(names[0])}, which is not in {root}. "
-            "Mend its `path`, or name the folder."
+            f"{where}, may be a box with keypoints, or a polygon with a confidence. "
+            "State `kpt_shape` in data.yaml, or remove the confidence."
         )
-    return list(dict.fromkeys(Photo(path) for place in found for path in _paths_in(place)))
+    shares = values[:4] if is_box else values[: count - count % 2]
+    if wrong := [f"{one:g}" for one in shares if not -OVERSHOOT <= one <= 1 + OVERSHOOT]:
+        fix = "If they are pixels, divide" if max(shares) >= 2 else "Mend it: divide pixels"
+        raise EdgeproofError(
+            f"{where}, has {some_of(wrong, 4)}, and YOLO's coordinates run from 0 to 1. "
+            f"{fix} by the photo's width and height."
+        )
+    if is_box:
+        x, y, width, height = shares
+        left, top, right, bottom = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    else:
+        left, top, right, bottom = min(shares[::2]), min(shares[1::2]), max(shares[::2]), max(shares[1::2])
+    return _clipped(left), _clipped(top), _clipped(right), _clipped(bottom)
 
 
-def _paths_in(place: Path) -> Iterator[Path]:
-    """A folder, or a text file of paths."""
-    if place.is_dir():
-        return (file.path for file in photos_under(place) if file.path.suffix.lower() not in _NOT_PHOTOS)
-    return (place.parent / line.strip() for line in read_text(place).splitlines() if line.strip())
+def _clipped(share: float) -> float:
+    return min(max(share, 0.0), 1.0)
 
 
-def _in_labels(photo: Path) -> Path | None:
-    """Where its boxes would be."""
-    before, images, after = f"/{photo.as_posix()}".rpartition("/images/")
-    return Path(f"{before}/labels/{after}"[1:]).with_suffix(".txt") if images else None
-
-
-def _holds_boxes(text: Path) -> bool:
-    if not text.is_file():
-        return False
-    with text.open("rb") as file:
-        return bool(_BOX.match(file.read(256)))
+def _slashed(path: object) -> str:
+    return str(path).replace("\\", "/")

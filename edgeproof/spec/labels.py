@@ -26,10 +26,13 @@ class Labels(Record):
 
     @classmethod
     def imagenet(cls, classes: int = 1000) -> "Labels":
-        lines = files("edgeproof.spec").joinpath("imagenet.tsv").read_text(encoding="utf-8").splitlines()
-        ids, names = zip(*(line.split("\t") for line in lines if not line.startswith("#")), strict=True)
+        ids, names = _ids_and_names("imagenet.tsv")
         extra = (_BACKGROUND,) * (classes - len(names))
         return cls(names=extra + names, ids=extra + ids)
+
+    @classmethod
+    def coco(cls) -> "Labels":
+        return cls(names=tuple(coco_categories().values()))
 
     @classmethod
     def numbered(cls, count: int) -> "Labels":
@@ -91,3 +94,15 @@ class Labels(Record):
     def to_text(self, outputs: int | None = None) -> str:
         """A line for each class, or for each of so many outputs."""
         return "".join(f"{name}\n" for name in self.names[-(outputs or 0) :])
+
+
+def coco_categories() -> dict[int, str]:
+    """By their ids, which run to 90 with gaps."""
+    ids, names = _ids_and_names("coco.tsv")
+    return dict(zip(map(int, ids), names, strict=True))
+
+
+def _ids_and_names(table: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    lines = files("edgeproof.spec").joinpath(table).read_text(encoding="utf-8").splitlines()
+    ids, names = zip(*(line.split("\t") for line in lines if not line.startswith("#")), strict=True)
+    return ids, names

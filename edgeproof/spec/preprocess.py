@@ -1,6 +1,7 @@
 """From a picture to the raw pixels that a model takes."""
 
-from typing import Literal, Self, TypeAlias, get_args
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from PIL import Image
@@ -9,12 +10,18 @@ from pydantic import Field
 from edgeproof.spec.record import Record
 from edgeproof.support.arrays import Array, Pixels, Shape
 from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.text import printable
 
 Fit: TypeAlias = Literal["crop", "stretch", "pad"]
 Resample: TypeAlias = Literal["bilinear", "bicubic", "nearest"]
 Filter: TypeAlias = Literal["bilinear", "antialiased", "bicubic", "nearest"]  # as --resample names them
+Color: TypeAlias = int | str | Sequence[int]  # a grey level, or red, green and blue; also as text
+Size: TypeAlias = tuple[int, int]  # width and height, as Pillow has them
+Corners: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom
+_Level: TypeAlias = Annotated[int, Field(ge=0, le=255)]
+
 IMAGENET_CROP = 0.875
-_Box: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom
+BLACK = 0, 0, 0
 
 
 class Normalization(Record):
@@ -45,7 +52,7 @@ class Preprocess(Record):
     """The resize and crop, which are all that an app has to do itself.
 
     `crop` keeps the central `fraction` of the short side, `stretch` ignores the aspect ratio, and `pad` fits
-    the picture into the central `fraction` of a black frame.
+    the picture into the central `fraction` of a frame of `pad_color`.
     """
 
     height: int = Field(gt=0)
@@ -55,52 +62,78 @@ class Preprocess(Record):
     fraction: float = Field(default=1.0, gt=0, le=1)
     resample: Resample = "bilinear"
     antialias: bool = True  # as Pillow does. Without it, bilinear reads four pixels, as tf.image.resize does.
+    pad_color: tuple[_Level, _Level, _Level] = BLACK  # red, green and blue
 
     @property
     def shape(self) -> Shape:
         return self.height, self.width, self.channels
 
-    def overridden(self, fit: Fit | None, crop: float | None, filter_: Filter | None) -> Self:
+    def overridden(
+        self, fit: Fit | None, crop: float | None, filter_: Filter | None, pad_color: Color | None = None
+    ) -> Self:
         """With what the user states. Plain bilinear antialiases only where the model's own way does."""
         changes: dict[str, object] = {"resample": filter_ or self.resample}
         if filter_ == "antialiased":
             changes = {"resample": "bilinear", "antialias": True}
+        if pad_color is not None:
+            fit, changes["pad_color"] = "pad", _rgb(pad_color)
         if fit or crop:
             changes |= {"fit": fit or "crop", "fraction": crop or 1.0}
         return self.model_copy(update=changes)
 
-    def apply(self, image: Image.Image) -> Pixels:
-        image = image.convert("RGB" if self.channels == 3 else "L")
+    def placement(self, photo: Size) -> tuple[int, int, int, int]:
+        """The box that a photo of this size fills, in the input's pixels. A crop's goes past the input."""
         if self.fit == "stretch":
-            image = self._resized(image, (self.width, self.height))
-        elif self.fit == "crop":
+            return 0, 0, self.width, self.height
+        if self.fit == "crop":
             zoom = max(
-                int(self.width / self.fraction) / image.width, int(self.height / self.fraction) / image.height
+                int(self.width / self.fraction) / photo[0], int(self.height / self.fraction) / photo[1]
             )
-            image = self._centre(image, zoom)
+            width, height = (int(side * zoom + 1e-6) for side in photo)
+            left, top = round((self.width - width) / 2), round((self.height - height) / 2)
         else:
-            zoom = self.fraction * min(self.width / image.width, self.height / image.height)
-            size = max(1, round(image.width * zoom)), max(1, round(image.height * zoom))
-            frame = Image.new(image.mode, (self.width, self.height))
-            frame.paste(
-                self._resized(image, size), ((self.width - size[0]) // 2, (self.height - size[1]) // 2)
-            )
-            image = frame
-        return np.asarray(image).reshape(self.shape)
+            zoom = self.fraction * min(self.width / photo[0], self.height / photo[1])
+            width, height = (max(1, round(side * zoom)) for side in photo)
+            left, top = (self.width - width) // 2, (self.height - height) // 2
+        return left, top, left + width, top + height
 
-    def _centre(self, image: Image.Image, zoom: float) -> Image.Image:
-        """Resize and crop in one step, so that a thin strip is never blown up whole."""
-        width, height = (int(side * zoom + 1e-6) for side in image.size)
-        left, top = round((width - self.width) / 2), round((height - self.height) / 2)
-        box = (
-            left * image.width / width,
-            top * image.height / height,
-            (left + self.width) * image.width / width,
-            (top + self.height) * image.height / height,
+    def to_input(self, boxes: Array, photo: Size) -> Array:
+        """From the pixels of a photo of this size."""
+        zoom, shift = self._zoom_and_shift(photo)
+        return np.asarray(boxes * zoom + shift)
+
+    def to_photo(self, boxes: Array, photo: Size) -> Array:
+        """From the input's pixels, clipped to the photo."""
+        zoom, shift = self._zoom_and_shift(photo)
+        return np.asarray(np.clip((boxes - shift) / zoom, 0, np.tile(photo, 2)))
+
+    def apply(self, image: Image.Image) -> Pixels:
+        mode = "RGB" if self.channels == 3 else "L"
+        image = image.convert(mode)
+        if self.fit == "pad":
+            left, top, right, bottom = self.placement(image.size)
+            frame = Image.new("RGB", (self.width, self.height), self.pad_color).convert(mode)
+            frame.paste(self._resized(image, (right - left, bottom - top)), (left, top))
+        else:  # resized and cropped in one step, so that a thin strip is never blown up whole
+            frame = self._resized(image, (self.width, self.height), self._seen(image.size))
+        return np.asarray(frame).reshape(self.shape)
+
+    def _seen(self, photo: Size) -> Corners:
+        """The part of a photo that fills the input."""
+        left, top, right, bottom = self.placement(photo)
+        width, height = right - left, bottom - top
+        return (
+            -left * photo[0] / width,
+            -top * photo[1] / height,
+            (self.width - left) * photo[0] / width,
+            (self.height - top) * photo[1] / height,
         )
-        return self._resized(image, (self.width, self.height), box)
 
-    def _resized(self, image: Image.Image, size: tuple[int, int], box: _Box | None = None) -> Image.Image:
+    def _zoom_and_shift(self, photo: Size) -> tuple[Array, Array]:
+        start, end = np.reshape(self.placement(photo), (2, 2))
+        return np.tile((end - start) / photo, 2), np.tile(start, 2)
+
+    def _resized(self, image: Image.Image, size: Size, box: Corners | None = None) -> Image.Image:
         if self.antialias or self.resample != "bilinear":
             return image.resize(size, Image.Resampling[self.resample.upper()], box)
         left, top, right, bottom = box or (0, 0, *image.size)
@@ -115,7 +148,7 @@ def default_preprocess(height: int, width: int, channels: int, imagenet: bool) -
     return sized.model_copy(update=usual)
 
 
-def check_resizing(fit: str | None, crop: float | None, filter_: str | None) -> None:
+def check_resizing(fit: str | None, crop: float | None, filter_: str | None, pad_color: Color | None) -> None:
     for option, value, choices in (
         ("--resize", fit, get_args(Fit)),
         ("--resample", filter_, get_args(Filter)),
@@ -126,6 +159,18 @@ def check_resizing(fit: str | None, crop: float | None, filter_: str | None) -> 
         raise EdgeproofError(f"--crop {crop:g} is out of range. Give a fraction from 0.1 to 1.")
     if crop and fit == "stretch":
         raise EdgeproofError("--resize stretch keeps the whole picture. Leave --crop out.")
+    if pad_color is not None and _rgb(pad_color) and fit not in (None, "pad"):
+        raise EdgeproofError(f"--resize {fit} adds no padding. Use --resize pad, or leave --pad-color out.")
+
+
+def _rgb(color: Color) -> tuple[int, ...]:
+    text = color if isinstance(color, str) else ",".join(map(str, np.ravel(color)))
+    levels = text.strip("()[] ").replace(",", " ").split()
+    if len(levels) not in (1, 3) or not all(level.isdecimal() and float(level) <= 255 for level in levels):
+        raise EdgeproofError(
+            f"--pad-color {printable(text)} will not do. Give a grey level from 0 to 255, or three as R,G,B."
+        )
+    return tuple(map(int, levels)) * (3 // len(levels))
 
 
 def _interpolated(pixels: Array, axis: int, start: float, stop: float, count: int) -> Array:

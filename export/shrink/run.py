@@ -62,7 +62,7 @@ class _Run:
         self, source: Source, options: ShrinkOptions, folders: Folders, target: Target, rank: Ranker | None
     ) -> None:
         self._options, self._folders, self._target = options, folders, target
-        staging, data = folders.out.staging, open_dataset(options.data)
+        staging, data = folders.out.staging, open_dataset(options.data, split=None)
         held_out = open_dataset(options.held_out) if options.held_out else None
         target.machine()  # a device that is missing shows before the long work
         with step(f"Converting {source.name}"):

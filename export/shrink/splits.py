@@ -38,7 +38,7 @@ class Splits:
         assert source.spec
         _require_own_classes(source, data)
         _require_enough(source, data)
-        data.note_unscored()
+        data.note_unscored(source.spec)
         fresh, seed = held_out or _left_out_by_train(source, data), source.seed
         count = math.ceil(_SHARE * len(data))
         if fresh:

@@ -95,13 +95,15 @@ def prepared_like(model: Model, other: Model) -> Model:
 def _resized_like(model: Model, other: Model) -> Model:
     """A foreign file resizes photos as ours does, unless the user says how. Two rules would skew accuracy."""
     hints, card = model.hints, other.artifact.card
-    if hints.resize or hints.crop or hints.resample or not (card and card.spec.image):
+    is_stated = hints.resize or hints.crop or hints.resample or hints.pad_color is not None
+    if is_stated or not (card and card.spec.image):
         return model
     ours = card.spec.image.preprocess
     return model.with_hints(
         resize=ours.fit,
         crop=None if ours.fit == "stretch" else ours.fraction,
         resample="antialiased" if ours.antialias and ours.resample == "bilinear" else ours.resample,
+        pad_color=ours.pad_color if ours.fit == "pad" else None,
     )
 
 

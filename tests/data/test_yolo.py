@@ -38,7 +38,7 @@ def write(root, files):
     [(ULTRALYTICS, ""), (ULTRALYTICS, "data.yaml"), (ROBOFLOW, ""), (ROBOFLOW, "data.yaml"), (DARKNET, "")],
 )
 def test_each_layout_gives_its_photos_and_no_classes(tmp_path, capsys, files, name):
-    photos = open_dataset(write(tmp_path, files) / name)
+    photos = open_dataset(write(tmp_path, files) / name, split=None)
     assert [path.name for path in photos.paths] == ["a.jpg", "b.jpg"]
     assert photos.has_boxes and not (photos.names or photos.splits or capsys.readouterr().err)
     with pytest.raises(EdgeproofError, match="has boxes, and no classes"):
@@ -47,11 +47,11 @@ def test_each_layout_gives_its_photos_and_no_classes(tmp_path, capsys, files, na
 
 def test_class_folders_with_boxes_in_them_stay_classes(tmp_path):
     photos = open_dataset(write(tmp_path, {"cat/a.jpg": None, "cat/a.txt": BOX, "dog/b.jpg": None}))
-    assert (photos.strata(), photos.has_boxes) == (["cat", "dog"], False)
+    assert (photos.strata(), photos.has_boxes) == (["cat", "dog"], True)
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("[", "not a YOLO"), ("- 1", "not a YOLO"), ("val: gone", "gone, which is not in")]
+    ("text", "message"), [("[", "is not YAML"), ("- 1", "not a YOLO"), ("val: gone", "gone, which is not in")]
 )
 def test_a_bad_yaml_is_told(tmp_path, text, message):
     with pytest.raises(EdgeproofError, match=message):

@@ -1,0 +1,310 @@
+"""Labelled boxes in any format: which class of a model each one is, and where it lies in the input."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from edgeproof.data.images import Orientation, orientation_of
+from edgeproof.data.listing import split_named
+from edgeproof.spec.artifact import sha256_of
+from edgeproof.spec.boxes import GroundTruth, sizes
+from edgeproof.spec.labels import Labels
+from edgeproof.spec.preprocess import Corners, Preprocess, Size
+from edgeproof.support.arrays import Array
+from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.progress import note
+from edgeproof.support.text import plain_name, printable, some_of
+
+ClassId: TypeAlias = int | str  # as a label gives it: YOLO's number, COCO's category id, or VOC's name
+
+OVERSHOOT = 0.05  # of a photo's side. Real exports go a little past the edge, and are clipped.
+
+_PLACEHOLDER = re.compile(r"(class[ _]?)?\d+", re.IGNORECASE)  # Ultralytics's, where a data set has no names
+_CLASS_FILES = "classes.txt", "*.names", "_darknet.labels", "labels.txt"
+_INNER = re.compile("labels|annotations|images|obj", re.IGNORECASE)  # folders that are no data set's root
+_START_BYTES = 512  # of a file: enough to tell its kind
+_VOC_SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
+
+
+class Box(NamedTuple):
+    corners: Corners
+    class_id: ClassId
+    where: str  # its file and its place there, for a message
+    is_crowd: bool = False
+
+
+class Annotations(ABC):
+    """The labels of a set of photos. Nothing is parsed until it is asked for."""
+
+    def __init__(self, source: Path) -> None:
+        self.source = source
+        self._told: set[str] = set()
+
+    @property
+    @abstractmethod
+    def names(self) -> Mapping[ClassId, str]:
+        """Of the classes, in their order. Empty if the labels only number them."""
+
+    @abstractmethod
+    def boxes_in(self, photo: Path) -> Sequence[Box]: ...
+
+    @abstractmethod
+    def size_of(self, photo: Path) -> Size | None:
+        """The width and height that its boxes count in, if the labels state any."""
+
+    @abstractmethod
+    def fingerprint(self, photo: Path) -> str:
+        """Changes with the photo's boxes, and never fails on bad ones."""
+
+    @abstractmethod
+    def strays(self) -> Sequence[str]:
+        """The labels that have no photo."""
+
+    @property
+    def labels(self) -> Labels | None:
+        return Labels(names=tuple(self.names.values())) if _are_real(self.names.values()) else None
+
+    def places_in(self, model: Labels, photos: Iterable[Path]) -> dict[ClassId, int]:
+        """Of each class in those photos, among the model's. Reads all their labels, so that faults show."""
+        first_boxes: dict[ClassId, Box] = {}
+        for photo in photos:
+            for box in self.boxes_in(photo):
+                first_boxes.setdefault(box.class_id, box)
+        self._check_strays(has_boxes=bool(first_boxes))
+        places = self._places(model)
+        for class_id, box in first_boxes.items():
+            if not 0 <= places.get(class_id, -1) < len(model):
+                raise self._unknown_class(box, model)
+        return {class_id: places[class_id] for class_id in first_boxes}
+
+    def ground_truth(self, photo: Path, places: Mapping[ClassId, int], preprocess: Preprocess) -> GroundTruth:
+        boxes, orientation = self.boxes_in(photo), orientation_of(photo)
+        shares = self._shares(photo, boxes, orientation)
+        has_area = sizes(shares).all(1)
+        return GroundTruth(
+            preprocess.to_input(shares[has_area] * np.tile(orientation.size, 2), orientation.size),
+            classes=np.array([places[box.class_id] for box in boxes], np.intp)[has_area],
+            is_crowd=np.array([box.is_crowd for box in boxes], bool)[has_area],
+            photo=np.array(preprocess.placement(orientation.size)),
+        )
+
+    def _shares(self, photo: Path, boxes: Sequence[Box], orientation: Orientation) -> Array:
+        """Of the upright photo's sides. They hold for a photo that was resized after it was labelled."""
+        width, height = self.size_of(photo) or orientation.size
+        shares: Array = np.reshape([box.corners for box in boxes], (-1, 4)) / [width, height, width, height]
+        for box, corners in zip(boxes, shares, strict=True):
+            if not (np.all(abs(corners - 0.5) <= 0.5 + OVERSHOOT) and np.all(corners[:2] <= corners[2:])):
+                left, top, right, bottom = (f"{corner:g}" for corner in box.corners)
+                raise EdgeproofError(
+                    f"{box.where}: the box from ({left}, {top}) to ({right}, {bottom}) does not lie in "
+                    f"{printable(photo.name)}, which is {width} x {height}. Mend the box, or the stated size."
+                )
+        shares = shares.clip(0, 1)
+        own_width, own_height = orientation.size
+        is_sideways = (width - height) * (own_width - own_height) < 0
+        if is_sideways and orientation.swaps_sides:
+            return orientation.upright(shares)
+        if is_sideways and boxes and (height, width) == orientation.size:
+            raise EdgeproofError(
+                f"{boxes[0].where} is for a photo of {width} x {height}, and {photo} is {height} x {width}. "
+                "Turn the photo as it was labelled, or swap the stated width and height."
+            )
+        return shares
+
+    def _places(self, model: Labels) -> Mapping[ClassId, int]:
+        if not self.labels:
+            return self._numbered_places(len(model))
+        if _are_real(model.names):
+            return self._named_places(model)
+        if len(self.names) == len(model):
+            return self._in_order()
+        return self._places_among(len(model))
+
+    def _in_order(self) -> Mapping[ClassId, int]:
+        return {class_id: place for place, class_id in enumerate(self.names)}
+
+    def _numbered_places(self, classes: int) -> Mapping[ClassId, int]:
+        """For labels that have numbers for names."""
+        if not self.names:
+            return {place: place for place in range(classes)}
+        if len(self.names) == classes:
+            return self._in_order()
+        return {class_id: int(re.sub(r"\D", "", name)) for class_id, name in self.names.items()}
+
+    def _named_places(self, model: Labels) -> Mapping[ClassId, int]:
+        found, in_order = self._by_name(model), self._in_order()
+        # A few are spelt otherwise, and the rest show that the order is the same.
+        is_same_list = len(self.names) == len(model) and found.items() <= in_order.items()
+        if is_same_list and len(model) / 2 <= len(found) < len(model):
+            pairs = [
+                f"{self.names[one]} as {model.names[in_order[one]]}" for one in in_order if one not in found
+            ]
+            self._tell(f"In {self.source}, reading {some_of(pairs)}, which has its place in the model.")
+            return in_order
+        return found
+
+    def _places_among(self, classes: int) -> Mapping[ClassId, int]:
+        """For a model with no names, and another number of classes than the labels."""
+        coco = Labels.coco()
+        if classes == len(coco) and len(found := self._by_name(coco)) == len(self.names):
+            self._tell(
+                f"Taking the model's {classes} classes for COCO's. If they are not, pass --labels FILE."
+            )
+            return found
+        raise EdgeproofError(
+            f"{self.source} has {len(self.names)} classes, and the model has {classes} with no names, so it "
+            "is unclear which is which. List the model's in --labels FILE, or check --decode."
+        )
+
+    def _by_name(self, model: Labels) -> dict[ClassId, int]:
+        spelt = Labels(names=tuple(map(_spelling, model.names)))
+        found = {
+            one: model.places_of(name) or spelt.places_of(_spelling(name)) for one, name in self.names.items()
+        }
+        return {class_id: places[0] for class_id, places in found.items() if len(places) == 1}
+
+    def _unknown_class(self, box: Box, model: Labels) -> EdgeproofError:
+        if self.labels and box.class_id in self.names:
+            return EdgeproofError(
+                f"{box.where}: {printable(self.names[box.class_id])} is not one of the model's classes "
+                f"({some_of(list(model.names), 5)}). Rename it, or list the model's in --labels FILE."
+            )
+        owner, count = (
+            ("the data set names", len(self.names)) if self.labels else ("the model has", len(model))
+        )
+        return EdgeproofError(
+            f"{box.where}: there is no class {printable(str(box.class_id))}, since {owner} {count}. "
+            f"Number them from 0 to {count - 1}, or give the labels that the model was trained on."
+        )
+
+    def _check_strays(self, has_boxes: bool) -> None:
+        if not (strays := self.strays()):
+            return
+        others = f", nor have {len(strays) - 1} more labels" * (len(strays) > 1)
+        message = (
+            f"{printable(strays[0])} has no photo{others}. Give each label its photo's name, or remove it."
+        )
+        if not has_boxes:
+            raise EdgeproofError(message)
+        self._tell(message)
+
+    def _tell(self, message: str) -> None:
+        """Once, however often the photos are read."""
+        if message not in self._told:
+            self._told.add(message)
+            note(message)
+
+
+class LabelFiles(Annotations):
+    """A file for each photo, of the photo's name: in a folder that mirrors the photos' own, or beside it."""
+
+    suffix: ClassVar[str]
+
+    def __init__(self, source: Path, photos: Sequence[Path]) -> None:
+        super().__init__(source)
+        self._photos = photos
+
+    @staticmethod
+    @abstractmethod
+    def folder_names(photos: str) -> Sequence[str]:
+        """What the folder of labels may be called that stands beside a folder of this name."""
+
+    @staticmethod
+    @abstractmethod
+    def is_one(start: bytes) -> bool:
+        """Whether a file that starts so holds labels."""
+
+    def are_there(self) -> bool:
+        """Files beside the photos may be anything. A folder of labels counts even if all are empty."""
+        has_text = has_empty = False
+        for photos, labels in self._folders.items():
+            for file in self._files_in(labels):
+                with file.open("rb") as opened:
+                    start = opened.read(_START_BYTES).strip()
+                if self.is_one(start):
+                    return True
+                has_text, has_empty = has_text or bool(start), has_empty or (labels != photos and not start)
+        return has_empty and not has_text
+
+    def covers(self, photo: Path) -> bool:
+        """Where labels have a folder of their own, pictures outside images/ are no part of the data set."""
+        return not self._have_own_folder or any(map(self.folder_names, _absolute(photo.parent).parts))
+
+    def file_of(self, photo: Path) -> Path | None:
+        file = self._folders[photo.parent] / (photo.stem + self.suffix)
+        return file if file.is_file() else None
+
+    def fingerprint(self, photo: Path) -> str:
+        file = self.file_of(photo)
+        return sha256_of(file) if file else ""
+
+    def strays(self) -> Sequence[str]:
+        return self._strays
+
+    @cached_property
+    def homes(self) -> list[Path]:
+        """Where a list of the classes may be: with the labels, and above them up to the data set's root."""
+        photos, labels = next(iter(self._folders.items()))
+        homes, root = [_absolute(labels)], _absolute(self.source)
+        while root in homes[-1].parents or _INNER.fullmatch(homes[-1].name) or split_named(homes[-1].name):
+            homes.append(homes[-1].parent)
+        return [*homes, photos]
+
+    @cached_property
+    def _have_own_folder(self) -> bool:
+        return any(photos != labels for photos, labels in self._folders.items())
+
+    @cached_property
+    def _strays(self) -> list[str]:
+        strays = []
+        for photos, labels in self._folders.items():
+            stems = {path.stem for path in photos.glob("*") if path.suffix.lower() != self.suffix}
+            strays += [str(file) for file in self._files_in(labels) if file.stem not in stems]
+        return strays
+
+    @cached_property
+    def _folders(self) -> dict[Path, Path]:
+        """Of the labels, for each folder of photos."""
+        return {
+            folder: self._folder_for(folder) for folder in dict.fromkeys(one.parent for one in self._photos)
+        }
+
+    def _folder_for(self, photos: Path) -> Path:
+        for own in (photos, _absolute(photos)):
+            for place, name in reversed(list(enumerate(own.parts))):
+                for other in self.folder_names(name):
+                    labels = Path(*own.parts[:place], other, *own.parts[place + 1 :])
+                    if next(labels.glob(f"*{self.suffix}"), None):
+                        return labels
+        return photos
+
+    def _files_in(self, folder: Path) -> Iterable[Path]:
+        files = (path for path in sorted(folder.glob(f"[!.]*{self.suffix}")) if path.is_file())
+        return (path for path in files if not (path.name in _CLASS_FILES or path.name.startswith("README")))
+
+
+def class_file_in(folders: Iterable[Path]) -> Path | None:
+    """The list of names that labelling tools write, from the first folder that has one."""
+    return next(
+        (path for folder in folders for name in _CLASS_FILES for path in sorted(folder.glob(name))), None
+    )
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (`resolve` would follow a link out of the data set)
+
+
+def _are_real(names: Iterable[str]) -> bool:
+    return not all(map(_PLACEHOLDER.fullmatch, names))
+
+
+def _spelling(name: str) -> str:
+    """Darknet and Pascal VOC have their own for some of COCO's classes, such as pottedplant."""
+    joined = re.sub("[ -]", "", plain_name(name))
+    return _VOC_SPELLINGS.get(joined, joined)
