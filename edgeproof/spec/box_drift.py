@@ -1,7 +1,7 @@
 """The metric of a detector, which needs no labels: the original's own detections stand for the truth.
 
-Each detection of either network is paired with the likest candidate of the other, from before NMS. What the
-pair costs is an estimate of the mAP that a true ground truth would show to be lost.
+Each detection of either network is looked for among the other's candidates, from before NMS, so that it does
+not matter which of two like boxes wins. How far it has moved tells the mAP that labels would show to be lost.
 """
 
 import numpy as np
@@ -13,14 +13,18 @@ from edgeproof.spec.model import Output
 from edgeproof.spec.tasks import Tally
 from edgeproof.support.arrays import Array
 
-CLASS_ROOM = 10  # times the limit of the whole, for one class. A class that is lost has about 50.
+CLASS_ROOM = 10  # times the limit of the whole, for one class. A class that is lost has about 100.
 
-_OWN_EDGE_ERROR = 0.05  # of a box's size: how far a detector's edges lie from the true ones anyway
-# The share of mAP that goes with each kind of cost, fitted to what real files lose. See docs/detectors.md.
-_SCORE_COST, _BOX_COST = 0.6, 0.9
+# These three are fitted to the mAP that real files lose: docs/detectors.md has the figures.
+_WORTH_POWER = 4  # of its score, by which a detection adds to the mAP. Most that are unsure are wrong anyway.
+_EDGE_ERROR = 0.15  # of a box's size: a shift far under this is lost in the error that the edge has anyway
+_POINTS = 200  # that go with a cost of 1, for a detector that is sure of its boxes
+
 _SAME_OBJECT = 0.5  # the IoU from which a detection counts as kept
-_CLASS_PRIOR = 4.0  # sure, unharmed detections that each class is given, so that a few do not speak for it
-_TINY = 1e-9
+_MOST_SHIFT = 0.7  # of its four edges together, with which a box has about that IoU
+_RIVAL = 0.7  # of the best score of an object, from which a candidate may be the same box as before
+_CLASS_PRIOR = 4  # unharmed detections that each class is given, so that a few do not speak for it
+_TINY = 1e-12
 
 
 class BoxDrift:
@@ -28,22 +32,22 @@ class BoxDrift:
 
     def __init__(self, output: Output) -> None:
         self.output = output
-        self._costs = Tally()  # for each class: the cost of its detections, and the sum of their scores
-        self._squared_scores, self._largest_difference = 0.0, 0.0
+        self._costs = Tally()  # for each class: the cost of its detections, and their worth
+        self._worth_times_score, self._largest_difference = 0.0, 0.0
         self._confident, self._kept = 0, 0
 
     def add(self, original: Candidates, actual: Candidates) -> None:
         by_class = np.zeros((self.output.width, 2))
         for one, other in ((original, actual), (actual, original)):
             found = one.detections.at_least(BACKGROUND)
-            twins = _twins(found, other.all)
-            np.add.at(by_class, found.classes, np.column_stack([_cost(found, twins), found.scores]))
-            self._squared_scores += float(found.scores @ found.scores)
+            twins, worth = _twins(found, other.all), worth_of(found.scores)
+            np.add.at(by_class, found.classes, np.column_stack([worth * _cost(found, twins), worth]))
+            self._worth_times_score += float(worth @ found.scores)
             self._largest_difference = max(self._largest_difference, _difference(found, twins))
         self._costs.add(by_class.T[None])
         confident = original.detections.at_least(CONFIDENT)
         self._confident += len(confident)
-        self._kept += count_kept(confident, actual.detections)
+        self._kept += _count_kept(confident, actual.detections)
 
     def distance(self) -> Distance:
         """In points of mAP. A class is spared its hardest photo."""
@@ -62,14 +66,19 @@ class BoxDrift:
 
     def harms(self) -> Array:
         """As a Metric's. A detector that is surer of its boxes has more mAP to lose."""
-        costs, scores = self._costs.groups.swapaxes(0, 1)
-        total = scores.sum() + _TINY
-        stake = 100 * self._squared_scores / total
-        in_classes = costs / (scores.sum(0) + 2 * _CLASS_PRIOR) / CLASS_ROOM  # both networks' are summed
-        return np.asarray(stake * len(costs) * np.column_stack([costs.sum(1) / total, in_classes]))
+        costs, worths = self._costs.groups.swapaxes(0, 1)
+        total = worths.sum() + _TINY
+        usual_score = self._worth_times_score / total
+        prior = 2 * _CLASS_PRIOR * worth_of(usual_score) + _TINY  # both networks' detections are summed
+        shares = np.column_stack([costs.sum(1) / total, costs / (worths.sum(0) + prior) / CLASS_ROOM])
+        return np.asarray(_POINTS * usual_score * len(costs) * shares)
 
 
-def count_kept(confident: Detections, others: Detections) -> int:
+def worth_of(scores: Array | float) -> Array:
+    return np.asarray(np.power(scores, _WORTH_POWER))
+
+
+def _count_kept(confident: Detections, others: Detections) -> int:
     """Those that `others` show too: as the same object, and at least half as sure."""
     overlaps = iou(confident.boxes, others.boxes) >= _SAME_OBJECT
     has_class = others.classes == confident.classes[:, None]
@@ -78,30 +87,37 @@ def count_kept(confident: Detections, others: Detections) -> int:
 
 
 def _twins(found: Detections, others: Detections) -> Detections:
-    """For each, the one of its class that costs least. One that is gone has its own box and no score."""
+    """For each: the best score that `others` give its object, up to its own, and their nearest box of it.
+
+    A score that has risen shows when the two sides change places. One that is gone keeps its box.
+    """
     boxes, scores = found.boxes.copy(), np.zeros_like(found.scores)
-    for one in np.unique(found.classes):
+    for one in np.intersect1d(found.classes, others.classes):
         places, rivals = np.flatnonzero(found.classes == one), others.take(others.classes == one)
-        if rivals:
-            own = found.take(places[:, None])  # a column, so that each meets every rival
-            costs = _cost(own, rivals)
-            is_there = costs.min(1) < _SCORE_COST * found.scores[places]
-            likest = rivals.take(costs.argmin(1)[is_there])
-            boxes[places[is_there]], scores[places[is_there]] = likest.boxes, likest.scores
+        shifts = _shifts(found.boxes[places, None], rivals.boxes).sum(-1)
+        of_object = np.where(shifts < _MOST_SHIFT, rivals.scores, 0)
+        scores[places] = best = np.minimum(of_object.max(1), found.scores[places])
+        nearest = np.where(of_object >= _RIVAL * best[:, None], shifts, np.inf).argmin(1)
+        boxes[places[best > 0]] = rivals.boxes[nearest[best > 0]]
     return Detections(boxes, scores, found.classes)
 
 
+def _shifts(boxes: Array, moved: Array) -> Array:
+    """Of each edge, as a share of the box's size."""
+    return np.asarray(np.abs(moved - boxes) / np.tile(np.maximum(sizes(boxes), 1), 2))
+
+
 def _cost(found: Detections, twins: Detections) -> Array:
-    """A score moves a detection's rank. A shifted edge adds to the error that the edge had already."""
-    of_score = np.square(np.sqrt(found.scores) - np.sqrt(twins.scores))
-    shifts = np.abs(found.boxes - twins.boxes) / np.tile(np.maximum(sizes(found.boxes), 1), 2)
-    # How much a shift adds to the mean size of an error that has Laplace's distribution.
-    lost_iou = (shifts + _OWN_EDGE_ERROR * np.expm1(-shifts / _OWN_EDGE_ERROR)).sum(-1)
-    lost_thresholds = np.minimum(2 * lost_iou, 1)  # those of mAP lie between 0.5 and 1
-    return np.asarray(_SCORE_COST * of_score + _BOX_COST * found.scores * lost_thresholds)
+    """From 0 to 1, and growing with the square of a small error."""
+    of_score = np.square(1 - np.sqrt(twins.scores / found.scores))
+    shifts = _shifts(found.boxes, twins.boxes)
+    # What a shift adds to the mean size of an error that has Laplace's distribution.
+    lost_iou = (shifts + _EDGE_ERROR * np.expm1(-shifts / _EDGE_ERROR)).sum(-1)
+    lost_thresholds = 2 * lost_iou  # those of mAP lie between 0.5 and 1
+    return np.asarray(np.minimum(of_score + lost_thresholds, 1))
 
 
 def _difference(found: Detections, twins: Detections) -> float:
     """As FLOAT32_TOLERANCE counts it."""
     of_boxes = np.abs(found.boxes - twins.boxes).max(initial=0) / np.abs(found.boxes).max(initial=1)
-    return float(max(of_boxes, np.abs(found.scores - twins.scores).max(initial=0)))
+    return float(max(of_boxes, (found.scores - twins.scores).max(initial=0)))
