@@ -10,7 +10,7 @@ from pathlib import Path
 
 from edgeproof.data import Dataset
 from edgeproof.runtime_bench.latency import latency_of
-from edgeproof.runtime_bench.model import Model, ModelFile
+from edgeproof.runtime_bench.model import Model, ModelFile, with_decoders
 from edgeproof.runtime_bench.profiling.profiler import profile_of
 from edgeproof.runtime_bench.results import FileFacts, Measurement, Results, Run
 from edgeproof.runtime_bench.scoring import require_truths, score
@@ -53,7 +53,7 @@ def bench(
     if plan.data:
         if not any(target.runs_files for target in targets):
             raise EdgeproofError(f"{targets[0].name} runs no file. To score --data, add --target micro.")
-        models = [model.for_data(plan.data) for model in models]
+        models = with_decoders([model.for_data(plan.data) for model in models])
         require_truths(models, plan.data)
     facts = dict(zip(models, _facts_of(models), strict=True))
     sessions = [_Session(target, facts, plan) for target in targets]

@@ -12,10 +12,13 @@ from edgeproof.data.image_inputs import Span, stated_images
 from edgeproof.data.photos import Photos
 from edgeproof.runtime_bench.signature import USUAL_SIZE, TensorSpec
 from edgeproof.spec.artifact import Artifact
+from edgeproof.spec.detector import Detector
 from edgeproof.spec.labels import IMAGENET_SIZES, Labels
+from edgeproof.spec.layouts import Decode, parse_decode
 from edgeproof.spec.model import ArrayInput, ImageInput, Input, ModelSpec, Output
 from edgeproof.spec.pixel_options import ChannelValues, PixelOptions
 from edgeproof.spec.preprocess import (
+    PIXEL_RANGES,
     Color,
     Filter,
     Fit,
@@ -29,10 +32,12 @@ from edgeproof.support.arrays import Shape, is_channels_first
 from edgeproof.support.progress import note
 from edgeproof.support.text import some_of
 
+_YOLO_GREY = 114
+
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user says of files that edgeproof did not build. Our own files describe themselves."""
+    """What the user says of files that edgeproof did not build. Of these, our own take only `decode`."""
 
     pixels: str | None = None  # a key of PIXEL_RANGES; for several inputs, as in "left=0..1,right=0..1"
     labels: Path | None = None
@@ -47,25 +52,40 @@ class Hints:
     bgr: bool | None = None
     pad_color: Color | None = None
     spans: Mapping[str, Span] = field(default_factory=dict)  # of the samples' arrays, by name
+    decode: str | None = None  # a detector's layout, or the path of a Python file
+    like: Detector | None = None  # that of the file which it is compared with, for its own outputs
 
     def __post_init__(self) -> None:
-        _ = self.pixel_options  # raises if they are wrong
+        _ = self.pixel_options, self.decoding  # each raises if it is wrong
         check_resizing(self.resize, self.crop, self.resample, self.pad_color)
 
     @property
     def pixel_options(self) -> PixelOptions:
         return PixelOptions.parse(self.pixels, self.mean, self.std, self.bgr)
 
+    @property
+    def decoding(self) -> Decode | None:
+        return None if self.decode is None else parse_decode(self.decode)
+
     def resized(self, default: Preprocess) -> Preprocess:
         return default.overridden(self.resize, self.crop, self.resample, self.pad_color)
 
 
 def spec_of(
-    artifact: Artifact, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], hints: Hints
+    artifact: Artifact,
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    hints: Hints,
+    is_yolo: bool,
 ) -> ModelSpec:
-    channels_first = any(is_channels_first(tensor.shape[1:]) for tensor in inputs)
-    labels = _labels_of(artifact, outputs, hints)
-    described = [_output(*pair, channels_first) for pair in zip(outputs, labels, strict=True)]
+    """With no detector yet. A file `is_yolo` if its metadata says so."""
+    if is_yolo or hints.decode or hints.like:
+        described = [Output(name=tensor.name, shape=tensor.shape) for tensor in outputs]
+    else:
+        channels_first = any(is_channels_first(tensor.shape[1:]) for tensor in inputs)
+        labels = _labels_of(artifact, outputs, hints)
+        described = [_output(*pair, channels_first) for pair in zip(outputs, labels, strict=True)]
+    is_letterboxed = is_yolo or hints.decode in ("yolov5", "yolov8", "end2end")
     imagenet = len(described) == 1 and described[0].is_vector and described[0].classes in IMAGENET_SIZES
     takes_photos = len(inputs) == 1 and not hints.arrays
 
@@ -75,10 +95,10 @@ def spec_of(
         # An 8-bit window of readings may well span -1..1, so without channels only the user's word counts.
         is_known = tensor.name in stated or (normalization and len(tensor.shape) == 4)
         if _is_image(tensor.shape) and (takes_photos or is_known):
-            return _image_input(tensor, hints, imagenet)
+            return _image_input(tensor, hints, imagenet, is_letterboxed)
         return ArrayInput(name=tensor.name, shape=tensor.shape)
 
-    normalizations = normalizations_of(artifact, inputs, hints)
+    normalizations = normalizations_of(artifact, inputs, hints, is_yolo)
     return ModelSpec(inputs=tuple(map(input_of, inputs, normalizations)), outputs=tuple(described))
 
 
@@ -95,11 +115,12 @@ def classes_in(data: Dataset) -> Labels | None:
 
 
 def normalizations_of(
-    artifact: Artifact, inputs: Sequence[TensorSpec], hints: Hints
+    artifact: Artifact, inputs: Sequence[TensorSpec], hints: Hints, is_yolo: bool
 ) -> tuple[Normalization | None, ...]:
     """What each image input takes, if the user or the file says. A guess could be wrong without a sign."""
     options, stated = hints.pixel_options, _stated_images(artifact, inputs, hints)
     in_metadata = stated_normalization(artifact.path.read_bytes()) if artifact.format == "tflite" else None
+    in_metadata = PIXEL_RANGES["0..1"] if is_yolo else in_metadata
 
     def of(tensor: TensorSpec) -> Normalization | None:
         own = _spanning_pixels(tensor) or (in_metadata if tensor is inputs[0] else None)
@@ -127,10 +148,10 @@ def _image_shape(shape: Shape) -> Shape:
     return (*shape[2:], shape[1]) if is_channels_first(shape[1:]) else (*shape[1:], 1)[:3]
 
 
-def _image_input(tensor: TensorSpec, hints: Hints, imagenet: bool) -> ImageInput:
+def _image_input(tensor: TensorSpec, hints: Hints, imagenet: bool, is_letterboxed: bool) -> ImageInput:
     height, width, channels = _image_shape(tensor.shape)
     usual = default_preprocess(height, width, channels, imagenet)
-    preprocess = hints.resized(usual)
+    preprocess = hints.resized(usual.overridden("pad", None, None, _YOLO_GREY) if is_letterboxed else usual)
     return ImageInput(name=tensor.name, preprocess=preprocess, normalization=None)
 
 

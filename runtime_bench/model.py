@@ -1,6 +1,6 @@
 """A file that is ready to run, whoever built it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,16 +13,19 @@ from edgeproof.data.arrays import Arrays
 from edgeproof.data.image_inputs import require_pixels, spans_in
 from edgeproof.data.samples import Sample
 from edgeproof.runtime_bench import foreign
+from edgeproof.runtime_bench.detection import MisfitError, Probe
 from edgeproof.runtime_bench.foreign import Hints
 from edgeproof.runtime_bench.signature import TensorSpec, signature_of
 from edgeproof.spec.artifact import Artifact
-from edgeproof.spec.model import ImageInput, ModelSpec
+from edgeproof.spec.model import ImageInput, ModelSpec, Output
 from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization
+from edgeproof.spec.yolo_metadata import YoloMetadata
 from edgeproof.support.arrays import Array, Pixels, Shape, is_channels_first
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note
+from edgeproof.support.text import printable
 
-__all__ = ["NO_HINTS", "Hints", "Model", "ModelFile", "Outputs"]
+__all__ = ["NO_HINTS", "Hints", "Model", "ModelFile", "Outputs", "with_decoders"]
 
 Outputs: TypeAlias = tuple[Array, ...]  # of one file on one sample: float32, in the file's order and shapes
 
@@ -35,6 +38,7 @@ class Model:
     inputs: tuple[TensorSpec, ...]  # with no side left open
     outputs: tuple[TensorSpec, ...]  # as the file declares them
     hints: Hints = NO_HINTS
+    photos: Dataset | None = None  # on which its outputs show their layout, if it is a detector
 
     @classmethod
     def open(cls, source: "ModelFile", hints: Hints = NO_HINTS) -> "Model":
@@ -55,11 +59,11 @@ class Model:
         model = (
             self if self.artifact.card else self.with_hints(arrays=False, classes=foreign.classes_in(data))
         )
-        return model.for_arrays(data) if isinstance(data, Arrays) else model
+        return model.for_arrays(data) if isinstance(data, Arrays) else replace(model, photos=data)
 
     def for_arrays(self, arrays: Arrays) -> "Model":
         model = self.with_hints(arrays=True, spans=spans_in(arrays) if self.inputs[1:] else {})
-        require_pixels(model.spec, arrays, self.name)
+        require_pixels(model.ends, arrays, self.name)
         return model
 
     @property
@@ -77,10 +81,17 @@ class Model:
 
     @cached_property
     def spec(self) -> ModelSpec:
+        """A detector whose card does not say how to read it first runs on this machine, on a few photos."""
+        probe = Probe(self.artifact, self.ends, self.hints, self._yolo, self.photos, self._run_here)
+        return self.ends.model_copy(update={"detector": probe.detector()})
+
+    @cached_property
+    def ends(self) -> ModelSpec:
+        """The spec, with no detector but the card's."""
         shapes = [*map(self._for_one_sample, self.output_shapes)]
         if not self.artifact.card:
             outputs = [replace(one, shape=shape) for one, shape in zip(self.outputs, shapes, strict=True)]
-            return foreign.spec_of(self.artifact, self.inputs, outputs, self.hints)
+            return foreign.spec_of(self.artifact, self.inputs, outputs, self.hints, bool(self._yolo))
         told = self.artifact.card.spec
         if (len(told.inputs), len(told.outputs)) != (len(self.inputs), len(self.outputs)):
             raise EdgeproofError(f"{self.name} was edited: its card does not fit its graph. Build it again.")
@@ -106,11 +117,11 @@ class Model:
         """What each input takes, if it is an image. None where nothing says."""
         if self.artifact.card:
             return (PIXEL_RANGES["0..255"],) * len(self.inputs)
-        return foreign.normalizations_of(self.artifact, self.inputs, self.hints)
+        return foreign.normalizations_of(self.artifact, self.inputs, self.hints, bool(self._yolo))
 
     def encode(self, sample: Sample) -> list[Array]:
         """The input tensors, as the file stores them."""
-        parts = zip(self.spec.inputs, self.inputs, self.normalizations, sample, strict=True)
+        parts = zip(self.ends.inputs, self.inputs, self.normalizations, sample, strict=True)
         return [
             self._encode_image(tensor, normalization, array.reshape(end.preprocess.shape))
             if isinstance(end, ImageInput)
@@ -133,6 +144,20 @@ class Model:
             # Wider integers may be indices, which these zeros keep in range.
             tensors.append(np.asarray(noise if takes_pixels else noise / 256, tensor.dtype))
         return tensors
+
+    @cached_property
+    def _yolo(self) -> YoloMetadata | None:
+        """Of a foreign file, if it tells of boxes."""
+        metadata = None if self.artifact.card else YoloMetadata.in_file(self.artifact.path.read_bytes())
+        if not metadata:
+            return None
+        shapes = zip(self.outputs, self.output_shapes, strict=True)
+        return metadata if metadata.layouts([Output(name=a.name, shape=b) for a, b in shapes]) else None
+
+    def _run_here(self, samples: Iterable[Sample]) -> list[Outputs]:
+        from edgeproof.runtime_bench.targets.local import LocalTarget
+
+        return [outputs for (outputs,) in LocalTarget("cpu").outputs([self], samples)]
 
     def _encode_image(self, tensor: TensorSpec, normalization: Normalization | None, pixels: Pixels) -> Array:
         """A file with a fixed batch gets the image in every place."""
@@ -159,6 +184,32 @@ class Model:
 
 
 ModelFile: TypeAlias = str | Path | Artifact | Model
+
+
+def with_decoders(models: Sequence[Model]) -> list[Model]:
+    """One command may measure many files, so --decode passes by those that it does not fit, but not all."""
+    misfits = {}
+    for model in models:
+        try:
+            _ = model.hints.decode and model.spec
+        except MisfitError as error:
+            misfits[model] = error
+    if misfits and len(misfits) == len(models):
+        raise misfits[models[0]]
+    for model, misfit in misfits.items():
+        note(f"--decode passes {model.name} by. {misfit}")
+    settled = [
+        replace(one, hints=replace(one.hints, decode=None)) if one in misfits else one for one in models
+    ]
+    cards = (one.artifact.card for one in settled if not one.hints.decode)
+    for file in sorted(
+        {card.spec.detector.file or "" for card in cards if card and card.spec.detector} - {""}
+    ):
+        note(
+            f"Files that were built with {printable(file)} give only raw outputs here, since no file runs "
+            f"code unasked. For their boxes, pass --decode {printable(file)}."
+        )
+    return settled
 
 
 def _settled(shape: Shape, size: int) -> Shape:

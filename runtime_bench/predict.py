@@ -3,16 +3,18 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import tee
 from pathlib import Path
 
 from edgeproof.data.arrays import ARRAY_SUFFIXES, Arrays
 from edgeproof.data.images import read_pixels
+from edgeproof.data.listing import Photo
 from edgeproof.data.npy import arrays_in
 from edgeproof.data.npz_writer import writing_npz
 from edgeproof.data.photos import Photos
 from edgeproof.data.samples import Sample
-from edgeproof.runtime_bench.model import Model, ModelFile
+from edgeproof.runtime_bench.model import Model, ModelFile, with_decoders
 from edgeproof.runtime_bench.prediction import Prediction
 from edgeproof.runtime_bench.scoring import require_sound
 from edgeproof.runtime_bench.targets import Target
@@ -28,6 +30,7 @@ def predict(
     model = Model.open(file)
     for path in filter(_holds_arrays, inputs):
         model = model.for_arrays(Arrays.open(path))
+    [model] = with_decoders([replace(model, photos=_loose_photos(inputs))])
     if save:
         _check_destination(save, model, inputs)
     for_running, for_naming = tee(sample for path in inputs for sample in _samples_in(path, model))
@@ -46,6 +49,11 @@ def predict(
 
 def _holds_arrays(path: Path) -> bool:
     return path.suffix.lower() in ARRAY_SUFFIXES and not path.is_dir()
+
+
+def _loose_photos(inputs: Sequence[Path]) -> Photos | None:
+    photos = tuple(Photo(path) for path in inputs if path.is_file() and not _holds_arrays(path))
+    return Photos(Path(), photos) if photos else None
 
 
 def _samples_in(path: Path, model: Model) -> Iterator[tuple[Path, int | None, Sample]]:

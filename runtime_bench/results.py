@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from edgeproof import __version__
-from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
+from edgeproof.runtime_bench.accuracy import Accuracy, MeanApScore, TaskScore
 from edgeproof.runtime_bench.footprint import Footprint
 from edgeproof.runtime_bench.latency import Cost, Latency, Round
 from edgeproof.runtime_bench.machine import Machine, State
@@ -69,7 +69,7 @@ class Measurement(Record):
     cycles: int | None = None
     footprint: Footprint | None = None  # on a microcontroller or an NPU
     accuracy: Accuracy | None = None  # of the first output that chooses one class
-    scores: tuple[TaskScore, ...] = ()  # of the other outputs that have truths
+    scores: tuple[TaskScore | MeanApScore, ...] = ()  # of the other outputs that have truths
     profile: Profile | None = None
     rounds: tuple[Round, ...] = ()  # the same round of two measurements of a run was taken together
 
@@ -77,6 +77,10 @@ class Measurement(Record):
     def device_latency(self) -> Latency | None:
         """For a reader that cannot mark a figure: None if the CPU did part of an accelerator's work."""
         return None if self.placement and self.placement.fell_back else self.latency
+
+    @property
+    def mean_ap(self) -> MeanApScore | None:
+        return next((score for score in self.scores if isinstance(score, MeanApScore)), None)
 
     @property
     def cost(self) -> Cost | None:

@@ -10,10 +10,11 @@ import numpy as np
 from edgeproof.data import Dataset, open_dataset
 from edgeproof.data.photos import Photos
 from edgeproof.data.samples import Sample, Truth
-from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
-from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.accuracy import Accuracy, MeanApScore, TaskScore
+from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.targets import Target
-from edgeproof.spec.evaluator import Evaluator, OutputEvaluator
+from edgeproof.spec.decoding import as_judged
+from edgeproof.spec.evaluator import BoxEvaluator, Evaluator, OutputEvaluator
 from edgeproof.spec.metrics import part_name
 from edgeproof.spec.model import Output
 from edgeproof.support.arrays import Array
@@ -28,7 +29,7 @@ class Scores(NamedTuple):
     """The two fields of a Measurement."""
 
     accuracy: Accuracy | None  # of the first output that chooses one class
-    scores: tuple[TaskScore, ...]  # of the others that have truths
+    scores: tuple[TaskScore | MeanApScore, ...]  # of the others that have truths
 
 
 def open_data(path: Path | None, count: int | None = None, seed: int = 0) -> Dataset | None:
@@ -51,30 +52,47 @@ def has_truths(model: Model, data: Dataset) -> bool:
 def require_truths(models: Iterable[Model], data: Dataset) -> None:
     trained = [model for model in models if not model.untrained]
     if trained and sum(has_truths(model, data) for model in trained) == 0:
+        name = trained[0].name
+        if isinstance(data, Photos) and data.has_boxes:
+            raise EdgeproofError(
+                f"{data.root} has boxes, and nothing says how to read those of {name}. Add --decode."
+            )
         raise EdgeproofError(
-            f"{data.root} has no truth for an output of {trained[0].name}, so there is nothing to score. "
-            "Give a folder for each class, a folder of masks, a CSV file or an .npz with y."
+            f"{data.root} has no truth for an output of {name}, so there is nothing to score. "
+            "Give a folder for each class, boxes, a folder of masks, a CSV file or an .npz with y."
         )
 
 
 def score(target: Target, model: Model, data: Dataset) -> Scores:
     for_running, for_scoring = tee(_examples(model, data))
     results = target.outputs([model], (sample for sample, _ in for_running))
-    evaluator = Evaluator(model.spec.outputs)
+    evaluator, judged = Evaluator(model.spec.judged), as_judged(model.spec)
     for (values,), (_, truths) in zip(
         track(results, f"Scoring {model.name}", len(data)), for_scoring, strict=True
     ):
-        for output, value, truth in zip(model.spec.outputs, values, truths, strict=True):
-            if truth is not None:
-                require_sound(model, output, value)
-        evaluator.add(values, truth=truths)
+        _require_sound_where_scored(model, values, truths)
+        evaluator.add(judged(values), truth=truths)
     source, sha256 = data.origin().source, data.sha256()
     scored = [one for one in evaluator.outputs if isinstance(one, OutputEvaluator) and one.task]
     classifier = next((one for one in scored if one.ranks), None)
+    of_boxes = (
+        MeanApScore.of(one.output, found, source, sha256)
+        for one in evaluator.outputs
+        if isinstance(one, BoxEvaluator) and (found := one.mean_ap.result())
+    )
     return Scores(
         accuracy=_accuracy(classifier, source, sha256) if classifier else None,
-        scores=tuple(_task_score(one, source, sha256) for one in scored if one is not classifier),
+        scores=(*of_boxes, *(_task_score(one, source, sha256) for one in scored if one is not classifier)),
     )
+
+
+def _require_sound_where_scored(model: Model, values: Outputs, truths: Truth) -> None:
+    """The outputs behind a detector's boxes have no truth of their own, and always count."""
+    pairs = zip(model.spec.judged, truths, strict=True)
+    unscored = {output.name for output, truth in pairs if truth is None}
+    for output, value in zip(model.spec.outputs, values, strict=True):
+        if output.name not in unscored:
+            require_sound(model, output, value)
 
 
 def _accuracy(scored: OutputEvaluator, source: str, sha256: str) -> Accuracy:
@@ -106,5 +124,7 @@ def require_sound(model: Model, output: Output, values: Array) -> None:
 
 
 def _examples(model: Model, data: Dataset) -> Iterator[tuple[Sample, Truth]]:
-    is_plain_folder = isinstance(data, Photos) and not (data.names or data.headers or data.has_masks)
+    is_plain_folder = isinstance(data, Photos) and not (
+        data.names or data.headers or data.has_masks or data.has_boxes
+    )
     return data.examples(model.spec, with_truths=not (is_plain_folder or model.untrained))

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
+from edgeproof.runtime_bench.accuracy import Accuracy, MeanApScore, TaskScore
 from edgeproof.runtime_bench.advice import remarks_on
 from edgeproof.runtime_bench.footprint import kib_cells
 from edgeproof.runtime_bench.latency import Interval
@@ -76,9 +76,18 @@ def render(results: Results) -> Iterator[RenderableType]:
     }
     for rows in (
         [key | _accuracy(one.accuracy) for key, one in scored.values() if one.accuracy],
-        [key | _score(score) for key, one in scored.values() for score in one.scores],
+        [key | _mean_ap(one.mean_ap) for key, one in scored.values() if one.mean_ap],
+        [
+            key | _score(score)
+            for key, one in scored.values()
+            for score in one.scores
+            if isinstance(score, TaskScore)
+        ],
     ):
         yield from ("", table_of(rows)) if rows else ()
+    for key, one in scored.values():
+        if one.mean_ap:
+            yield from ("", plain(_class_aps(" on ".join(filter(None, key.values())), one.mean_ap)))
     for run, one in pairs:
         if one.profile:
             yield from _profile(
@@ -128,11 +137,23 @@ def _footprint(one: Measurement) -> dict[str, str]:
 
 
 def _accuracy(accuracy: Accuracy) -> dict[str, str]:
-    def percent(share: Interval) -> str:
-        return f"{share.value:.1f} ({share.low:.1f}-{share.high:.1f})"
-
     top1, top5, count = accuracy.top1, accuracy.top5, len(accuracy.ranks)
-    return {"top-1 % (95% CI)": percent(top1), "top-5 % (95% CI)": percent(top5), "samples": str(count)}
+    return {"top-1 % (95% CI)": _percent(top1), "top-5 % (95% CI)": _percent(top5), "samples": str(count)}
+
+
+def _mean_ap(score: MeanApScore) -> dict[str, str]:
+    figures = {"mAP50-95 (95% CI)": _percent(score.figure), "mAP50": score.shown(score.at_50)}
+    return figures | {"classes": str(len(score.classes)), "samples": str(score.samples)}
+
+
+def _class_aps(title: str, score: MeanApScore) -> str:
+    commonest_first = sorted(score.classes, key=lambda one: -one.photos)
+    figures = ", ".join(f"{one.name} {one.value:.1f}" for one in commonest_first)
+    return f"AP50-95 of {title}, the commonest class first: {figures}"
+
+
+def _percent(share: Interval) -> str:
+    return f"{share.value:.1f} ({share.low:.1f}-{share.high:.1f})"
 
 
 def _score(score: TaskScore) -> dict[str, str]:

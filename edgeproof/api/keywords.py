@@ -79,6 +79,7 @@ class Pictures(TypedDict, total=False):
 
 
 class Running(Common, Pictures, total=False):
+    decode: Decode
     size: Annotated[int, within(1, 4096)]
     timeout: Annotated[float, within(1, 86_400)]
     python: str

@@ -11,6 +11,7 @@ from edgeproof.api.build import BuildResult
 from edgeproof.api.call import calling, lists_keywords
 from edgeproof.api.keywords import (
     Architecture,
+    Decode,
     File,
     KerasModel,
     OwnCode,
@@ -68,6 +69,7 @@ class ShrinkKeywords(Architecture, Pictures, OwnCode, total=False):
     ray: str | None
     weights: Weights
     head: str | Mapping[str, str] | None
+    decode: Decode
     name: str | None
 
 

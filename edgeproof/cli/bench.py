@@ -31,6 +31,7 @@ def command(
     mlperf: Annotated[bool, Option("--mlperf", help="Time by MLPerf Mobile's single-stream rule.")] = False,
     cooldown: Annotated[float, Option(help="Seconds of rest between --mlperf tests.")] = 300,
     seed: Annotated[int, Option(help="For the order of runs and the sample of --data.")] = 0,
+    decode: options.Decode = None,
     pixels: options.Pixels = None,
     mean: options.Mean = None,
     std: options.Std = None,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from edgeproof.cli.model_options import MEAN_HELP, PIXELS_HELP, STD_HELP
+from edgeproof.cli.model_options import DECODE_HELP, MEAN_HELP, PIXELS_HELP, STD_HELP
 
 _FOREIGN = "Files that edgeproof did not build"
 _DEVICES = "Boards and phones"
@@ -26,8 +26,11 @@ Ghz = Annotated[
 ]
 Data = Annotated[
     Path | None,
-    Option(metavar="DIR|CSV|NPZ", help="Samples with their truths: class folders, masks, a CSV or arrays."),
+    Option(
+        metavar="DIR|CSV|NPZ", help="Samples with their truths: class folders, boxes, masks, a CSV or arrays."
+    ),
 ]
+Decode = Annotated[str | None, Option(metavar="LAYOUT|FILE.py", help=DECODE_HELP)]
 Images = Annotated[int | None, Option(min=1, help="Score only a seeded sample of this many.")]
 Jobs = Annotated[
     int | None, Option(min=1, max=256, help="Builds at a time.", show_default="as cores and memory allow")

@@ -33,7 +33,9 @@ def command(
     max_growth: Annotated[
         float, _limit("A file, or its arena, SRAM or flash, that grows by more.", "PERCENT")
     ] = 1,
-    max_drop: Annotated[float, _limit("A loss of top-1, F1 or IoU beyond this and chance.", "POINTS")] = 0,
+    max_drop: Annotated[
+        float, _limit("A loss of top-1, mAP, F1 or IoU beyond this and chance.", "POINTS")
+    ] = 0,
     max_ms: Annotated[float | None, _limit("A new file whose median is longer.", "MS")] = None,
     gate_latency: Annotated[
         bool, Option(help="Whether a slower file fails, or is only reported.", rich_help_panel="What fails")
@@ -51,6 +53,7 @@ def command(
     history: Annotated[Path | None, _report("Append one line of JSON here.")] = None,
     chart: Annotated[Path | None, _report("Draw the history as .svg, .png or .pdf.")] = None,
     commit: Annotated[str, _report("NEW's name in the history.", metavar="NAME", show_default="HEAD")] = "",
+    decode: options.Decode = None,
     pixels: options.Pixels = None,
     mean: options.Mean = None,
     std: options.Std = None,

@@ -7,6 +7,7 @@ import typer
 
 MODEL_HELP = "A variant or family from `edgeproof list`, or your .keras, .h5, .onnx, .tflite or SavedModel."
 PIXELS_HELP = "0..255, 0..1, -1..1, imagenet or caffe. May be repeated, for several inputs."
+DECODE_HELP = "How to read a detector's outputs: yolov5, yolov8, end2end, boxes-scores, or your own file."
 MEAN_HELP = "Taken from each pixel: one value or three, in 0..1 or in 0..255. Red is first, even with --bgr."
 STD_HELP = "What each pixel is then divided by, in the same range and order."
 
@@ -65,13 +66,12 @@ Head: TypeAlias = Annotated[
     str | None,
     _option("--head", "keep|softmax|sigmoid", "What goes behind the output. For several: NAME=sigmoid,..."),
 ]
-Decode: TypeAlias = Annotated[
-    str | None,
-    _option("--decode", "LAYOUT|FILE.py", "A detector's outputs: yolov5, yolov8, end2end, boxes-scores."),
-]
+Decode: TypeAlias = Annotated[str | None, _option("--decode", "LAYOUT|FILE.py", DECODE_HELP)]
 MaxDrop: TypeAlias = Annotated[
     float,
-    typer.Option(metavar="POINTS", help="Of top-1 that a file may lose, or times its metric's limit."),
+    typer.Option(
+        metavar="POINTS", help="Of top-1 or mAP50-95 that a file may lose, or times its metric's limit."
+    ),
 ]
 TrustCode: TypeAlias = Annotated[bool, _option("--trust-code", None, "Run code that is stored in the model.")]
 Layers: TypeAlias = Annotated[

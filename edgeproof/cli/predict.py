@@ -19,6 +19,7 @@ def command(
         Path | None, Option(metavar="FILE.npz", help="Keep the raw outputs here, by name.")
     ] = None,
     target: options.Target = "cpu",
+    decode: options.Decode = None,
     pixels: options.Pixels = None,
     mean: options.Mean = None,
     std: options.Std = None,

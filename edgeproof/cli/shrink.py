@@ -45,6 +45,7 @@ def command(
     size: model_options.Size = None,
     groups: model_options.Groups = None,
     head: model_options.Head = None,
+    decode: model_options.Decode = None,
     pixels: model_options.Pixels = None,
     mean: model_options.Mean = None,
     std: model_options.Std = None,

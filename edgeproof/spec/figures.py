@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from edgeproof.spec.record import Record
 from edgeproof.spec.tasks import TaskName
+from edgeproof.support.text import some_of
 
 MetricName: TypeAlias = Literal["KL", "relative error", "disagreement", "box drift"]
 
@@ -65,6 +66,11 @@ class Score(Record):
     @property
     def is_percentage(self) -> bool:
         return self.task != "error"
+
+    @property
+    def losses(self) -> str:
+        """The `losing_classes`, for a sentence."""
+        return some_of([f"{one.name} ({one.original:.1f} to {one.value:.1f})" for one in self.losing_classes])
 
 
 class OutputCheck(Record):

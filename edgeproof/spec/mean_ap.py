@@ -54,13 +54,15 @@ def standard_errors(replicates: Array) -> Array:
     return np.asarray(replicates.std(0) * np.sqrt(len(replicates) - 1))
 
 
-def paired_score(output: Output, original: AveragePrecision, actual: AveragePrecision) -> Score:
-    """Of two networks on the same photos."""
+def paired_score(
+    output: Output, original: AveragePrecision, actual: AveragePrecision, risk: float = FALSE_ALARMS / 2
+) -> Score:
+    """Of two networks on the same photos. `risk` is that of a bound on the mean, and of all classes' too."""
     losses = np.append(original.mean - actual.mean, original.values - actual.values)
     groups = len(original.without_each_group)
     photos = np.append(original.photo_count, original.photos)
     has_enough, is_whole = photos >= FEWEST, np.arange(len(photos)) == 0
-    risks = FALSE_ALARMS / 2 / np.where(is_whole, 1, max(1, has_enough[1:].sum()))
+    risks = risk / np.where(is_whole, 1, max(1, has_enough[1:].sum()))
     quantiles = stdtrit(np.clip(photos, 2, max(2, groups)) - 1, 1 - risks)
     margins = quantiles * standard_errors(original.replicates - actual.replicates)
     least = np.where(has_enough, losses - margins, -100.0)

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import Field
 
+from edgeproof.runtime_bench.accuracy import MeanApScore
 from edgeproof.runtime_bench.latency import Interval
 from edgeproof.runtime_bench.machine import Machine
 from edgeproof.runtime_bench.results import Measurement, Results, holds_results
@@ -31,6 +32,7 @@ class FileRow(Record):
     photos: str | None = None  # that `top1` was measured on
     published_top1: float | None = None  # of the architecture, by its authors
     ms_by_kind: dict[str, float] = Field(default_factory=dict)
+    mean_ap: MeanApScore | None = None
 
     @classmethod
     def of(cls, one: Measurement) -> Self:
@@ -50,6 +52,7 @@ class FileRow(Record):
             top1=accuracy.top1.value if accuracy else None,
             photos=f"{len(accuracy.ranks):,} photos of {accuracy.source}" if accuracy else None,
             ms_by_kind=by_kind,
+            mean_ap=one.mean_ap,
         )
 
 

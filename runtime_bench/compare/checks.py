@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from edgeproof.runtime_bench.accuracy import Accuracy, TaskScore
+from edgeproof.runtime_bench.accuracy import Accuracy, MeanApScore, TaskScore
 from edgeproof.runtime_bench.compare.comparison import Change, CheckResult, Limits
 from edgeproof.runtime_bench.compare.reasons import reasons_for
-from edgeproof.runtime_bench.compare.statistics import is_real_fall, is_real_loss, verdict_of
+from edgeproof.runtime_bench.compare.statistics import RISK, is_real_fall, is_real_loss, verdict_of
 from edgeproof.runtime_bench.latency import Interval
 from edgeproof.runtime_bench.placement import OpName, Placement, tally
 from edgeproof.runtime_bench.results import FileFacts, Measurement
+from edgeproof.spec.figures import Score
 from edgeproof.spec.losses import FEWEST
 from edgeproof.spec.metrics import FLOAT32_TOLERANCE
 from edgeproof.spec.tasks import TASKS, Task
@@ -21,6 +22,7 @@ from edgeproof.support.text import printable
 
 _CHANCE = ", which may be chance. More samples would tell"
 _PARTS_TESTED = 20  # of those that lose most, since each takes a permutation test
+_NOTICED_AP = 0.05  # points. A smaller fall does not show in the figure's one decimal.
 
 
 def checked(change: Change, limits: Limits, files: int) -> Change:
@@ -105,11 +107,44 @@ def _scores(old: Measurement, new: Measurement, limits: Limits, files: int) -> I
     olds = {score.output: score for score in old.scores}
     for after in new.scores:
         before = old.scores[0] if len(olds) == len(new.scores) == 1 else olds.get(after.output)
-        if (counts := before.paired_counts(after) if before else None) is None:
+        if (findings := _paired(before, after, limits.max_drop, files * len(new.scores))) is None:
             message = f"{after.output} is not compared: the two were not scored alike on the same samples"
-            yield CheckResult(check="accuracy", message=message, fails=False)
-        else:
-            yield from _figures(after, counts, limits.max_drop, files * len(new.scores))
+            findings = [CheckResult(check="accuracy", message=message, fails=False)]
+        yield from findings
+    if old.mean_ap and new.file.trained is not False and not new.mean_ap:
+        message = "it had an mAP, and has none now. It needs the same --data, and perhaps --decode"
+        yield CheckResult(check="accuracy", message=message, fails=False)
+
+
+def _paired(
+    before: TaskScore | MeanApScore | None, after: TaskScore | MeanApScore, max_drop: float, tests: int
+) -> Iterable[CheckResult] | None:
+    """None if they are no pair."""
+    if isinstance(before, MeanApScore) and isinstance(after, MeanApScore):
+        paired = after.against(before, RISK / tests)
+        return _average_precisions(paired, after.samples, max_drop) if paired else None
+    if isinstance(before, TaskScore) and isinstance(after, TaskScore):
+        counts = before.paired_counts(after)
+        return None if counts is None else _figures(after, counts, max_drop, tests)
+    return None
+
+
+def _average_precisions(score: Score, photos: int, max_drop: float) -> Iterator[CheckResult]:
+    """The mean, the class that loses most beyond chance, and then all that lose most."""
+    least = max_drop + _NOTICED_AP
+    has_fallen = score.original - score.value > least
+    if has_fallen:
+        real = (score.least_loss or 0) > 0
+        message = f"mAP50-95 fell from {score.original:.1f} to {score.value:.1f} on {photos} photos"
+        yield CheckResult(check="accuracy", message=message + ("" if real else _CHANCE), fails=real)
+    losing = score.losing_classes
+    if worst := next(
+        (one for one in losing if one.original - one.value > least and one.least_loss > 0), None
+    ):
+        figures = f"from {worst.original:.1f} to {worst.value:.1f} on {worst.count} photos"
+        yield CheckResult(check="accuracy", message=f"the AP of {printable(worst.name)} fell {figures}")
+    if has_fallen:
+        yield CheckResult(check="accuracy", message=f"AP fell most in {score.losses}", fails=False)
 
 
 def _figures(score: TaskScore, counts: Array, max_drop: float, tests: int) -> Iterator[CheckResult]:

@@ -29,7 +29,7 @@ _EXACT_THRESHOLD = 1.0
 class Limits(Record):
     threshold: float | None = Field(default=None, gt=0)  # percent of latency; see `threshold_for`
     max_growth: float = 1.0  # percent of size, and of the memory that a microcontroller or an NPU needs
-    max_drop: float = 0.0  # points of top-1, F1 or IoU; percent of an error
+    max_drop: float = 0.0  # points of top-1, mAP, F1 or IoU; percent of an error
     max_ms: float | None = None
     gate_latency: bool = True  # if not, a slower file is reported and passes
     gate_timed: bool = True  # the same, but only where the cost is not exact

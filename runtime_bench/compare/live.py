@@ -14,7 +14,7 @@ from edgeproof.runtime_bench.compare.outputs import compare_outputs
 from edgeproof.runtime_bench.compare.pairing import prepared_like
 from edgeproof.runtime_bench.compare.statistics import FIRST_LOOK, paired_ratio
 from edgeproof.runtime_bench.latency import Round, latency_of, log_ratios, ratio_of, stolen_share
-from edgeproof.runtime_bench.model import NO_HINTS, Hints, Model
+from edgeproof.runtime_bench.model import NO_HINTS, Hints, Model, with_decoders
 from edgeproof.runtime_bench.profiling.profiler import profile_of
 from edgeproof.runtime_bench.results import FileFacts, Measurement
 from edgeproof.runtime_bench.scoring import has_truths, score
@@ -164,6 +164,8 @@ def _pairs(old: Path, new: Path, plan: ComparePlan) -> dict[str, tuple[Model | N
         olds = {new.name: olds[old.name]}
     for name in olds.keys() & news.keys():
         olds[name], news[name] = prepared_like(olds[name], news[name]), prepared_like(news[name], olds[name])
+    settled = iter(with_decoders([*olds.values(), *news.values()]))
+    olds, news = ({name: next(settled) for name in side} for side in (olds, news))
     return {name: (olds.get(name), news.get(name)) for name in sorted(olds | news)}
 
 

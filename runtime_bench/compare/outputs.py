@@ -1,7 +1,7 @@
 """How far the new file's outputs are from the old one's, on the same samples."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from edgeproof.data import Dataset
 from edgeproof.data.samples import Sample
 from edgeproof.data.stand_ins import HELD_OUT_PHOTOS, stand_in_samples
 from edgeproof.runtime_bench.compare.comparison import CheckResult, OutputsChange
-from edgeproof.runtime_bench.compare.pairing import FilePair, IncomparableError, OutputPair
+from edgeproof.runtime_bench.compare.pairing import BoxPair, FilePair, IncomparableError, OutputPair
 from edgeproof.runtime_bench.compare.provenance import allowed_points, have_same_weights
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.targets import Target, open_target
@@ -28,6 +28,7 @@ _MOST_SAMPLES = 1000  # a mean distance has long settled by then
 # Noise may move an output by less than its int8 steps, which are made for real samples. Then only an error
 # of this share of the largest value tells of damage: it is a dozen steps or more.
 _BEYOND_INT8_STEPS = 0.1
+_ENOUGH_DETECTIONS = 20  # confident ones. A file that is ruined may well agree on fewer.
 
 
 class _NotFiniteError(Exception):
@@ -56,11 +57,11 @@ def compare_outputs(
     except (IncomparableError, EdgeproofError) as error:  # the other checks stand without this one
         remark = f"not compared: {str(error).rstrip('.')}"
         return OutputsChange(same_weights=same_weights, remarks=(remark,)), []
-    measured = list(zip((one.output for one in pair.outputs), checks, strict=True))
+    measured = _telling(pair, checks, remarks)
     change = OutputsChange(
         same_weights=same_weights,
         samples=origin,
-        distances=checks,
+        distances=tuple(check for _, check in measured),
         remarks=tuple(remarks),
     )
     if not (same_weights and pair.takes_same_tensors):
@@ -68,27 +69,46 @@ def compare_outputs(
     points = allowed_points(old.artifact if old.artifact.card else new.artifact) + max_drop
     if origin.stand_in and origin.kind == "arrays" and _has_int8(old, new):
         measured = [
-            (output, one) for output, one in measured if one.distance.max_difference > _BEYOND_INT8_STEPS
+            (one, check) for one, check in measured if check.distance.max_difference > _BEYOND_INT8_STEPS
         ]
-    return change, [finding for one in measured for finding in _excess(*one, points, origin)]
+    findings: list[CheckResult] = []
+    for one, check in measured:
+        is_background = isinstance(one, OutputPair) and pair.holds_boxes(one)
+        findings += _excess(one.output, check, points, origin, is_rough=origin.stand_in or is_background)
+    return change, findings
+
+
+def _telling(
+    pair: FilePair, checks: Sequence[OutputCheck], remarks: list[str]
+) -> list[tuple[BoxPair | OutputPair, OutputCheck]]:
+    """A detector's boxes speak for the outputs behind them, if there are enough."""
+    measured = list(zip(pair.measured, checks, strict=True))
+    if not pair.boxes:
+        return measured
+    if (count := checks[0].distance.detections or 0) < _ENOUGH_DETECTIONS:
+        remarks.append(f"the old file has {count} confident detections there, so the raw outputs count too")
+        return measured
+    return [(one, check) for one, check in measured if isinstance(one, BoxPair) or not pair.holds_boxes(one)]
 
 
 def _has_int8(*models: Model) -> bool:
     return any(model.artifact.card and model.artifact.card.precision == "int8" for model in models)
 
 
-def _excess(output: Output, check: OutputCheck, points: float, origin: Origin) -> Iterator[CheckResult]:
+def _excess(
+    output: Output, check: OutputCheck, points: float, origin: Origin, is_rough: bool
+) -> Iterator[CheckResult]:
     """Each file may be `points` from the original, and their errors are independent.
 
-    So their KLs add up, and the squares of their relative errors do.
+    So their KLs or drifts add up, and the squares of their relative errors do. Where the measure `is_rough`,
+    only a gross error counts.
     """
-    room = 2 if output.kind == "classes" else math.sqrt(2)
-    finding = (worst_stand_in_finding if origin.stand_in else worst_finding)(output, check)
+    room = 2 if output.kind in ("classes", "boxes") else math.sqrt(2)
+    finding = (worst_stand_in_finding if is_rough else worst_finding)(output, check)
     if finding.exceeds(room * points):
         fix = " (--data would judge them on real samples)" if origin.stand_in else ""
-        yield CheckResult(
-            check="outputs", message=f"from the same weights, {output.name} {finding.cause}{fix}"
-        )
+        subject = "the new file" if output.kind == "boxes" else output.name
+        yield CheckResult(check="outputs", message=f"from the same weights, {subject} {finding.cause}{fix}")
 
 
 @dataclass(frozen=True)
@@ -121,20 +141,24 @@ def _measure(target: Target, pair: FilePair, samples: _Samples) -> tuple[tuple[O
     for_old, _ = samples.read_for(pair.new.spec if pair.takes_same_tensors else pair.old.spec)
     olds = target.outputs([pair.old], map(pair.in_old_order, for_old))
     news = target.outputs([pair.new], for_new)
-    evaluator = Evaluator([one.output for one in pair.outputs])
+    evaluator = Evaluator([one.output for one in pair.measured])
     for (old,), (new,) in track(zip(olds, news, strict=True), f"Comparing {pair.new.name}", origin.count):
-        _require_numbers(pair.outputs, old, new)
-        before, after = zip(*(one.values_in(old, new) for one in pair.outputs), strict=True)
+        _require_numbers(pair, old, new)
+        before, after = zip(*(one.values_in(old, new) for one in pair.measured), strict=True)
         evaluator.add(after, before)
     return evaluator.result(), origin
 
 
-def _require_numbers(pairs: Sequence[OutputPair], old: Outputs, new: Outputs) -> None:
-    for pair in pairs:
-        before, after = old[pair.old_place], new[pair.new_place]
-        if not before.size == after.size == pair.output.size:
-            raise IncomparableError(f"the shape of {pair.output.name} changes from sample to sample")
-        if not np.isfinite(before).all():
-            raise IncomparableError("the old file gives NaN or infinity")
-        if not np.isfinite(after).all():
-            raise _NotFiniteError
+def _require_numbers(pair: FilePair, old: Outputs, new: Outputs) -> None:
+    old_places, new_places = (pair.boxes.old.places, pair.boxes.new.places) if pair.boxes else ([], [])
+    if not _are_finite(pair.old, old, {*old_places, *(one.old_place for one in pair.outputs)}):
+        raise IncomparableError("the old file gives NaN or infinity")
+    if not _are_finite(pair.new, new, {*new_places, *(one.new_place for one in pair.outputs)}):
+        raise _NotFiniteError
+
+
+def _are_finite(model: Model, values: Outputs, places: Set[int]) -> bool:
+    for place in places:
+        if values[place].size != (output := model.spec.outputs[place]).size:
+            raise IncomparableError(f"the shape of {output.name} changes from sample to sample")
+    return all(np.isfinite(values[place]).all() for place in places)

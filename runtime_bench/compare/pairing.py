@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+import numpy as np
+
 from edgeproof.data.samples import Sample
 from edgeproof.runtime_bench.compare.provenance import have_same_weights, normalization_in
 from edgeproof.runtime_bench.model import Model, Outputs
-from edgeproof.spec.model import ImageInput, Input, Output
+from edgeproof.spec.decoding import Decoder, rows_of
+from edgeproof.spec.model import ImageInput, Input, ModelSpec, Output
 from edgeproof.spec.predictions import probabilities, within_rounding
 from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization
 from edgeproof.support.arrays import Array, squeezed
+from edgeproof.support.progress import note
 from edgeproof.support.text import some_of
 
 _HEADS = {"softmax": "classes", "sigmoid": "scores"}  # and the kind of output that each makes
@@ -43,6 +47,24 @@ class OutputPair:
         return probabilities(self.output.model_copy(update={"kind": _HEADS[head], "logits": True}), values)
 
 
+class RankedScores(OutputPair):
+    """Of an end-to-end detector, whose rows change places at the least difference."""
+
+    def values_in(self, old: Outputs, new: Outputs) -> tuple[Array, Array]:
+        before, after = (np.sort(rows_of(one, 6)[:, 4]) for one in (old[self.old_place], new[self.new_place]))
+        return before, after
+
+
+class BoxPair:
+    """Each file's detections are read in its own way, so their outputs need not be alike."""
+
+    def __init__(self, old: ModelSpec, new: ModelSpec) -> None:
+        self.output, self.old, self.new = new.judged[0], Decoder(old), Decoder(new)
+
+    def values_in(self, old: Outputs, new: Outputs) -> tuple[Array, Array]:
+        return self.old(old).packed(), self.new(new).packed()
+
+
 @dataclass(frozen=True)
 class FilePair:
     old: Model
@@ -51,6 +73,7 @@ class FilePair:
     takes_same_tensors: bool  # or else the same photos, at two sizes
     outputs: tuple[OutputPair, ...]
     remarks: tuple[str, ...]
+    boxes: BoxPair | None = None
 
     @classmethod
     def of(cls, old: Model, new: Model) -> Self:
@@ -69,7 +92,8 @@ class FilePair:
                 "the two resize photos differently; for the distance, both got the new one's pixels"
             )
         outputs = [_output_pair(old, new, *places) for places in _matches(before.outputs, after.outputs)]
-        if not outputs:
+        boxes = BoxPair(before, after) if takes_same_tensors and _detect_alike(before, after) else None
+        if not (outputs or boxes):
             raise IncomparableError(_difference("gives", before.outputs, after.outputs))
         if not len(outputs) == len(before.outputs) == len(after.outputs):
             remarks.append(_difference("gives", before.outputs, after.outputs))
@@ -80,7 +104,18 @@ class FilePair:
                 side = "new" if pair.old_lacks else "old"
                 remarks.append(f"only the {side} file ends in a {head}; for the distance, both were given it")
         places = tuple(inputs.values()) if takes_same_tensors else (0,)
-        return cls(old, new, places, takes_same_tensors, tuple(outputs), tuple(dict.fromkeys(remarks)))
+        return cls(old, new, places, takes_same_tensors, tuple(outputs), tuple(dict.fromkeys(remarks)), boxes)
+
+    @property
+    def measured(self) -> tuple[BoxPair | OutputPair, ...]:
+        return (self.boxes, *self.outputs) if self.boxes else self.outputs
+
+    def holds_boxes(self, pair: OutputPair) -> bool:
+        """Whether that output is one that a decoder reads, so that nearly all of it is background."""
+        sides = (self.old.spec, pair.old_place), (self.new.spec, pair.new_place)
+        return any(
+            spec.detector and spec.outputs[place].name in spec.detector.outputs for spec, place in sides
+        )
 
     def in_old_order(self, sample: Sample) -> Sample:
         return tuple(sample[place] for place in self.input_places)
@@ -88,8 +123,38 @@ class FilePair:
 
 def prepared_like(model: Model, other: Model) -> Model:
     """The model that one of our files was built from also takes the pixels that the build found for it."""
-    model = _resized_like(model, other)
-    return _fed_like(model, other, []) if have_same_weights(model.artifact, other.artifact) else model
+    model = _read_like(_resized_like(model, other), other)
+    remarks: list[str] = []
+    if have_same_weights(model.artifact, other.artifact):
+        return _fed_like(model, other, remarks)
+    if model.hints.like:  # its layout shows only once it has pixels
+        model = _fed_like(model, other, remarks)
+        for remark in remarks:
+            note(f"{remark}.")
+    return model
+
+
+def _read_like(model: Model, other: Model) -> Model:
+    """A foreign file with outputs like those of our detector is one too."""
+    if model.artifact.card or not (other.artifact.card and (detector := other.ends.detector)):
+        return model
+    own = [
+        Output(name=one.name, shape=shape)
+        for one, shape in zip(model.outputs, model.output_shapes, strict=True)
+    ]
+    names = {
+        other.ends.outputs[theirs].name: own[place].name
+        for theirs, place in _matches(other.ends.outputs, own)
+    }
+    if not names.keys() >= set(detector.outputs):
+        return model
+    return model.with_hints(
+        like=detector.model_copy(update={"outputs": tuple(map(names.get, detector.outputs))})
+    )
+
+
+def _detect_alike(old: ModelSpec, new: ModelSpec) -> bool:
+    return old.has_boxes and new.has_boxes and old.judged[0].shape == new.judged[0].shape
 
 
 def _resized_like(model: Model, other: Model) -> Model:
@@ -111,17 +176,17 @@ def _fed_like(model: Model, other: Model, remarks: list[str]) -> Model:
     """A foreign file that does not tell its pixel range takes the other's, or else plain arrays."""
     if model.artifact.card:
         return model
-    if other.artifact.card and not any(isinstance(end, ImageInput) for end in other.spec.inputs):
+    if other.artifact.card and not any(isinstance(end, ImageInput) for end in other.ends.inputs):
         return model.with_hints(arrays=True)
     if any(model.normalizations):
         return model
     theirs = normalization_in(other.artifact) if other.artifact.card else other.normalizations[0]
-    if other.spec.image and theirs:
+    if other.ends.image and theirs:
         stated = _options_for(theirs)
         how = f"as {stated['pixels']}" if "pixels" in stated else "with a mean and a std"
         remarks.append(f"{model.name} was given pixels {how}, like the other file (see --pixels)")
         return model.with_hints(**stated)
-    if other.spec.image and any(other.normalizations):
+    if other.ends.image and any(other.normalizations):
         return model  # which then asks for its range
     return model.with_hints(arrays=True)
 
@@ -155,6 +220,8 @@ def _difference(verb: str, olds: Sequence[Input | Output], news: Sequence[Input 
 
 def _output_pair(old: Model, new: Model, old_place: int, new_place: int) -> OutputPair:
     before, after = old.spec.outputs[old_place], new.spec.outputs[new_place]
+    if (detector := new.spec.detector) and detector.layout == "end2end" and after.name in detector.outputs:
+        return RankedScores(Output(name=after.name, shape=(1, after.size // 6, 1)), old_place, new_place)
     old_head, new_head = old.outputs[old_place].activation, new.outputs[new_place].activation
     steps = old.outputs[old_place].scale, new.outputs[new_place].scale
     pair = partial(OutputPair, old_place=old_place, new_place=new_place, old_step=steps[0], new_step=steps[1])

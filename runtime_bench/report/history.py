@@ -18,6 +18,7 @@ class Point(Record):
     ratio: Interval | None  # against that comparison's OLD
     size: int
     top1: float | None
+    mean_ap: float | None = None  # mAP50-95
 
 
 class Entry(Document):
@@ -39,6 +40,7 @@ class Entry(Document):
                 ratio=change.ratio,
                 size=new.file.size,
                 top1=new.accuracy.top1.value if new.accuracy else None,
+                mean_ap=new.mean_ap.figure.value if new.mean_ap else None,
             )
             for name, change in comparison.named()
             if (new := change.new)
@@ -65,8 +67,11 @@ def read_history(path: Path) -> list[Entry]:
 def append_to_history(path: Path, entry: Entry) -> None:
     """In one write, which keeps the lines of two jobs apart."""
     is_open_ended = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
+    # Branches share a history, so a line without detectors stays one that an older release reads.
+    unused = {place: {"mean_ap"} for place, point in enumerate(entry.files) if point.mean_ap is None}
+    line = entry.model_dump_json(exclude={"files": unused})
     with path.open("ab", buffering=0) as file:
-        file.write(b"\n" * is_open_ended + entry.model_dump_json().encode() + b"\n")
+        file.write(b"\n" * is_open_ended + line.encode() + b"\n")
 
 
 def _checked_out_commit() -> str:

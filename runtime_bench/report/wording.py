@@ -7,6 +7,7 @@ from edgeproof.runtime_bench.compare.comparison import Change, Comparison, Outpu
 from edgeproof.runtime_bench.footprint import kib_cells
 from edgeproof.runtime_bench.results import Measurement
 from edgeproof.runtime_bench.tables import number, short_op_name
+from edgeproof.spec.figures import Distance
 from edgeproof.spec.tasks import TASKS
 
 _REASONS_SHOWN = 8
@@ -35,6 +36,8 @@ def cells_of(change: Change) -> dict[str, str]:
         "MB": both(lambda one: number(one.file.size / 1e6)),
         **{title: both(partial(_kib, title=title)) for title in kib_cells(None)},
         "top-1": both(lambda one: f"{one.accuracy.top1.value:.1f}" if one.accuracy else ""),
+        "mAP50-95": both(partial(_figures, task="mAP")),
+        "mAP50": both(lambda one: f"{one.mean_ap.at_50:.1f}" if one.mean_ap else ""),
         **{task: both(partial(_figures, task=task)) for task in TASKS if task != "top-1"},
         "outputs": _distance_cell(change.outputs) if change.outputs else "",
         "failed": ", ".join(dict.fromkeys(finding.check for finding in change.regressions)),
@@ -88,9 +91,7 @@ def _distance_cell(outputs: OutputsChange) -> str:
 
 def _on_outputs(outputs: OutputsChange) -> Iterator[str]:
     for one in outputs.distances:
-        distance = one.distance
-        agreement = "" if distance.agreement is None else f", agreeing on {distance.agreement:.1f}%"
-        yield f"{one.name} differs by {distance}{agreement}"
+        yield _on_distance(one.name, one.distance)
     if samples := outputs.samples:
         what = (
             f"{samples.count} samples of seeded noise"
@@ -102,6 +103,16 @@ def _on_outputs(outputs: OutputsChange) -> Iterator[str]:
         )
         yield f"measured on {what}; built from {weights}"
     yield from outputs.remarks
+
+
+def _on_distance(output: str, distance: Distance) -> str:
+    share = distance.agreement
+    if distance.metric != "box drift":
+        return f"{output} differs by {distance}" + ("" if share is None else f", agreeing on {share:.1f}%")
+    line = f"the {output} differ by {distance}, an estimate in points of mAP"
+    if share is None:
+        return line
+    return f"{line}; the new file keeps {share:.1f}% of the old one's {distance.detections} confident ones"
 
 
 def _times(reason: Reason) -> tuple[float, ...]:

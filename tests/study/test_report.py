@@ -52,7 +52,9 @@ def page(tmp_path, command):
 def test_the_front_holds_the_best_file_for_every_budget(pairs):
     front = pareto_front([Point(None, ms, top1) for ms, top1 in pairs])
     for budget in range(min(pairs)[0], 10):
-        assert [one.top1 for one in front if one.ms <= budget][-1] == max(b for a, b in pairs if a <= budget)
+        assert [one.accuracy for one in front if one.ms <= budget][-1] == max(
+            b for a, b in pairs if a <= budget
+        )
 
 
 def test_devices_merge_with_verdicts_first_and_nothing_from_outside(page):

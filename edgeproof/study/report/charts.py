@@ -33,12 +33,16 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def accuracy_chart(points: Sequence[Point], device: Device) -> str:
-    with _chart(ms_title(device), "top-1, %") as (axes, svg):
-        _scatter(axes, [(point.file, point.ms, point.top1) for point in points], device.files)
+def accuracy_chart(points: Sequence[Point], device: Device, figure: str) -> str:
+    with _chart(ms_title(device), f"{figure}, %") as (axes, svg):
+        _scatter(axes, [(point.file, point.ms, point.accuracy) for point in points], device.files)
         front = pareto_front(points)
         axes.step(
-            [one.ms for one in front], [one.top1 for one in front], where="post", color=_INK, linewidth=0.7
+            [one.ms for one in front],
+            [one.accuracy for one in front],
+            where="post",
+            color=_INK,
+            linewidth=0.7,
         )
     return svg.getvalue()
 

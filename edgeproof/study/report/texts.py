@@ -61,12 +61,18 @@ def _row(finding: Finding) -> list[str]:
 def _files(findings: Findings) -> Iterator[str]:
     for device in findings.devices:
         yield from (f"## Files on {escaped(device.target)}", escaped(str(device.machine)))
-        for basis, points in views.points_by_basis(device).items():
-            yield f"The most accurate file within each time. Top-1 is {escaped(basis)}."
+        for (figure, basis), points in views.points_by_basis(device).items():
+            title = figure.replace("top", "Top")
+            yield f"The most accurate file within each time. {title} is {escaped(basis)}."
             front = views.pareto_front(points)
             yield _table(
-                (views.ms_title(device), "Top-1", "File"),
-                ((number(p.ms), f"{p.top1:.1f}", _name(views.name_of(p.file))) for p in front),
+                (views.ms_title(device), title, "File"),
+                ((number(p.ms), f"{p.accuracy:.1f}", _name(views.name_of(p.file))) for p in front),
+            )
+        for basis, (headers, *figures) in views.detector_tables(device).items():
+            yield f"mAP and each class's AP50-95, {escaped(basis)}."
+            yield _table(
+                [*headers[:2], *map(_name, headers[2:])], (list(map(escaped, one)) for one in figures)
             )
         rows = (
             (_name(views.name_of(f)), number(f.ms), number(f.top1), number(f.size / 1e6))
@@ -104,11 +110,12 @@ def files_csv(findings: Findings) -> str:
             str(device.machine),
             *(getattr(file, field) for field in fields),
             *(file.interval or ("", "")),
+            *((file.mean_ap.figure.value, file.mean_ap.at_50) if file.mean_ap else ("", "")),
         )
         for device in findings.devices
         for file in device.files
     )
-    return _csv(("target", "machine", *fields, "ms_low", "ms_high"), rows)
+    return _csv(("target", "machine", *fields, "ms_low", "ms_high", "map50_95", "map50"), rows)
 
 
 def claims_csv(findings: Findings) -> str:

@@ -1,10 +1,11 @@
 """What the page, the Markdown and the CSV files share."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from edgeproof.runtime_bench.accuracy import MeanApScore
 from edgeproof.runtime_bench.latency import Interval
 from edgeproof.runtime_bench.tables import number
 from edgeproof.study.claims.claim import SHARES, Claim, Verdict
@@ -23,18 +24,46 @@ _MOST_HEADLINES = 12
 class Point:
     file: FileRow
     ms: float
-    top1: float
+    accuracy: float
 
 
-def points_by_basis(device: Device) -> dict[str, list[Point]]:
-    """Accuracies from different photos, or from a paper, never stand on one axis."""
+def points_by_basis(device: Device) -> dict[tuple[str, str], list[Point]]:
+    """By the figure, and where it is from. Those of different photos, or of a paper, never share an axis."""
     points = defaultdict(list)
     for file in device.files:
-        if file.ms and file.top1 is not None:
-            points[f"measured on {file.photos}"].append(Point(file, file.ms, file.top1))
+        if file.ms and (score := file.mean_ap):
+            points["mAP50-95", measured_on(score)].append(Point(file, file.ms, score.figure.value))
+        elif file.ms and file.top1 is not None:
+            points["top-1", f"measured on {file.photos}"].append(Point(file, file.ms, file.top1))
         elif file.ms and file.published_top1:
-            points[PUBLISHED].append(Point(file, file.ms, file.published_top1))
+            points["top-1", PUBLISHED].append(Point(file, file.ms, file.published_top1))
     return dict(sorted(points.items()))
+
+
+def measured_on(score: MeanApScore) -> str:
+    return f"measured on {score.samples:,} photos of {score.source}"
+
+
+def detector_tables(device: Device) -> dict[str, list[list[str]]]:
+    """For each set of photos: a header, a row for each figure and class, and a column for each file."""
+    scores: dict[str, dict[str, MeanApScore]] = defaultdict(dict)
+    for file in device.files:
+        if file.mean_ap:
+            scores[measured_on(file.mean_ap)][file.name] = file.mean_ap
+    return {basis: _detector_table(by_file) for basis, by_file in scores.items()}
+
+
+def _detector_table(by_file: Mapping[str, MeanApScore]) -> list[list[str]]:
+    scores = by_file.values()
+    photos = Counter({one.name: one.photos for score in scores for one in score.classes})
+    aps = [{one.name: f"{one.value:.1f}" for one in score.classes} for score in scores]
+    return [
+        ["", "Photos", *by_file],
+        ["mAP50-95", "", *(f"{one.figure.value:.1f}" for one in scores)],
+        ["its 95% interval", "", *(f"{one.figure.low:.1f} to {one.figure.high:.1f}" for one in scores)],
+        ["mAP50", "", *(f"{one.at_50:.1f}" for one in scores)],
+        *([name, str(count), *(own.get(name, "") for own in aps)] for name, count in photos.most_common()),
+    ]
 
 
 def ms_title(device: Device) -> str:
@@ -44,8 +73,8 @@ def ms_title(device: Device) -> str:
 def pareto_front(points: Sequence[Point]) -> list[Point]:
     """By rising time: each is the most accurate file that takes no longer than it does."""
     front: list[Point] = []
-    for point in sorted(points, key=lambda point: (point.ms, -point.top1)):
-        if not front or point.top1 > front[-1].top1:
+    for point in sorted(points, key=lambda point: (point.ms, -point.accuracy)):
+        if not front or point.accuracy > front[-1].accuracy:
             front.append(point)
     return front
 
