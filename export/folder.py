@@ -131,7 +131,8 @@ def _behaviour(manifest: Manifest) -> object:
     """What must be the same in all the files of one folder."""
     inputs = [end.model_dump(exclude={"name"}) for end in manifest.spec.inputs]
     outputs = [(output.kind, output.logits) for output in manifest.spec.outputs]
-    return manifest.weights, manifest.seed, inputs, outputs
+    detector = manifest.spec.detector
+    return manifest.weights, manifest.seed, inputs, outputs, detector and detector.model_dump()
 
 
 def _names_in(manifest: Manifest) -> list[str]:

@@ -1,6 +1,7 @@
 """The table with which a build ends."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +16,19 @@ from edgeproof.runtime_bench.running import placements
 from edgeproof.runtime_bench.tables import number, plain, table_of
 from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.runtime_bench.timing import time_files
-from edgeproof.spec.figures import ClassScore
+from edgeproof.spec.boxes import CONFIDENT
+from edgeproof.spec.detector import Detector
+from edgeproof.spec.figures import ClassScore, Score
 from edgeproof.spec.losses import FEWEST
 from edgeproof.spec.manifest import File, Manifest
 from edgeproof.spec.tasks import TaskName
 from edgeproof.support.progress import step
+from edgeproof.support.text import some_of
 
 _SECONDS_A_FILE = 0.25
 _NOTICED = 0.001  # a relative error under which it does not matter where
 _NOTABLY_SLOWER = 1.03
+_LAYERS_NAMED = 4  # the manifest lists them all
 _DEVICES: dict[str | None, str] = {"gpu": "gpu", "npu": "ethos-u55", "mcu": "micro"}  # each profile's target
 _TASKS: dict[TaskName, str] = {"top-1": "top-1 %", "F1": "F1 %", "IoU": "IoU %", "error": "RMS error"}
 
@@ -59,7 +64,9 @@ def _report(build: Build, rows: Sequence[_Row], on_times: Sequence[str] = ()) ->
     remarks = [
         *([] if trained else ["UNTRAINED: the weights are random, so these files are only good for timing."]),
         *_on_the_check(build.manifest),
+        *_on_detections(build.manifest),
         *_from_training(rows[-1].file),
+        *_float_layers(build.manifest.files),
         *_choices(rows),
         *on_times,
     ]
@@ -73,7 +80,9 @@ def _cells(row: _Row, trained: bool) -> Iterator[dict[str, str]]:
     mark = "*" if checked.images.stand_in else ""
     for index, output in enumerate(checked.outputs):
         distance, score = output.distance, output.score
-        worst = score and score.worst_class
+        has_boxes = distance.metric == "box drift"
+        worst = score.worst_class if score and not has_boxes else None
+        agreement = "" if distance.agreement is None else f"{distance.agreement:.1f}{mark}"
         front = {
             "file": row.file.name + ("" if trained else " (untrained)"),
             "MB": f"{row.file.size / 1e6:.2f}",
@@ -82,7 +91,11 @@ def _cells(row: _Row, trained: bool) -> Iterator[dict[str, str]]:
         yield {
             **(dict.fromkeys(front, "") if index else front),
             "output": output.name if checked.outputs[1:] else "",
-            "agree %": "" if distance.agreement is None else f"{distance.agreement:.1f}{mark}",
+            "mAP50-95": f"{score.value:.1f}" if score and has_boxes else "",
+            "mAP50": f"{score.at_50:.1f}" if score and has_boxes else "",
+            "kept %": agreement if has_boxes else "",
+            "drift": f"{distance.value:.2f}{mark}" if has_boxes else "",
+            "agree %": "" if has_boxes else agreement,
             "KL": f"{distance.value:.4f}{mark}" if distance.metric == "KL" else "",
             "off %": f"{100 * distance.value:.2f}{mark}" if distance.metric == "relative error" else "",
             "worst in": (distance.part or "")[:16] if distance.value > _NOTICED else "",
@@ -113,18 +126,15 @@ def _on_the_check(manifest: Manifest) -> Iterator[str]:
     checked = manifest.files[-1].verification
     scores = {one.name: one.score for one in checked.outputs if one.score}
     own = ", ".join(
-        f"{score.task}{f' in {name}' * bool(checked.outputs[1:])} is {_figure(score.task, score.original)}"
-        + "%" * (score.task != "error")
-        for name, score in scores.items()
+        _of_original(score, f" in {name}" * bool(checked.outputs[1:])) for name, score in scores.items()
     )
     line = f"Checked against the original on {checked.images}" + (f", where its {own}." if own else ".")
     if checked.images.stand_in:
         line = f"* {line} That shows a sound file, and not what it loses on real ones."
-    yield line + (
-        " Accuracy needs --data with classes, masks or numbers."
-        if manifest.weights.trained and not scores
-        else ""
-    )
+    truths = "mAP needs --data with boxes"
+    if not manifest.spec.detector:
+        truths = "Accuracy needs --data with classes, masks or numbers"
+    yield line + (f" {truths}." if manifest.weights.trained and not scores else "")
     if any(one.distance.metric == "relative error" for one in checked.outputs):
         yield "Off is the RMS error of the worst part, as a share of how much that varies between samples."
     if (
@@ -134,6 +144,52 @@ def _on_the_check(manifest: Manifest) -> Iterator[str]:
             f"{checked.images} are too few to rule out a loss of {min(most, 100):.1f} points, "
             "so the check rests on the distance."
         )
+
+
+def _of_original(score: Score, where: str) -> str:
+    if score.task == "mAP":
+        return f"mAP50-95 is {score.original:.1f} and its mAP50 {score.original_at_50:.1f}"
+    return f"{score.task}{where} is {_figure(score.task, score.original)}" + "%" * score.is_percentage
+
+
+def _on_detections(manifest: Manifest) -> Iterator[str]:
+    checks = {file.name: file.verification.outputs[0] for file in manifest.files}
+    distance = checks[manifest.files[-1].name].distance
+    if not (manifest.spec.detector and distance.metric == "box drift"):
+        return
+    if distance.detections:
+        yield (
+            f"Kept is the share of the original's {distance.detections:,} confident detections "
+            f"(a score of {CONFIDENT:g} or more) that a file also finds."
+        )
+    else:
+        yield "The original detects nothing with confidence there. Give --data with photos of its objects."
+    yield "Drift estimates the points of mAP50-95 that a file loses, from how its boxes and scores move."
+    scores = {name: check.score for name, check in checks.items() if check.score and _loses_ap(check.score)}
+    if scores:
+        lossiest = min(scores, key=lambda name: scores[name].value)
+        yield f"{lossiest} loses most AP in {scores[lossiest].losses}."
+    yield _how_to_read(manifest.spec.detector)
+
+
+def _loses_ap(score: Score) -> bool:
+    return any(round(one.value, 1) < round(one.original, 1) for one in score.losing_classes)
+
+
+def _how_to_read(detector: Detector) -> str:
+    reading = f"by {detector}" if detector.layout == "file" else f"as {detector}"
+    nms = "no NMS" if detector.nms_iou is None else f"NMS at an IoU of {detector.nms_iou:g}"
+    return f"Boxes are read from {some_of([*detector.outputs], _LAYERS_NAMED)} {reading}, with {nms}."
+
+
+def _float_layers(files: Sequence[File]) -> Iterator[str]:
+    sharing = defaultdict(list)
+    for file in files:
+        if file.recipe.float_layers:
+            sharing[file.recipe.float_layers].append(file.name)
+    for layers, names in sharing.items():
+        keep = f"{' and '.join(names)} {'keep' if names[1:] else 'keeps'}"
+        yield f"{keep} these layers in float, for accuracy: {some_of([*layers], _LAYERS_NAMED)}."
 
 
 def _from_training(file: File) -> Iterator[str]:
@@ -146,8 +202,6 @@ def _from_training(file: File) -> Iterator[str]:
 
 def _choices(rows: Sequence[_Row]) -> Iterator[str]:
     for row in rows:
-        if layers := row.file.recipe.float_layers:
-            yield f"{row.file.name} keeps these layers in float, for accuracy: {', '.join(layers)}."
         if checked := row.file.in_half_math:
             distances = ", ".join(str(one.distance) for one in checked.outputs)
             yield f"{row.file.name} may compute in float16. Emulated so, on {checked.images}: {distances}."
@@ -180,6 +234,11 @@ def _next_steps(build: Build) -> Iterator[str]:
         key=lambda path: (path.suffix != ".tflite", ".int8." not in path.name, path.stat().st_size),
     )
     samples = "PHOTO" if build.manifest.spec.image else "ARRAYS"
+    detector = build.manifest.spec.detector
+    if detector:
+        samples += " --draw drawn"
+    if detector and detector.file:
+        samples += f" --decode {shlex.quote(str(detector.code or detector.file))}"
     yield "Next:"
     if build.manifest.weights.trained:
         yield f"  edgeproof predict {shlex.quote(str(smallest))} {samples}"

@@ -5,9 +5,13 @@ from edgeproof.spec.model import ModelSpec
 
 
 def label_files(spec: ModelSpec) -> dict[int, str]:
-    """The name of the label file of each output that has labels, by the output's position."""
+    """The name of the label file of each output that has labels, by the output's position.
+
+    A detector's classes lie along no axis of an output, so its labels.txt belongs to the file as a whole.
+    """
     labelled = [index for index, output in enumerate(spec.outputs) if output.labels]
-    return {index: LABELS_NAME if index == labelled[0] else f"labels_{index}.txt" for index in labelled}
+    first = [] if spec.detector else labelled[:1]
+    return {index: LABELS_NAME if index in first else f"labels_{index}.txt" for index in labelled}
 
 
 def attachments_of(card: Card) -> dict[str, str]:
@@ -17,4 +21,6 @@ def attachments_of(card: Card) -> dict[str, str]:
         for index, output in enumerate(card.spec.outputs)
         if output.labels
     }
+    if detector := card.spec.detector:
+        labels[LABELS_NAME] = detector.labels.to_text()
     return labels | {CARD_NAME: card.model_dump_json()}

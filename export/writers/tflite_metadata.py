@@ -10,7 +10,8 @@ import flatbuffers
 import numpy as np
 
 from edgeproof.export.writers.attachments import label_files
-from edgeproof.spec.artifact import CARD_NAME, Card
+from edgeproof.spec.artifact import CARD_NAME, LABELS_NAME, Card
+from edgeproof.spec.detector import Detector
 from edgeproof.spec.model import ImageInput, Input, Output
 from edgeproof.support.arrays import Array
 
@@ -45,7 +46,8 @@ _OUTPUTS = {
 def metadata_of(card: Card) -> bytes:
     spec, labels = card.spec, label_files(card.spec)
     inputs = [_input(entry) for entry in spec.inputs]
-    outputs = [_output(entry, labels.get(index)) for index, entry in enumerate(spec.outputs)]
+    outputs = [_output(entry, labels.get(index), spec.detector) for index, entry in enumerate(spec.outputs)]
+    files = [CARD_NAME, LABELS_NAME] if spec.detector else [CARD_NAME]
     model = _table(
         "ModelMetadata",
         name=card.name,
@@ -54,7 +56,7 @@ def metadata_of(card: Card) -> bytes:
         subgraph_metadata=[
             _table("SubGraphMetadata", input_tensor_metadata=inputs, output_tensor_metadata=outputs)
         ],
-        associated_files=[_table("AssociatedFile", name=CARD_NAME, type=_DESCRIPTIONS)],
+        associated_files=[_table("AssociatedFile", name=name, type=_DESCRIPTIONS) for name in files],
         min_parser_version="1.0.0",
     )
     builder = flatbuffers.Builder()
@@ -78,7 +80,10 @@ def _input(entry: Input) -> Table:
     )
 
 
-def _output(entry: Output, label_file: str | None) -> Table:
+def _output(entry: Output, label_file: str | None, detector: Detector | None) -> Table:
+    if detector and entry.name in detector.outputs:
+        # With labels, a content of boxes or DETECTOR_METADATA, MediaPipe would read it in its own way.
+        return _features(entry.name, f"A detector's raw values, to be read by {detector}. See {CARD_NAME}.")
     output = _features(entry.name, _OUTPUTS[entry.kind])
     if label_file:
         labels = _table("AssociatedFile", name=label_file, type=_AXIS_LABELS)
