@@ -1,16 +1,19 @@
 """What a file says of one sample, for a reader and as JSON."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from edgeproof.runtime_bench.tables import plain
+from edgeproof.spec.boxes import Detections, sizes
 from edgeproof.spec.model import ModelSpec, Output
 from edgeproof.spec.predictions import decisions, probabilities
+from edgeproof.spec.preprocess import Size
 from edgeproof.support.arrays import Array
 from edgeproof.support.display import Printable
 
@@ -24,6 +27,19 @@ class Guess:
     probability: float
 
 
+@dataclass(frozen=True)
+class Box:
+    """In the pixels of the upright photo."""
+
+    index: int
+    label: str
+    score: float
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction(Printable):
     path: Path | None  # None for a sample in memory
@@ -33,6 +49,20 @@ class Prediction(Printable):
     top: int
     untrained: bool
     simulated: bool = False  # whether a simulated core gave the outputs
+    boxes: list[Box] = field(default_factory=list)  # of a detector, best first
+    min_score: float = 0.0  # of those boxes
+    drawing: Path | None = None
+
+    def with_boxes(self, detections: Detections, min_score: float, photo: Size) -> Self:
+        """A box that lies wholly in the padding is none."""
+        assert self.spec.image and self.spec.detector
+        sure, names = detections.at_least(min_score), self.spec.detector.labels.names
+        corners = self.spec.image.preprocess.to_photo(sure.boxes, photo)
+        rows = zip(sure.classes.tolist(), sure.scores.tolist(), corners, strict=True)
+        boxes = [
+            Box(index, names[index], score, *box.tolist()) for index, score, box in rows if sizes(box).all()
+        ]
+        return replace(self, boxes=boxes, min_score=min_score)
 
     @property
     def classes(self) -> list[Guess]:
@@ -71,13 +101,17 @@ class Prediction(Printable):
 
     def lines(self) -> Iterator[str]:
         """One sample's answer, without its source."""
-        for output in self.spec.outputs:
+        if self.spec.has_boxes:
+            yield from self._box_lines()
+        for output in self._undecoded:
             guesses = [f"{guess.probability:6.1%}  {guess.label}" for guess in self.best(output)]
             if self._is_classifier:
                 yield from guesses
             else:
                 yield f"{output.name}: {_summary(output, self.outputs[output.name])}"
                 yield from (f"  {line}" for line in guesses)
+        if self.drawing:
+            yield f"drawn in {self.drawing}"
 
     def to_dict(self) -> dict[str, Any]:
         where = (
@@ -90,9 +124,27 @@ class Prediction(Printable):
             found["simulated"] = True
         if self.classes:
             found["classes"] = [*map(asdict, self.classes)]
-        if not self._is_classifier:
-            found["outputs"] = {output.name: self._described(output) for output in self.spec.outputs}
+        if self.spec.has_boxes:
+            found["boxes"] = [*map(asdict, self.boxes)]
+        if self._undecoded and not self._is_classifier:
+            found["outputs"] = {output.name: self._described(output) for output in self._undecoded}
+        if self.drawing:
+            found["drawing"] = str(self.drawing)
         return found
+
+    @property
+    def _undecoded(self) -> list[Output]:
+        return [output for output in self.spec.judged if output.kind != "boxes"]
+
+    def _box_lines(self) -> Iterator[str]:
+        if not self.boxes:
+            yield f"no box with a score of {self.min_score:g} or more"
+            return
+        width = max(cell_len(box.label) for box in self.boxes)
+        yield f" score  {'':{width}}  left   top right bottom"
+        for box in self.boxes:
+            corners = f"{box.left:5.0f} {box.top:5.0f} {box.right:5.0f} {box.bottom:6.0f}"
+            yield f"{box.score:6.1%}  {set_cell_size(box.label, width)} {corners}"
 
     @property
     def _is_classifier(self) -> bool:

@@ -43,6 +43,8 @@ class Predictions(Printable, list[Prediction]):
 class PredictKeywords(Running, total=False):
     top: Annotated[int, within(1)]
     save: File | None
+    min_score: Annotated[float, within(0, 1)]
+    draw: File | None
     target: str
 
 

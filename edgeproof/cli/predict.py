@@ -18,6 +18,10 @@ def command(
     save: Annotated[
         Path | None, Option(metavar="FILE.npz", help="Keep the raw outputs here, by name.")
     ] = None,
+    min_score: Annotated[float, Option(help="The least score of a box that is shown.")] = 0.25,
+    draw: Annotated[
+        Path | None, Option(metavar="DIR", help="Save each photo here, with its boxes or its mask.")
+    ] = None,
     target: options.Target = "cpu",
     decode: options.Decode = None,
     pixels: options.Pixels = None,
@@ -34,7 +38,7 @@ def command(
     python: options.Python = "python3",
     benchmark_binary: options.BenchmarkBinary = None,
 ) -> None:
-    """Show what a file gives for each sample: classes, scores or values."""
+    """Show what a file gives for each sample: classes, boxes, scores or values."""
     keywords = locals().copy()
     del keywords["as_json"]
     from edgeproof.api.predict import each_prediction

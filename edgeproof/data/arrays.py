@@ -96,16 +96,20 @@ class Arrays(Dataset):
             array = self.for_input(end.name, [other.name for other in spec.inputs])
             reader = _pixel_reader(array, end) if isinstance(end, ImageInput) else _array_reader(array, end)
             columns[index] = array, reader
-        for index, output in enumerate(spec.outputs if with_truths else (), len(spec.inputs)):
-            if (truth := self.for_output(output.name, spec.outputs[0].name)) and (
-                truth_reader := _truth_reader(truth, output)
-            ):
+        for index, output in enumerate(spec.judged if with_truths else (), len(spec.inputs)):
+            truth = None if output.kind == "boxes" else self.for_output(output.name, spec.judged[0].name)
+            if truth and (truth_reader := _truth_reader(truth, output)):
                 columns[index] = truth, truth_reader
         arrays, readers = zip(*columns.values(), strict=True)
         for row in self._read(arrays):
             found = {index: read(value) for index, read, value in zip(columns, readers, row, strict=True)}
             sample = tuple(found[index] for index in range(len(spec.inputs)))
-            yield sample, tuple(found.get(len(sample) + index) for index in range(len(spec.outputs)))
+            yield sample, tuple(found.get(len(sample) + index) for index in range(len(spec.judged)))
+
+    def pictures(self, end: ImageInput) -> Iterator[Image.Image]:
+        """At their own size, for a model that takes nothing else."""
+        array = self.for_input(end.name, [end.name])
+        return (picture_of(row, str(array), printable(end.name)) for (row,) in self._read([array]))
 
     def for_input(self, name: str, all_names: Sequence[str]) -> StoredArray:
         if array := self.arrays.get(name) or (self.arrays.get("x") if len(all_names) == 1 else None):

@@ -93,6 +93,16 @@ def read_mask(path: Path) -> Array:
     return np.asarray(mask if mask.mode[0] in "PI" else mask.convert("L")).astype(np.uint8)
 
 
+def comment_of(path: Path) -> str:
+    """Of a JPEG or a PNG. Empty if there is none, or it is no picture."""
+    try:
+        with _opened(path) as stored:
+            comment = stored.info.get("comment", "")
+    except UnreadableImageError:
+        return ""
+    return comment.decode(errors="replace") if isinstance(comment, bytes) else str(comment)
+
+
 def fault_of(path: Path, decode: bool = True) -> str | None:
     """Why the file cannot be read, if it cannot. Only decoding shows that one is cut off."""
     try:

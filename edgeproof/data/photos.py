@@ -21,6 +21,7 @@ from edgeproof.data.listing import (
     class_folders,
     photos_under,
     photos_with_masks,
+    pictures_under,
     splits_in,
 )
 from edgeproof.data.near_copies import NearCopies, NoNearCopies
@@ -73,6 +74,12 @@ class Photos(Dataset):
                 "a data.yaml, a COCO .json, a .npy or an .npz."
             )
         return listed._without_other_files()
+
+    @classmethod
+    def unlabelled(cls, folder: Path) -> Self:
+        """All that a folder holds, but for masks. No label is looked at."""
+        photos = photos_with_masks(folder) or map(Photo, pictures_under(folder))
+        return cls(folder, tuple(photos))._without_other_files()
 
     @classmethod
     def _of_splits(cls, root: Path, splits: dict[Split, Lister], wanted: Split | None) -> Self:

@@ -1,6 +1,5 @@
 """What each photo's folder, mask, boxes or line of a table says that a model's outputs should be."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -166,13 +165,8 @@ def _by_boxes(photos: "Photos", output: Output, preprocess: Preprocess) -> dict[
     return {output.name: read}
 
 
-def _is_mask(output: Output) -> bool:
-    is_map = len(output.sides) == 2 and math.prod(output.sides) * output.width == output.size
-    return is_map and not output.is_vector and output.kind != "values"
-
-
 def _by_masks(photos: "Photos", outputs: Sequence[Output], preprocess: Preprocess) -> dict[str, TruthOf]:
-    if not (output := next(filter(_is_mask, outputs), None)):
+    if not (output := next((one for one in outputs if one.is_mask), None)):
         return {}
     height, width = output.sides
     as_the_photo = preprocess.model_copy(

@@ -64,6 +64,11 @@ class Output(Record):
         return sum(side != 1 for side in self.shape) <= (0 if self.ids else 1)
 
     @property
+    def is_mask(self) -> bool:
+        is_map = len(self.sides) == 2 and math.prod(self.sides) * self.width == self.size
+        return is_map and not self.is_vector and self.kind != "values"
+
+    @property
     def width(self) -> int:
         if self.ids:
             return 1

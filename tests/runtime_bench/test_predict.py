@@ -3,10 +3,15 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
+import edgeproof
+from benchmarks.in_process import in_this_process
 from edgeproof.data.photos import Photos
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.running import outputs
+from edgeproof.spec.boxes import iou
+from tests import detectors
 from tests.runtime_bench import tiny
 
 
@@ -124,3 +129,74 @@ def test_a_file_that_is_not_its_manifests_is_refused(run_cli, mobilenet_build, t
         status, _, err = run_cli(*arguments)
         assert status == 2
         assert "SHA-256 in its manifest" in err
+
+
+@pytest.fixture(scope="module")
+def detector(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("detector")
+    path = detectors.write_detector(tmp_path / "squares.onnx")
+    options = {"decode": "yolov8", "pixels": "0..1", "labels": detectors.NAMES, "pad_color": 20}
+    with in_this_process():
+        return edgeproof.build(path, format="onnx", out=tmp_path / "built", **options).file()
+
+
+def overlaps(boxes, truths):
+    return iou(np.array([[one.left, one.top, one.right, one.bottom] for one in boxes]), truths)
+
+
+def test_boxes_are_in_the_upright_photo_however_it_is_given(detector, tmp_path):
+    picture, truths, classes = detectors.photo(0)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    picture.transpose(Image.Transpose.ROTATE_90).save(path := tmp_path / "turned.png", exif=exif)
+    for given in (path, picture, np.asarray(picture)):
+        [found] = edgeproof.predict(detector, given)
+        shared = overlaps(found.boxes, truths)
+        assert len(found.boxes) == len(truths) and shared.max(1).min() > 0.7
+        assert [box.label for box in found.boxes] == [
+            detectors.NAMES[one] for one in classes[shared.argmax(1)]
+        ]
+
+
+def test_boxes_are_printed_in_place_of_raw_values(run_cli, detector, tmp_path):
+    picture, truths, _ = detectors.photo(1)
+    picture.save(path := tmp_path / "a.png")
+    found = json.loads(run_cli("predict", detector, path, "--json")[1])
+    assert list(found) == ["image", "untrained", "boxes"] and len(found["boxes"]) == len(truths)
+    best = found["boxes"][0]
+    corners = [f"{best[side]:.0f}" for side in ("left", "top", "right", "bottom")]
+    lines = run_cli("predict", detector, path)[1].splitlines()
+    assert lines[2].split() == [f"{best['score']:.1%}", best["label"], *corners]
+    assert "no box with a score of 1" in run_cli("predict", detector, path, "--min-score", 1)[1]
+
+
+def test_drawings_overwrite_only_earlier_drawings(detector, tmp_path):
+    photos = [tmp_path / "photos" / name for name in ("a.png", "more/a.png", "drawn/a.png")]
+    for seed, path in enumerate(photos):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        detectors.photo(seed)[0].save(path)
+    before = [path.read_bytes() for path in photos]
+    for _ in range(2):
+        found = edgeproof.predict(detector, tmp_path / "photos", draw=tmp_path / "photos/drawn")
+        assert [one.drawing.name for one in found] == ["a-2.png", "a-3.png", "a-4.png"]
+    assert [path.read_bytes() for path in photos] == before
+    [again] = edgeproof.predict(detector, found[0].drawing, draw=tmp_path / "photos/drawn")
+    assert again.drawing != found[0].drawing
+    box, drawn = found[0].boxes[0], Image.open(found[0].drawing)
+    assert drawn.size == (384, 256)  # a small photo is enlarged
+    assert min(drawn.getpixel((box.left + box.right, 2 * box.bottom - 1))) > 100  # the frame's light colour
+
+
+@pytest.mark.parametrize(("resize", "is_edge_tinted"), [("pad", True), ("stretch", True), ("crop", False)])
+def test_a_mask_is_drawn_where_it_lies_in_the_photo(tmp_path, resize, is_edge_tinted):
+    pixels = np.zeros((400, 800, 3), np.uint8)
+    pixels[:, :400, 0] = pixels[:, 400:, 1] = 200
+    model = tiny.write_mask(tmp_path / "mask.tflite")
+    [found] = edgeproof.predict(model, Image.fromarray(pixels), pixels="0..255", resize=resize, draw=tmp_path)
+    is_tinted = np.any(np.asarray(Image.open(found.drawing)) != pixels, axis=2)[200]
+    assert (is_tinted[:400].any(), is_tinted[400:600].all(), is_tinted[-1]) == (False, True, is_edge_tinted)
+
+
+def test_a_classifier_has_nothing_to_draw(run_cli, tiny_files, tiny_photos, tmp_path):
+    status, _, err = run_cli("predict", tiny_files["int8.onnx"], tiny_photos, "--draw", tmp_path / "drawn")
+    assert (status, "no boxes and no mask" in err, (tmp_path / "drawn").exists()) == (2, True, False)
