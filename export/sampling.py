@@ -34,8 +34,8 @@ class Sampling:
         """A data set with splits is scored on its val, and calibrated on its train."""
         scored = open_dataset(data) if data else None
         own = open_dataset(calibration, "train") if calibration else None
-        if scored and calibrates and not own and (own := scored.for_calibration()):
-            note(f"Calibrating on the train split of {data}, and checking on {len(scored)} others.")
+        if scored and calibrates and not own:
+            own = scored.for_calibration()
         return cls(scored, own, calibrates, most, seed)
 
     def candidates(self) -> list[Dataset]:
@@ -79,6 +79,8 @@ class Sampling:
         if not pools:
             raise _no_samples(source)
         if len(pools) == 2 and (apart := self._apart(pools[1], pools[0])):
+            if apart.root == pools[0].root:
+                note(f"Calibrating on {apart.origin()} of the train split, and checking on the val split.")
             return apart, data
         return self._split(pools[0], _CALIBRATING_SHARE_OF_DATA if data else _CALIBRATING_SHARE)
 
@@ -90,7 +92,8 @@ class Sampling:
             return first
         if len(own) > len(first):
             apart = own.apart_from(data).sample(self.most, self.seed)
-        note(f"Some {own.kind} of {own.root} are near copies of those in {data.root}, and are left out.")
+        scored = "its val split" if own.root == data.root else data.root
+        note(f"Some {own.kind} of {own.root} are near copies of those in {scored}, and are left out.")
         return apart if len(apart) >= min(_FEWEST_TO_CALIBRATE, len(first) / 2) else None
 
     def _split(self, pool: Dataset, share: float) -> tuple[Dataset, Dataset]:

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from edgeproof.data.arrays import ARRAY_SUFFIXES, Arrays
 from edgeproof.data.dataset import Dataset
-from edgeproof.data.listing import Split
+from edgeproof.data.listing import SplitName
 from edgeproof.data.photos import Photos
 
 __all__ = ["Dataset", "open_dataset"]
 
 
-def open_dataset(path: Path, split: Split | None = "val") -> Dataset:
+def open_dataset(path: Path, split: SplitName | None = "val") -> Dataset:
     """What `--data PATH` and `--calibration PATH` mean. No sample is read yet.
 
     `split` chooses among those of a detection data set, and None takes them all.

@@ -24,15 +24,17 @@ from edgeproof.support.text import plain_name, printable, some_of
 ClassId: TypeAlias = int | str  # as a label gives it: YOLO's number, COCO's category id, or VOC's name
 
 OVERSHOOT = 0.05  # of a photo's side. Real exports go a little past the edge, and are clipped.
+LEAST_PIXELS = 2  # a coordinate from here on is no share of a side
 
 _PLACEHOLDER = re.compile(r"(class[ _]?)?\d+", re.IGNORECASE)  # Ultralytics's, where a data set has no names
 _CLASS_FILES = "classes.txt", "*.names", "_darknet.labels", "labels.txt"
+_LISTS = "*.yaml", "*.yml", "*.txt", "*.names", "*.labels", "ImageSets/Main/*.txt"  # of classes, or of photos
 _INNER = re.compile("labels|annotations|images|obj", re.IGNORECASE)  # folders that are no data set's root
 _START_BYTES = 512  # of a file: enough to tell its kind
 _VOC_SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
-class Box(NamedTuple):
+class LabelledBox(NamedTuple):
     corners: Corners
     class_id: ClassId
     where: str  # its file and its place there, for a message
@@ -41,6 +43,8 @@ class Box(NamedTuple):
 
 class Annotations(ABC):
     """The labels of a set of photos. Nothing is parsed until it is asked for."""
+
+    in_pixels: ClassVar[bool] = True
 
     def __init__(self, source: Path) -> None:
         self.source = source
@@ -52,7 +56,7 @@ class Annotations(ABC):
         """Of the classes, in their order. Empty if the labels only number them."""
 
     @abstractmethod
-    def boxes_in(self, photo: Path) -> Sequence[Box]: ...
+    def boxes_in(self, photo: Path) -> Sequence[LabelledBox]: ...
 
     @abstractmethod
     def size_of(self, photo: Path) -> Size | None:
@@ -62,9 +66,17 @@ class Annotations(ABC):
     def fingerprint(self, photo: Path) -> str:
         """Changes with the photo's boxes, and never fails on bad ones."""
 
+    def class_fingerprint(self) -> str:
+        """Of the names, where they are kept apart from the boxes."""
+        return ""
+
     @abstractmethod
     def strays(self) -> Sequence[str]:
         """The labels that have no photo."""
+
+    @abstractmethod
+    def files(self) -> Iterable[Path]:
+        """All that another machine needs to read the same labels."""
 
     @property
     def labels(self) -> Labels | None:
@@ -72,11 +84,20 @@ class Annotations(ABC):
 
     def places_in(self, model: Labels, photos: Iterable[Path]) -> dict[ClassId, int]:
         """Of each class in those photos, among the model's. Reads all their labels, so that faults show."""
-        first_boxes: dict[ClassId, Box] = {}
+        first_boxes: dict[ClassId, LabelledBox] = {}
+        reach = 0.0
         for photo in photos:
             for box in self.boxes_in(photo):
                 first_boxes.setdefault(box.class_id, box)
+                reach = max(reach, *box.corners)
         self._check_strays(has_boxes=bool(first_boxes))
+        if not first_boxes:
+            return {}
+        if self.in_pixels and reach < LEAST_PIXELS:
+            raise EdgeproofError(
+                f"The boxes of {self.source} run from 0 to {reach:.2g}, and its format has them in pixels. "
+                "Multiply them by the photo's width and height."
+            )
         places = self._places(model)
         for class_id, box in first_boxes.items():
             if not 0 <= places.get(class_id, -1) < len(model):
@@ -94,7 +115,7 @@ class Annotations(ABC):
             photo=np.array(preprocess.placement(orientation.size)),
         )
 
-    def _shares(self, photo: Path, boxes: Sequence[Box], orientation: Orientation) -> Array:
+    def _shares(self, photo: Path, boxes: Sequence[LabelledBox], orientation: Orientation) -> Array:
         """Of the upright photo's sides. They hold for a photo that was resized after it was labelled."""
         width, height = self.size_of(photo) or orientation.size
         shares: Array = np.reshape([box.corners for box in boxes], (-1, 4)) / [width, height, width, height]
@@ -135,10 +156,17 @@ class Annotations(ABC):
             return {place: place for place in range(classes)}
         if len(self.names) == classes:
             return self._in_order()
+        self._tell(
+            f"{self.source} has {len(self.names)} classes, and the model {classes}: going by their numbers."
+        )
         return {class_id: int(re.sub(r"\D", "", name)) for class_id, name in self.names.items()}
 
     def _named_places(self, model: Labels) -> Mapping[ClassId, int]:
         found, in_order = self._by_name(model), self._in_order()
+        # A name may stand twice in the model's list, as that of Roboflow's dummy category does.
+        for skipped in (0, 1):
+            if model.names[skipped:] == tuple(self.names.values()):
+                return {class_id: place + skipped for class_id, place in in_order.items()}
         # A few are spelt otherwise, and the rest show that the order is the same.
         is_same_list = len(self.names) == len(model) and found.items() <= in_order.items()
         if is_same_list and len(model) / 2 <= len(found) < len(model):
@@ -169,17 +197,16 @@ class Annotations(ABC):
         }
         return {class_id: places[0] for class_id, places in found.items() if len(places) == 1}
 
-    def _unknown_class(self, box: Box, model: Labels) -> EdgeproofError:
+    def _unknown_class(self, box: LabelledBox, model: Labels) -> EdgeproofError:
         if self.labels and box.class_id in self.names:
             return EdgeproofError(
                 f"{box.where}: {printable(self.names[box.class_id])} is not one of the model's classes "
                 f"({some_of(list(model.names), 5)}). Rename it, or list the model's in --labels FILE."
             )
-        owner, count = (
-            ("the data set names", len(self.names)) if self.labels else ("the model has", len(model))
-        )
+        is_unlisted = bool(self.names) and box.class_id not in self.names
+        owner, count = ("the data set", len(self.names)) if is_unlisted else ("the model", len(model))
         return EdgeproofError(
-            f"{box.where}: there is no class {printable(str(box.class_id))}, since {owner} {count}. "
+            f"{box.where}: there is no class {printable(str(box.class_id))}, since {owner} has {count}. "
             f"Number them from 0 to {count - 1}, or give the labels that the model was trained on."
         )
 
@@ -247,10 +274,14 @@ class LabelFiles(Annotations):
     def strays(self) -> Sequence[str]:
         return self._strays
 
+    def files(self) -> Iterable[Path]:
+        lists = (path for home in self.homes for pattern in _LISTS for path in home.glob(pattern))
+        return *filter(None, map(self.file_of, self._photos)), *lists
+
     @cached_property
     def homes(self) -> list[Path]:
         """Where a list of the classes may be: with the labels, and above them up to the data set's root."""
-        photos, labels = next(iter(self._folders.items()))
+        photos, labels = next(iter(self._folders.items()), (self.source, self.source))
         homes, root = [_absolute(labels)], _absolute(self.source)
         while root in homes[-1].parents or _INNER.fullmatch(homes[-1].name) or split_named(homes[-1].name):
             homes.append(homes[-1].parent)

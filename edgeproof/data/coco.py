@@ -2,15 +2,15 @@
 
 import codecs
 import mmap
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 import msgspec
 
-from edgeproof.data.annotations import Annotations, Box, ClassId
+from edgeproof.data.annotations import Annotations, ClassId, LabelledBox
 from edgeproof.data.listing import class_folders, split_named
 from edgeproof.spec.artifact import sha256_of
 from edgeproof.spec.labels import Labels, coco_categories
@@ -76,7 +76,7 @@ class CocoLabels(Annotations):
             is_dummy = False
         return {one.id: " ".join(one.name.split()) for one in ([] if is_dummy else [first]) + others}
 
-    def boxes_in(self, photo: Path) -> Sequence[Box]:
+    def boxes_in(self, photo: Path) -> Sequence[LabelledBox]:
         return [self._box(place) for place in self._places_by_image.get(str(self._images[photo].id), ())]
 
     def size_of(self, photo: Path) -> Size | None:
@@ -90,6 +90,9 @@ class CocoLabels(Annotations):
         unknown = self._places_by_image.keys() - {str(image.id) for image in self._index.images}
         return [f"In {self.source}, the image_id {one}" for one in sorted(unknown)]
 
+    def files(self) -> Iterable[Path]:
+        return [self.source]
+
     def _places_among(self, classes: int) -> Mapping[ClassId, int]:
         """A model may have a score for each id, gaps and dummy included: from 0, or from 1."""
         is_cocos = self.names.items() <= coco_categories().items()
@@ -98,17 +101,17 @@ class CocoLabels(Annotations):
             return {class_id: int(class_id) - (classes == last) for class_id in self.names}
         return super()._places_among(classes)
 
-    def _unknown_class(self, box: Box, model: Labels) -> EdgeproofError:
+    def _unknown_class(self, box: LabelledBox, model: Labels) -> EdgeproofError:
         if box.class_id in self.names:
             return super()._unknown_class(box, model)
         return EdgeproofError(
             f"{box.where}: the category_id {box.class_id} is unknown. Add it to `categories`."
         )
 
-    def _box(self, place: int) -> Box:
+    def _box(self, place: int) -> LabelledBox:
         one, where = self._objects[place], f"{self.source}, annotations[{place}]"
         left, top, width, height = one.bbox
-        return Box((left, top, left + width, top + height), one.category_id, where, bool(one.iscrowd))
+        return LabelledBox((left, top, left + width, top + height), one.category_id, where, bool(one.iscrowd))
 
     @cached_property
     def _sha256(self) -> str:
@@ -124,6 +127,14 @@ class CocoLabels(Annotations):
 
     @cached_property
     def _places_by_image(self) -> dict[str, list[int]]:
+        images = self._index.images
+        for key in ("id", "file_name"):  # as when two files were joined
+            [(value, count)] = Counter(getattr(image, key) for image in images).most_common(1)
+            if count > 1:
+                raise EdgeproofError(
+                    f"In {self.source}, {count} images have the {key} {printable(str(value))}. "
+                    "Give each its own."
+                )
         places = defaultdict(list)
         for place, one in enumerate(self._objects):
             places[str(one.image_id)].append(place)
@@ -139,7 +150,7 @@ class CocoLabels(Annotations):
         for own in (names, [PurePosixPath(name.name) for name in names]):
             tried = own[:: max(1, len(own) // _PHOTOS_TRIED)]
             for folder in self._likely_folders():
-                if any((folder / name).is_file() for name in tried):
+                if any((folder / name).is_file() for name in (own if folder == self._folder else tried)):
                     return {folder / name: image for name, image in zip(own, images, strict=True)}
         raise EdgeproofError(
             f"{self.source} names photos such as {printable(str(names[0]))}, which are not near it. "
@@ -156,7 +167,11 @@ class CocoLabels(Annotations):
         for folder in (one for one in folders if split and split_named(one.name) == split):
             yield from (folder, folder / "images")
         yield from homes
-        yield from (one for one in folders if one.parent == here and not split_named(one.name))
+        yield from (
+            one
+            for one in folders
+            if (one.parent == here or one.parent.name == "images") and not split_named(one.name)
+        )
         yield from (above / name for name in ("JPEGImages", "data", "imgs"))
 
 
@@ -168,17 +183,25 @@ def coco_files_in(folder: Path) -> list[Path]:
 
 def _is_coco(file: Path) -> bool:
     try:
-        with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return content.find(b'"file_name"') >= 0 and content.rfind(b'"categories"') >= 0
+        with _mapped(file) as content:
+            return all(content.find(key) >= 0 for key in (b'"file_name"', b'"bbox"', b'"category_id"'))
     except (OSError, ValueError):  # it is empty, or no file
         return False
+
+
+def _mapped(file: Path) -> mmap.mmap:
+    with file.open("rb") as opened:
+        return mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _decoded(file: Path, part: type[T]) -> T:
     try:
         if file.stat().st_size > MAX_BYTES:
             raise EdgeproofError(f"{file} is over {MAX_BYTES // 10**9} GB. Name a smaller split.")
-        return msgspec.json.decode(file.read_bytes().removeprefix(codecs.BOM_UTF8), type=part, strict=False)
+        with _mapped(file) as content:
+            start = len(codecs.BOM_UTF8) * (content.find(codecs.BOM_UTF8, 0, 3) == 0)
+            with memoryview(content)[start:] as text:
+                return msgspec.json.decode(text, type=part, strict=False)
     except OSError as error:
         raise EdgeproofError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     except msgspec.ValidationError as error:

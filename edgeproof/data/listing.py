@@ -14,15 +14,15 @@ from edgeproof.support.text import plain_name
 if TYPE_CHECKING:
     from edgeproof.data.annotations import Annotations
 
-Split: TypeAlias = Literal["train", "val", "test"]
+SplitName: TypeAlias = Literal["train", "val", "test"]
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"}
 _PHOTO_FOLDERS = {"image", "images", "img", "imgs", "inputs", "jpegimages", "photos"}
 _MASK_FOLDERS = {"annotations", "labels", "mask", "masks", "segmentationclass", "targets", "trimaps"}
 _PAIRED_FOLDERS = _PHOTO_FOLDERS, _MASK_FOLDERS
 _MASK_ENDING = re.compile(r"[_.-](mask|label|seg|gt)$", re.IGNORECASE)
-_SPLIT_OF: dict[str, Split] = {
-    "train": "train", "training": "train", "test": "test", "testing": "test",
+_SPLIT_OF: dict[str, SplitName] = {
+    "train": "train", "training": "train", "trainval": "train", "test": "test", "testing": "test",
     "val": "val", "valid": "val", "validation": "val", "dev": "val", "eval": "val",
 }  # fmt: skip
 _SPLIT_WORDS = set(_SPLIT_OF)
@@ -60,7 +60,7 @@ def may_be_photo(path: Path) -> bool:
     return path.suffix.lower() not in _NOT_PHOTOS
 
 
-def split_named(name: str) -> Split | None:
+def split_named(name: str) -> SplitName | None:
     """Which one a folder or file is, by a name such as valid or instances_val2017."""
     return next(filter(None, map(_SPLIT_OF.get, re.findall("[a-z]+", name.lower()))), None)
 

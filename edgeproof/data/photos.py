@@ -11,12 +11,12 @@ from typing import Self
 import numpy as np
 
 from edgeproof.data.annotations import Annotations
-from edgeproof.data.box_sets import Lister, box_splits, boxed_among
+from edgeproof.data.box_sets import Lister, box_splits, boxed_among, joined
 from edgeproof.data.dataset import Dataset
 from edgeproof.data.images import FORMAT_NAMES, SUFFIXES, UnreadableImageError, fault_of, read_pixels
 from edgeproof.data.listing import (
     Photo,
-    Split,
+    SplitName,
     augmented_copies,
     class_folders,
     photos_under,
@@ -57,7 +57,7 @@ class Photos(Dataset):
     thumbnails: dict[Path, Pixels] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
-    def open(cls, root: Path, split: Split | None = "val") -> Self:
+    def open(cls, root: Path, split: SplitName | None = "val") -> Self:
         """Decodes nothing. `readable` and `examples` leave out what is damaged."""
         if splits := box_splits(root):
             listed = cls._of_splits(root, splits, split)
@@ -82,10 +82,9 @@ class Photos(Dataset):
         return cls(folder, tuple(photos))._without_other_files()
 
     @classmethod
-    def _of_splits(cls, root: Path, splits: dict[Split, Lister], wanted: Split | None) -> Self:
+    def _of_splits(cls, root: Path, splits: dict[SplitName, Lister], wanted: SplitName | None) -> Self:
         if not wanted:
-            every = {photo.path: photo for lister in splits.values() for photo in lister()}
-            return cls(root, tuple(every.values()))
+            return cls(root, tuple(joined(splits.values())))
         split = next(one for one in (wanted, "val", "test", "train") if one in splits)
         return cls(root, tuple(splits[split]()), train=None if split == "train" else splits.get("train"))
 
@@ -168,6 +167,8 @@ class Photos(Dataset):
             truth = sha256_of(mask) if mask else label or repr(cells) * any(cells)
             truth += annotations.fingerprint(path) if annotations else ""
             digest.update(f"{truth} {sha256_of(path)}\n".encode(errors="replace"))
+        for annotations in self.by_annotations():
+            digest.update(annotations.class_fingerprint().encode(errors="replace"))
         return digest.hexdigest()
 
     def examples(self, spec: ModelSpec, with_truths: bool = True) -> Iterator[tuple[Sample, Truth]]:

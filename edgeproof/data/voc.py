@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
-from edgeproof.data.annotations import Box, ClassId, LabelFiles, class_file_in
+from edgeproof.data.annotations import ClassId, LabelFiles, LabelledBox, class_file_in
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.preprocess import Size
 from edgeproof.support.errors import EdgeproofError
@@ -42,7 +42,8 @@ class VocLabels(LabelFiles):
         listed = (
             [name for name in Labels.read(file).names if name.lower() not in _BACKGROUNDS] if file else []
         )
-        return {name: name for name in (listed if used <= set(listed) else sorted(used))}
+        in_order = sorted(used, key=int if all(map(str.isdecimal, used)) else str)
+        return {name: name for name in (listed if used <= set(listed) else in_order)}
 
     def size_of(self, photo: Path) -> Size | None:
         """Labelling tools write 0 where they could not tell."""
@@ -55,14 +56,14 @@ class VocLabels(LabelFiles):
             return None
         return (width, height) if min(width, height) > 0 else None
 
-    def boxes_in(self, photo: Path) -> Sequence[Box]:
+    def boxes_in(self, photo: Path) -> Sequence[LabelledBox]:
         if not (file := self.file_of(photo)):
             return []
         objects = enumerate(_parsed(file).findall("object"), 1)
         return [_box(element, f"{printable(str(file))}, object {number}") for number, element in objects]
 
 
-def _box(element: ElementTree.Element, where: str) -> Box:
+def _box(element: ElementTree.Element, where: str) -> LabelledBox:
     name = " ".join(element.findtext("name", "").split())
     try:
         left, top, right, bottom = (float(element.findtext(f"bndbox/{corner}", "")) for corner in _CORNERS)
@@ -74,7 +75,9 @@ def _box(element: ElementTree.Element, where: str) -> Box:
         raise EdgeproofError(f"{where}, has no class. Give it a <name>.")
     is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
     # The first pixel is 1, and a box holds both of its corners. Many tools write 0 all the same.
-    return Box((left - 1 if left else 0, top - 1 if top else 0, right, bottom), name, where, is_difficult)
+    return LabelledBox(
+        (left - 1 if left else 0, top - 1 if top else 0, right, bottom), name, where, is_difficult
+    )
 
 
 def _parsed(file: Path) -> ElementTree.Element:

@@ -11,15 +11,22 @@ from typing import Any, Self
 
 import yaml  # type: ignore[import-untyped]
 
-from edgeproof.data.annotations import OVERSHOOT, Box, ClassId, LabelFiles, class_file_in
-from edgeproof.data.listing import Split, pictures_under
+from edgeproof.data.annotations import (
+    LEAST_PIXELS,
+    OVERSHOOT,
+    ClassId,
+    LabelFiles,
+    LabelledBox,
+    class_file_in,
+)
+from edgeproof.data.listing import SplitName, pictures_under
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.preprocess import Corners, Size
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable, read_text, some_of
 
 YAML_SUFFIXES = (".yaml", ".yml")
-_KEYS: dict[Split, tuple[str, ...]] = {
+_KEYS: dict[SplitName, tuple[str, ...]] = {
     "train": ("train",),
     "val": ("val", "validation", "valid"),
     "test": ("test",),
@@ -42,7 +49,7 @@ class DataYaml:
             line = f", line {mark.line + 1}," if (mark := getattr(error, "problem_mark", None)) else ""
             raise EdgeproofError(f"{path}{line} is not YAML. Check its indents and quotes.") from None
         config = cls(path, settings if isinstance(settings, dict) else {})
-        if not any(map(config._entries, _KEYS)):
+        if not ("names" in config.settings or any(map(config._entries, _KEYS))):
             raise EdgeproofError(f"{path} is not a YOLO data.yaml. Give it a line like `val: images/val`.")
         return config
 
@@ -60,14 +67,16 @@ class DataYaml:
         return found[0] if len(found) == 1 else None
 
     @property
-    def splits(self) -> list[Split]:
+    def splits(self) -> list[SplitName]:
         """Roboflow names a test split whether or not there is one."""
-        return [one for one in _KEYS if self._entries(one) and (one == "val" or self.has_photos(one))]
+        if not (named := [split for split in _KEYS if self._entries(split)]):
+            raise EdgeproofError(f"{self.path} names no photos. Give it a line like `val: images/val`.")
+        return [split for split in named if split == "val" or self.has_photos(split)] or named
 
-    def has_photos(self, split: Split) -> bool:
+    def has_photos(self, split: SplitName) -> bool:
         return any(map(self._place, self._entries(split)))
 
-    def photos(self, split: Split) -> list[Path]:
+    def photos(self, split: SplitName) -> list[Path]:
         paths: list[Path] = []
         for entry in self._entries(split):
             if not (place := self._place(entry)):
@@ -80,7 +89,7 @@ class DataYaml:
 
     @property
     def names(self) -> dict[ClassId, str]:
-        names, count = self.settings.get("names") or [], self.settings.get("nc")
+        names = self.settings.get("names") or []
         if isinstance(names, str) and (file := self._place(names)):
             names = list(Labels.read(file).names)
         pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
@@ -88,15 +97,20 @@ class DataYaml:
             str(key).isdecimal() and isinstance(one, str) for key, one in pairs
         ):
             raise EdgeproofError(f"{self.path} has no list of `names`. Write it like `names: [cat, dog]`.")
-        if pairs and count and count != str(len(pairs)):
+        if pairs and self.class_count not in (0, len(pairs)):
             raise EdgeproofError(f"{self.path} has {len(pairs)} `names`, and another `nc`. Make them agree.")
         return dict(sorted((int(key), " ".join(name.split())) for key, name in pairs))
+
+    @property
+    def class_count(self) -> int:
+        """0 if it is not stated."""
+        return int(count) if re.fullmatch(r"\d{1,5}", count := str(self.settings.get("nc"))) else 0
 
     @property
     def _root(self) -> Path:
         return self.path.parent / _slashed(self.settings.get("path") or "")
 
-    def _entries(self, split: Split) -> list[str]:
+    def _entries(self, split: SplitName) -> list[str]:
         entry: object = next(filter(None, map(self.settings.get, _KEYS[split])), [])
         return [
             _slashed(one)
@@ -124,7 +138,7 @@ class DataYaml:
 class YoloLabels(LabelFiles):
     """In labels/ where the photo is in images/, or beside it. A photo with none has no object."""
 
-    suffix = ".txt"
+    suffix, in_pixels = ".txt", False
 
     def __init__(self, source: Path, photos: Sequence[Path], config: DataYaml | None = None) -> None:
         super().__init__(source, photos)
@@ -142,13 +156,17 @@ class YoloLabels(LabelFiles):
     def names(self) -> Mapping[ClassId, str]:
         if self._config and (names := self._config.names):
             return names
-        file = class_file_in(self.homes)
-        return dict(enumerate(Labels.read(file).names)) if file else {}
+        if file := class_file_in(self.homes):
+            return dict(enumerate(Labels.read(file).names))
+        return dict(enumerate(Labels.numbered(self._config.class_count if self._config else 0).names))
+
+    def class_fingerprint(self) -> str:
+        return repr(self.names)
 
     def size_of(self, photo: Path) -> Size:
         return 1, 1
 
-    def boxes_in(self, photo: Path) -> Sequence[Box]:
+    def boxes_in(self, photo: Path) -> Sequence[LabelledBox]:
         file = self.file_of(photo)
         # Ultralytics too counts a line that stands twice as one.
         return list({box[:2]: box for box in self._boxes(file)}.values()) if file else []
@@ -157,7 +175,7 @@ class YoloLabels(LabelFiles):
     def _config(self) -> DataYaml | None:
         return self._stated_config or next(filter(None, map(DataYaml.find, self.homes)), None)
 
-    def _boxes(self, file: Path) -> Iterator[Box]:
+    def _boxes(self, file: Path) -> Iterator[LabelledBox]:
         has_keypoints = bool(self._config and "kpt_shape" in self._config.settings)
         for number, line in enumerate(read_text(file).splitlines(), 1):
             if not (words := line.partition("#")[0].split()):
@@ -169,7 +187,7 @@ class YoloLabels(LabelFiles):
                 class_id, values = math.nan, []
             if not class_id.is_integer() or len(values) < 4:
                 raise EdgeproofError(f"{where}, is not a box. {_LINE}, like 0 0.5 0.5 0.2 0.3.")
-            yield Box(_corners(values, has_keypoints, where), int(class_id), where)
+            yield LabelledBox(_corners(values, has_keypoints, where), int(class_id), where)
 
 
 def _corners(values: list[float], has_keypoints: bool, where: str) -> Corners:
@@ -186,7 +204,7 @@ def _corners(values: list[float], has_keypoints: bool, where: str) -> Corners:
         )
     shares = values[:4] if is_box else values[: count - count % 2]
     if wrong := [f"{one:g}" for one in shares if not -OVERSHOOT <= one <= 1 + OVERSHOOT]:
-        fix = "If they are pixels, divide" if max(shares) >= 2 else "Mend it: divide pixels"
+        fix = "If they are pixels, divide" if max(shares) >= LEAST_PIXELS else "Mend it: divide pixels"
         raise EdgeproofError(
             f"{where}, has {some_of(wrong, 4)}, and YOLO's coordinates run from 0 to 1. "
             f"{fix} by the photo's width and height."

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -39,6 +40,7 @@ def _builder(ray: Any) -> Callable[[BuildJob], Build]:
 
     def run(job: BuildJob) -> Build:
         parcels: dict[Path, list[Any]] = {}
+        job = _moved(job, _absolute)
 
         def pack(path: Path) -> Path:
             parcels[path] = send(path, path in (job.options.data, job.options.calibration))
@@ -96,8 +98,13 @@ def _moved(job: BuildJob, move: Callable[[Path], Path]) -> BuildJob:
     return BuildJob(replace(job.source, net=net), replace(options, data=data, calibration=calibration))
 
 
+def _absolute(path: Path) -> Path:
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
 def _name(path: Path) -> str:
-    return path.resolve().name if path.is_dir() else path.name
+    """A node gets the whole of an absolute path, since labels may lie beside or above their photos."""
+    return os.path.normpath(path.relative_to(path.anchor))
 
 
 def _files(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -106,9 +113,13 @@ def _files(path: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def _samples(path: Path) -> Iterator[tuple[str, bytes]]:
-    dataset = open_dataset(path)
+    dataset = open_dataset(path, split=None)
     if not isinstance(dataset, Photos):
         yield from _files(path)
+    elif dataset.has_boxes:
+        labels = (file for annotations in dataset.by_annotations() for file in annotations.files())
+        every = dict.fromkeys([path, *dataset.paths, *labels])
+        yield from ((_name(file.absolute()), file.read_bytes()) for file in every if file.is_file())
     elif path.is_dir():
         files = (file for photo in dataset.photos for file in (photo.path, photo.mask) if file)
         yield from ((str(_name(path) / file.relative_to(path)), file.read_bytes()) for file in files)
@@ -119,7 +130,8 @@ def _samples(path: Path) -> Iterator[tuple[str, bytes]]:
             [*header, *((name, *photo.cells) for name, photo in zip(names, dataset.photos, strict=True))]
         )
         yield _name(path), table.getvalue().encode()
-        yield from ((name, file.read_bytes()) for name, file in zip(names, dataset.paths, strict=True))
+        for name, file in zip(names, dataset.paths, strict=True):
+            yield _name(path.parent / name), file.read_bytes()
 
 
 def _parcels(files: Iterator[tuple[str, bytes]]) -> Iterator[Parcel]:
