@@ -303,7 +303,7 @@ def stacked(net, x):
 
 def anchors(net, x):
     """A detector's head, which takes its boxes and its scores from five axes."""
-    cells = net.reshape(net.layer(x, 12), (*x.shape[:3], 2, 6))
+    cells = net.reshape(net.layer(x, 12, activation="RELU"), (*x.shape[:3], 2, 6))
     boxes, scores = net.slice(cells, 0, 4, axis=4), net.slice(cells, 4, 6, axis=4)
     return net.reshape(net.concat([net.emit("LOGISTIC", [scores]), boxes], axis=4), (*x.shape[:3], 12))
 
@@ -377,6 +377,56 @@ def expectation(net, x):
     bins = net.reshape(net.layer(x, 4 * 4), (1, x.size // x.channels, 4, 4))
     shares = net.emit("SOFTMAX", [bins], options=schema.SoftmaxOptionsT(beta=1.0))
     return net.reshape(net.conv(shares, np.arange(4).reshape(1, 1, 1, 4)), (*x.shape[:3], 4))
+
+
+def split_by_index(net, x):
+    """ShuffleNet v2's shuffle and split in one, as PyTorch exports it."""
+    x = net.concat([net.layer(x, 4, activation="RELU") for _ in range(2)])
+    pairs = net.transpose(net.reshape(x, (x.size // 2, 2)), (1, 0))
+    kept, worked = (net.reshape(net.slice(pairs, i, i + 1, axis=0), (*x.shape[:3], 4)) for i in range(2))
+    return net.concat([kept, net.layer(worked, 4, activation="RELU")])
+
+
+def detector_head(net, x):
+    """Two levels with three anchors a pixel, each cut into a box and its scores."""
+    levels = [net.layer(y, 3 * 7) for y in (x, net.spatial(x, stride=2))]
+    rows = net.concat([net.reshape(y, (1, y.size // 21, 3, 7)) for y in levels], axis=1)
+    rows = net.pick(rows, net.emit("LOGISTIC", [rows]))
+    boxes, scores = net.slice(rows, 0, 4), net.slice(rows, 4, 7)
+    return net.concat([net.binary("MUL", boxes, boxes), scores])
+
+
+def pooled_leaky(net, x):
+    """With the edges repeated or not, as ONNX's padding of a max pool is imported."""
+    x = net.emit("LEAKY_RELU", [net.layer(x)], options=schema.LeakyReluOptionsT(alpha=0.1))
+    for axis in net.pick((), (1, 2)):
+        x = net.concat([net.slice(x, 0, 1, axis), x], axis)
+    return net.pool("MAX_POOL_2D", x, Window((3, 3), (2, 2)))
+
+
+def widened_shortcut(net, x):
+    """BlazeFace's, on a map that is large enough for the rewrite."""
+    x = net.repeat_pixels(net.layer(x, 24), 6, 6)
+    wider = net.pad(x, [(0, 0), (0, 0), (0, 0), (0, 4)])
+    return net.layer(net.binary("ADD", wider, net.layer(x, 28)), 4, stride=6)
+
+
+def scaled_rows(net, x):
+    x = net.repeat_pixels(net.layer(x, 24), 6, 6)
+    factors = constant(net.random.uniform(0.5, 1.5, 24) * np.resize([1, -1], 24))
+    scaled = net.binary("MUL", net.reshape(x, (x.size // 24, 24)), factors)
+    return net.layer(net.reshape(scaled, x.shape), 4, stride=6)
+
+
+def leaky_bottleneck(net, x):
+    def bent(y):
+        return net.pick(y, net.emit("LEAKY_RELU", [y], options=schema.LeakyReluOptionsT(alpha=0.1)))
+
+    return net.layer(bent(net.spatial(bent(net.layer(x, net.pick(9, 20))))))
+
+
+def wide_stem(net, x):
+    return net.layer(net.layer(x, 3), 24, size=net.pick(3, 5), stride=2)
 
 
 def arithmetic(net, x):

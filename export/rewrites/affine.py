@@ -7,6 +7,8 @@ from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import FLOAT32, POOLS, Op, Tensor, Window, constant
 from edgeproof.graph.layers import scale_inputs, scale_outputs, shift_inputs
 
+_FEW_CHANNELS = 4
+
 
 def fold_into_previous_layer(edit: Editor, op: Op) -> Tensor | None:
     """conv(x, W, b) * s + t = conv(x, W * s, b * s + t)"""
@@ -66,6 +68,8 @@ def affine_as_depthwise(edit: Editor, op: Op) -> Tensor | None:
         return None
     if op.activation == "NONE" and (readers := edit.consumers(op.output)) and all(map(as_affine, readers)):
         return None  # the last of a chain takes it all
+    if op.output.channels <= _FEW_CHANNELS and not _leads_to_a_layer(edit, op.output):
+        return None  # a box's decoding, which stays in float, where a depthwise kernel's lanes would idle
     before = affine_chain(edit, affine.x)
     return edit.affine(
         before.x, before.scale * affine.scale, before.shift * affine.scale + affine.shift, op.activation
@@ -97,3 +101,14 @@ def repeated_as_channelwise(edit: Editor, op: Op) -> Tensor | None:
     if len(pixels) == 1 or operand.dtype != FLOAT32 or (pixels != pixels[0]).any():
         return None
     return edit.binary("ADD", op.input, constant(pixels[0]), op.activation)
+
+
+def _leads_to_a_layer(edit: Editor, x: Tensor) -> bool:
+    waiting, seen = edit.consumers(x), set()
+    while waiting:
+        if (op := waiting.pop()).has_weights:
+            return True
+        if op not in seen:
+            seen.add(op)
+            waiting += [reader for y in op.outputs for reader in edit.consumers(y)]
+    return False

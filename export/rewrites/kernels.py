@@ -12,6 +12,8 @@ from edgeproof.graph.layers import filters_of, is_dense_convolution, with_filter
 
 MAX_TAPS = 25  # of XNNPACK's depthwise kernels; beyond them it runs a convolution for each channel
 _DOT_PRODUCT = 4  # bytes
+_TILE = 16  # filters in XNNPACK's int8 kernels on ARM
+_REQUANTIZING, _TAP = 32, 3  # what a tile and each of its taps cost beside their bytes, on a Cortex-A76
 _TINY_LAYER = 2**15  # multiply-adds, which take less time than a pad, two reshapes and a slice around them
 
 
@@ -91,6 +93,22 @@ def _merge_groups(edit: Editor, op: Op, width: int) -> Tensor | None:
 def fold_two_columns(edit: Editor, op: Op) -> Tensor | None:
     """A convolution on grey or RGB is one on pixels side by side, whose bytes fill an int8 dot product."""
     return _fold_columns(edit, op, 2, _DOT_PRODUCT)
+
+
+def fold_cheaper_columns(edit: Editor, op: Op) -> Tensor | None:
+    """The same on four RGB pixels, where that fills XNNPACK's tiles better than two do, or has fewer taps."""
+    if op.window.stride[1] != 2 or op.inputs[0].channels != 3 or _folded_cost(op, 4) >= _folded_cost(op, 2):
+        return None
+    return _fold_columns(edit, op, 4, _DOT_PRODUCT)
+
+
+def _folded_cost(op: Op, fold: int) -> float:
+    """For each pixel of the output, in the time that a tile takes for a byte of its input."""
+    (rows, columns), stride = op.window.size, op.window.stride[1]
+    together, taps = fold // stride, rows * math.ceil((columns + fold - stride) / fold)
+    depth = _DOT_PRODUCT * math.ceil(fold * op.inputs[0].channels / _DOT_PRODUCT)
+    tiles = math.ceil(together * op.output.channels / _TILE)
+    return tiles * (_REQUANTIZING + taps * (_TAP + depth)) / together
 
 
 def fold_four_columns(edit: Editor, op: Op) -> Tensor | None:

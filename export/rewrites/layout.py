@@ -5,7 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import CONVOLUTIONS, NO_PADS, Op, Pads, Tensor
+from edgeproof.graph.graph import CONVOLUTIONS, NO_PADS, Op, Pads, Tensor, constant
+
+_LONG_VECTOR = 512  # values, beside which the call for them no longer shows
+_MANY_VALUES = 2**14  # for which a few more ops are worth it
 
 
 def fold_pad(edit: Editor, op: Op) -> Tensor | None:
@@ -30,6 +33,34 @@ def pad_whole_rows(edit: Editor, op: Op) -> Tensor | None:
     if not op.spatial_pads or op.input.shape[0] != 1 or op.input.shape[1] == 1:
         return None
     return padded_by_rows(edit, op.input, op.spatial_pads)
+
+
+def pad_channels_as_concat(edit: Editor, op: Op) -> Tensor | None:
+    """pad(x) = concat(x, 0 * some of x), which is twice as fast. Stored zeros would grow the file."""
+    if op.kind != "PAD" or len(op.variables) != 1 or not (quantization := op.input.quantization):
+        return None
+    x, added = op.input, op.output.channels - op.input.channels
+    if not 0 < added <= x.channels or op.inputs[1].value.ravel()[:-1].any() or x.size < _MANY_VALUES:
+        return None
+    count = x.size // x.channels * added
+    zero = constant([0], x.dtype, replace(quantization, scale=np.ones(1, np.float32), zero_point=0))
+    zeros = edit.binary("MUL", edit.slice(edit.reshape(x, (1, x.size)), 0, count, axis=1), zero)
+    return edit.concat([x, edit.reshape(zeros, (*x.shape[:-1], added))], len(x.shape) - 1)
+
+
+def scale_whole_rows(edit: Editor, op: Op) -> Tensor | None:
+    """x * s = (x with many pixels as one vector) * (s repeated). XNNPACK makes a call for each vector."""
+    if op.kind != "MUL" or len(op.variables) != 1 or op.input.shape != op.output.shape:
+        return None
+    x, factors = op.input, op.inputs[op.inputs[0] is op.input]
+    if not 1 < factors.size == factors.channels < _LONG_VECTOR // 2 or x.size < _MANY_VALUES:
+        return None
+    together = max(n for n in range(1, _LONG_VECTOR // x.channels + 1) if x.size // x.channels % n == 0)
+    if together == 1:
+        return None
+    rows = edit.reshape(x, (x.size // (together * x.channels), together * x.channels))
+    repeated = constant(np.tile(factors.value.ravel(), together), factors.dtype, factors.quantization)
+    return edit.reshape(edit.clone(replace(op, inputs=(x, repeated)), rows, shape=rows.shape), x.shape)
 
 
 def padded_by_rows(edit: Editor, x: Tensor, pads: Pads) -> Tensor:

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from edgeproof.export.rewrites.activations import is_never_negative
+from edgeproof.export.rewrites.kernels import MAX_TAPS
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import NO_PADS, Op, Tensor, constant
+from edgeproof.graph.graph import NO_PADS, Graph, Op, Quantization, Tensor, constant
 from edgeproof.graph.layers import filters_of, is_pointwise, with_filters
 from edgeproof.support.arrays import Array
 
@@ -36,6 +37,34 @@ def pool_after_convolution(edit: Editor, op: Op) -> Tensor | None:
     return edit.binary("ADD", y, constant(op.bias), op.activation)
 
 
+def leaky_after_max_pool(edit: Editor, op: Op) -> Tensor | None:
+    """max_pool(leaky_relu(x)) = leaky_relu(max_pool(x)), which leaves the activation fewer pixels."""
+    if op.kind != "MAX_POOL_2D" or op.activation != "NONE" or 2 * op.output.size > op.input.size:
+        return None
+    if not (leaky := _leaky_behind(edit, op.input)) or leaky.options.alpha < 0:
+        return None
+    steps = Graph.between(leaky.outputs, op.outputs, edit.producers).ops
+    inner = [step.output for step in (leaky, *steps[:-1])]
+    if any(x in edit.outputs or not set(edit.consumers(x)) <= set(steps) for x in inner):
+        return None
+    linear = {leaky.output: leaky.input}
+    for step in steps:
+        linear[step.output] = edit.clone(step, *(linear[x] for x in step.variables))
+    return edit.clone(leaky, linear[op.output], shape=op.output.shape)
+
+
+def _leaky_behind(edit: Editor, x: Tensor) -> Op | None:
+    """The one that makes all values of `x`, whose edges may have been repeated as a pool's padding."""
+    while (
+        (frame := edit.producer(x, "CONCATENATION")) and frame.axis in (1, 2) and frame.activation == "NONE"
+    ):
+        x = max(frame.inputs, key=lambda part: part.size)
+        edges = (edit.producer(part, "SLICE") for part in frame.inputs if part is not x)
+        if not all(edge and edge.variables == (x,) for edge in edges):
+            return None
+    return edit.producer(x, "LEAKY_RELU")
+
+
 def average_pool_as_depthwise(edit: Editor, op: Op) -> Tensor | None:
     """average(x) = depthwise(x, 1 / taps) * (taps / the taps inside the map)"""
     if op.kind != "AVERAGE_POOL_2D":
@@ -50,6 +79,19 @@ def average_pool_as_depthwise(edit: Editor, op: Op) -> Tensor | None:
     inside = np.outer(*(_taps_inside(op, axis) for axis in (0, 1)))
     sums = edit.depthwise(x, weights, 0.0, window.stride, window.pads)
     return edit.binary("MUL", sums, constant((taps / inside)[None, :, :, None]), op.activation)
+
+
+def integer_pool_as_depthwise(edit: Editor, op: Op) -> Tensor | None:
+    """The same once it is in int8, for a pool without padding. XNNPACK has no int8 average pool."""
+    if op.kind != "AVERAGE_POOL_2D" or not op.output.quantization or op.window.pads != NO_PADS:
+        return None
+    x, taps = op.input, np.prod(op.window.size)
+    if taps > MAX_TAPS:
+        return None
+    scale = np.full(x.channels, 1 / taps, np.float32)
+    ones = constant(np.ones((1, *op.window.size, x.channels)), np.int8, Quantization(scale, axis=3))
+    bias = constant(np.zeros(x.channels), np.int32, Quantization(scale * np.float32(x.step)))
+    return edit.clone(replace(op, kind="DEPTHWISE_CONV_2D", inputs=(x, ones, bias), options=None, version=1))
 
 
 def fold_pad_into_max_pool(edit: Editor, op: Op) -> Tensor | None:

@@ -1,5 +1,7 @@
 """Channel shuffles as a GATHER, which is easy to reason about, and back into forms that run fast."""
 
+from functools import reduce
+
 import numpy as np
 
 from edgeproof.graph.editor import Editor
@@ -7,6 +9,7 @@ from edgeproof.graph.graph import Op, Tensor
 from edgeproof.support.arrays import Array
 
 _MAX_SLICES = 64
+_LONGEST_CHAIN = 8  # of moves. An exporter writes five for a split of shuffled channels.
 
 
 def gathered(op: Op | None) -> Array | None:
@@ -44,30 +47,30 @@ def block_transpose(channels: Array) -> tuple[int, int, int] | None:
 
 
 def shuffle_as_gather(edit: Editor, op: Op) -> Tensor | None:
-    """reshape(transpose(reshape(x))) = x[..., order], where all three leave the pixels where they are."""
-    transpose = edit.producer(op.input, "TRANSPOSE") if op.kind == "RESHAPE" else None
-    reshape = edit.producer(transpose.input, "RESHAPE") if transpose else None
-    if (
-        not (transpose and reshape and transpose.inputs[1].is_constant)
-        or reshape.input.shape != op.output.shape
-    ):
+    """Any reshapes, transposes and slices of x = x[..., channels], where they leave the pixels in place."""
+    if op.kind != "RESHAPE" or not _is_static_move(op) or len(op.output.shape) < 2:
         return None
-    x = reshape.input
-    moved = (
-        np.arange(x.size)
-        .reshape(reshape.output.shape)
-        .transpose(transpose.inputs[1].value)
-        .reshape(-1, x.channels)
-    )
-    within_pixels = np.array_equal(moved, moved[0] + np.arange(0, x.size, x.channels)[:, None])
-    return edit.gather(x, moved[0]) if within_pixels else None
+    chain = [op]
+    while chain[0].input.shape[:-1] != op.output.shape[:-1]:
+        before = edit.producer(chain[0].input)
+        if not (before and _is_static_move(before) and len(chain) < _LONGEST_CHAIN):
+            return None
+        chain.insert(0, before)
+    if all(link.kind == "RESHAPE" for link in chain):
+        return None
+    x = chain[0].input
+    sources = reduce(_moved, chain, np.arange(x.size).reshape(x.shape)).reshape(-1, op.output.channels)
+    within_pixels = np.array_equal(sources, sources[0] + np.arange(0, x.size, x.channels)[:, None])
+    return edit.gather(x, sources[0]) if within_pixels else None
 
 
 def gather_as_slices(edit: Editor, op: Op) -> Tensor | None:
     """x[..., channels] = concat(x[..., run] for each run of consecutive channels)"""
     channels = gathered(op) if op.kind == "GATHER" else None
-    if channels is None or len(runs := runs_in(channels)) > _MAX_SLICES:
+    if channels is None:
         return None
+    if len(runs := runs_in(channels)) > _MAX_SLICES:
+        return _every_nth(edit, op.input, channels)
     return edit.concat([edit.slice(op.input, run[0], run[-1] + 1, -1) for run in runs], op.axis)
 
 
@@ -82,3 +85,32 @@ def gather_as_transpose(edit: Editor, op: Op) -> Tensor | None:
     else:
         swapped = edit.transpose(edit.reshape(op.input, (pixels, a, b, c)), (0, 2, 1, 3))
     return edit.reshape(swapped, op.output.shape)
+
+
+def _every_nth(edit: Editor, x: Tensor, channels: Array) -> Tensor | None:
+    """x[..., channels] as one slice, if they are evenly spread over all of x."""
+    step, rest = divmod(x.channels, len(channels))
+    if rest or not np.array_equal(channels, channels[0] + step * np.arange(len(channels))):
+        return None
+    column = edit.slice(edit.reshape(x, (x.size // step, step)), channels[0], channels[0] + 1, axis=1)
+    return edit.reshape(column, (*x.shape[:-1], len(channels)))
+
+
+def _is_static_move(op: Op) -> bool:
+    if op.kind not in ("GATHER", "RESHAPE", "SLICE", "TRANSPOSE") or op.inputs[0].is_constant:
+        return False
+    return op.kind == "RESHAPE" or (len(op.variables) == 1 and len(op.inputs[1].shape) <= 1)
+
+
+def _moved(values: Array, op: Op) -> Array:
+    """What a static move makes of them."""
+    match op.kind:
+        case "TRANSPOSE":
+            return values.transpose(op.inputs[1].value)
+        case "SLICE":
+            begin = op.inputs[1].value
+            return values[tuple(map(slice, begin, begin + op.output.shape))]
+        case "GATHER":
+            return values.take(op.inputs[1].value, op.axis)
+        case _:
+            return values.reshape(op.output.shape)

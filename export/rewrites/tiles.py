@@ -50,20 +50,25 @@ def round_up_filters(edit: Editor, op: Op) -> Tensor | None:
 
 
 def _convolution_and_depthwise(edit: Editor, y: Tensor) -> list[Op] | None:
-    """The two layers that make `y`, if nothing else reads what they make."""
-    depthwise = edit.private_producer(y, "DEPTHWISE_CONV_2D")
-    first = edit.private_producer(depthwise.input, "CONV_2D") if depthwise and depthwise.has_weights else None
-    is_pair = first and depthwise and first.has_weights and first.output.channels == y.channels
-    return [first, depthwise] if first and depthwise and is_pair else None
+    """The two layers that make `y`, each with any leaky ReLU, if nothing else reads what they make."""
+    chain: list[Op] = []
+    for kind in ("DEPTHWISE_CONV_2D", "CONV_2D"):
+        if leaky := edit.private_producer(y, "LEAKY_RELU"):
+            chain, y = [leaky, *chain], leaky.input
+        if not ((layer := edit.private_producer(y, kind)) and layer.has_weights):
+            return None
+        chain, y = [layer, *chain], layer.input
+    return chain if chain[0].output.channels == chain[-1].output.channels else None
 
 
 def _with_channels(edit: Editor, layers: list[Op], channels: Array) -> Tensor:
-    """A convolution and any depthwise layers behind it, making these of their channels."""
+    """A convolution and any channelwise ops behind it, making these of their channels."""
     x, is_kept = layers[0].input, channels != _ADDED
     for layer in layers:
-        filters, bias = filters_of(layer)[channels] * is_kept[:, None, None], layer.bias[channels] * is_kept
-        shape = (*layer.output.shape[:3], len(channels))
-        x = edit.clone(with_filters(layer, filters, bias, channels), x, shape=shape)
+        if layer.has_weights:
+            filters = filters_of(layer)[channels] * is_kept[:, None, None]
+            layer = with_filters(layer, filters, layer.bias[channels] * is_kept, channels)
+        x = edit.clone(layer, x, shape=(*layer.output.shape[:3], len(channels)))
     return x
 
 

@@ -8,8 +8,10 @@ from edgeproof.export.rewrites.stages import as_rewrites
 from edgeproof.graph.editor import apply_rule
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.gpu_delegates import obstacles
-from edgeproof.graph.graph import Window
+from edgeproof.graph.graph import Tensor, Window, constant
 from edgeproof.quantize.settings import PLAIN
+from edgeproof.runtime_bench.model import Model
+from edgeproof.runtime_bench.targets import open_target
 from tests import blocks
 from tests.graphs import classifier, images_for, quantize_classifier, run_onnx, run_tflite, seeds, stacks
 from tests.integer_files import compiler_of, int8_file, stemmed
@@ -35,6 +37,11 @@ PATTERNS = {
     "convolution_as_dense": blocks.wide_on_one_pixel,
     "softmax_outside_xnnpack": blocks.residual,
     "fold_strided_columns": blocks.strided_on_grey,
+    "split_head": blocks.detector_head,
+    "leaky_after_max_pool": blocks.pooled_leaky,
+    "pad_channels_as_concat": blocks.widened_shortcut,
+    "scale_whole_rows": blocks.scaled_rows,
+    "fold_cheaper_columns": blocks.wide_stem,
     "pad_apart": blocks.widely_padded,
     "sequence_as_row": blocks.sequence,
     "open_pointwise_depthwise": blocks.pointwise_depthwise,
@@ -86,7 +93,7 @@ PATTERNS = {
     "open_response_norm": blocks.response_norm,
     "merge_groups_to_8": blocks.small_groups,
     "merge_groups_to_16": blocks.small_groups,
-    "round_up_depthwise": blocks.inverted_bottleneck,
+    "round_up_depthwise": blocks.leaky_bottleneck,
     "fold_two_columns": blocks.on_three_channels,
     "fold_four_columns": blocks.on_three_channels,
     "fold_colours_into_columns": blocks.on_three_channels,
@@ -164,12 +171,55 @@ def test_all_rewrites_together_change_no_output_and_leave_no_rank_above_four(fil
     assert max(len(tensor.shape) for tensor in rewritten.producers) <= 4
 
 
+@pytest.mark.parametrize("block", [blocks.shuffled_halves, blocks.split_by_index])
 @few
 @given(seed=seeds)
-def test_shufflenet_v2_keeps_no_shuffle(seed):
-    plan = RewritePlan(Files.TFLITE_FLOAT)
-    graph, _ = plan.after_quantizing(plan.before_quantizing(classifier([blocks.shuffled_halves], seed))[0])
+def test_shufflenet_v2_keeps_no_shuffle(block, seed):
+    plan, original = RewritePlan(Files.TFLITE_FLOAT), classifier([block], seed)
+    graph, _ = plan.after_quantizing(plan.before_quantizing(original)[0])
     assert not {op.kind for op in graph.ops} & {"GATHER", "TRANSPOSE", "SPLIT"}
+    images = images_for(graph, 2)
+    np.testing.assert_allclose(run_tflite(graph, images), run_tflite(original, images), atol=1e-5)
+
+
+def test_a_slice_that_moves_pixels_is_no_choice_of_channels():
+    def block(net, x):
+        halves = net.reshape(x, (2, x.size // 2))
+        return net.reshape(net.slice(halves, 0, 1, axis=0), (*x.shape[:3], x.channels // 2))
+
+    graph = classifier([block], seed=0)
+    assert apply_rule(graph, REWRITES["shuffle_as_gather"].rule) is graph
+
+
+def test_every_other_of_many_channels_is_one_slice():
+    graph = classifier([lambda net, x: net.gather(net.layer(x, 160), np.arange(1, 160, 2))], seed=0)
+    sliced, images = apply_rule(graph, REWRITES["gather_as_slices"].rule), images_for(graph, 2)
+    assert [op.kind for op in sliced.ops if op.kind in ("GATHER", "SLICE")] == ["SLICE"]
+    np.testing.assert_array_equal(run_tflite(sliced, images), run_tflite(graph, images))
+
+
+def test_a_box_behind_the_last_layer_is_scaled_by_a_product():
+    net, x = blocks.Net(0), Tensor("x", (1, 4, 4, 8))
+    boxes = net.binary("MUL", net.emit("LOGISTIC", [net.layer(x, 4)]), constant(32.0))
+    for y, stays in (boxes, True), (net.layer(boxes), False):
+        graph = net.graph(x, y)
+        assert (apply_rule(graph, REWRITES["affine_as_depthwise"].rule) is graph) == stays
+
+
+@pytest.mark.parametrize("profile", [CPU, ALL_INT8], ids=lambda profile: profile.name)
+def test_xnnpack_takes_all_of_a_detector_behind_its_pixels(tmp_path, profile):
+    def body(net, x):
+        x = net.spatial(net.binary("MUL", x, net.emit("LOGISTIC", [x])), stride=2)
+        coarse = net.pool("AVERAGE_POOL_2D", blocks.split_by_index(net, x), Window((2, 2), (2, 2)))
+        return blocks.detector_head(net, net.repeat_pixels(coarse, 2, 2))
+
+    graph = stemmed(32, side=64, body=body)
+    path, images = int8_file(tmp_path, graph, profile), images_for(graph, 2)
+    with open_target("cpu") as target:
+        [placement] = target.placements([Model.open(path)])
+    assert [op.kind for op in placement.outside] == ["QUANTIZE"] * (profile is ALL_INT8)
+    actual = run_tflite(read_graph(path.read_bytes()), images)
+    np.testing.assert_allclose(actual, run_tflite(graph, images), atol=0.03)
 
 
 def test_a_max_pool_over_negative_values_keeps_its_zero_padding():
