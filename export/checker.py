@@ -216,9 +216,15 @@ def _fix(draft: Draft, reference: Reference) -> str:
         return "Use the float32 file."
     if calibration.stand_in:
         return "Calibrate on real samples with --calibration."
+    if draft.quantization and (spec.detector or any(end.parts for end in draft.quantization.outputs)):
+        return (
+            "In an integer output, a coordinate has only 256 steps across the image. End the model before it "
+            "decodes its boxes, and decode them with --decode FILE.py, or build --all-int8 without --for, "
+            "whose outputs are float."
+        )
     if draft.quantization and any(output.kind == "values" for output in spec.outputs):
         return (
-            "All of an output shares one 8-bit scale here. Give unlike values, such as boxes and scores, "
+            "All of an output shares one 8-bit scale here. Give unlike values "
             "outputs of their own, or build --all-int8 without --for, whose outputs are float."
         )
     if not checking.stand_in and calibration.source != checking.source:

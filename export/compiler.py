@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from edgeproof.data.samples import Sample, Samples
+from edgeproof.export.integer_outputs import IntegerOutputs
 from edgeproof.export.profiles import Profile
 from edgeproof.export.rewrites.dense import centre_logits
 from edgeproof.export.rewrites.integer_ends import ends_of, with_integer_ends
 from edgeproof.export.rewrites.layout import fold_pad
+from edgeproof.export.rewrites.parts import Levelled
 from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.export.rewrites.response_norm import open_response_norm
 from edgeproof.export.writers.onnx_file import OLDEST_RUNTIME, write_onnx
@@ -25,7 +27,7 @@ from edgeproof.quantize.half_range import in_half_range, keep_epsilon
 from edgeproof.quantize.quantizer import Quantizer, with_images_marked
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
-from edgeproof.spec.manifest import Format, IntegerEnds, Precision, Recipe
+from edgeproof.spec.manifest import Format, IntegerEnds, Part, Precision, Recipe
 from edgeproof.support.errors import EdgeproofError
 
 # The type that the 8-bit kernels of each format compute in.
@@ -72,6 +74,9 @@ class Compiler:
         if profile.integer_ends:
             self._settings = settings.for_integer_ends()
         self._quantizers: dict[tuple[frozenset[str], Settings], Quantizer] = {}  # formats may share one
+        self._integer_outputs = (
+            IntegerOutputs(card.spec, calibration.inputs) if profile.integer_ends and calibration else None
+        )
 
     def write(
         self,
@@ -85,8 +90,9 @@ class Compiler:
         """Unless it `rescales`, a float file is not brought into float16's range."""
         plan = self._plan(format_, precision, flipped, as_written)
         in_half = self._may_run_in_half(plan.files, precision)
+        parts: dict[str, tuple[Part, ...]] = {}
         if precision == "int8":
-            graph, recipe = self._in_int8(plan)
+            graph, recipe, parts = self._in_int8(plan)
         else:
             graph, early = plan.before_quantizing(self._graph)
             recipe = Recipe(rewrites=early, half_math=plan.files is Files.TFLITE_HALF)
@@ -97,7 +103,8 @@ class Compiler:
             graph = self._finished(graph, format_)
         recipe = recipe.model_copy(update={"rewrites": tuple(dict.fromkeys(recipe.rewrites + late))})
 
-        ends = ends_of(graph, self._card.spec) if precision == "int8" and self._profile.integer_ends else None
+        has_integer_ends = precision == "int8" and self._profile.integer_ends
+        ends = ends_of(graph, self._card.spec, parts) if has_integer_ends else None
         is_source = self._card.is_source and (format_, precision) == ("tflite", "float32")
         card = self._card.model_copy(
             update={"precision": precision, "quantization": ends, "is_source": is_source}
@@ -119,13 +126,15 @@ class Compiler:
             yield self.write(folder, format_, precision, as_written=as_written, rescales=False)
         if precision == "int8" and self._calibration:
             plan = self._plan(format_, precision, as_written=as_written)
-            quantizer = self._quantizer(plan, *plan.before_quantizing(self._graph))
+            if self._integer_outputs and self._integer_outputs.rescale(plan):
+                yield self.write(folder, format_, precision, as_written=as_written)
+            quantizer = self._quantizer(plan, *self._for_quantizer(plan))
             while quantizer.keep_more_in_float():
                 yield self.write(folder, format_, precision, as_written=as_written)
 
     def int8_network(self) -> tuple[Graph, Recipe]:
         """As the quantizer leaves it, before the rewrites that suit one runtime's kernels."""
-        return self._in_int8(self._plan("tflite", "int8"))
+        return self._in_int8(self._plan("tflite", "int8"))[:2]
 
     def tunable(self, format_: Format, precision: Precision) -> list[str]:
         """The rewrites that are worth flipping for such a file."""
@@ -176,25 +185,35 @@ class Compiler:
         files = Files.of(format_, precision, self._half_math)
         return RewritePlan(files, flipped, self._profile, as_written)
 
-    def _in_int8(self, plan: RewritePlan) -> tuple[Graph, Recipe]:
-        graph, rewrites = plan.before_quantizing(self._graph)
+    def _in_int8(self, plan: RewritePlan) -> tuple[Graph, Recipe, dict[str, tuple[Part, ...]]]:
+        """With the parts of its outputs that it has divided."""
+        network, rewrites = self._for_quantizer(plan)
         if not self._profile.allows_float_ops:
-            self._refuse(float_only_ops(graph))
+            self._refuse(float_only_ops(network.graph))
         if self._calibration is None:
             assert self._stored, "int8 needs calibration samples or a stored network"
-            network, recipe = self._stored
-            return apply_rule(network, fold_pad), recipe
-        quantized = self._quantizer(plan, graph, rewrites).result
-        return quantized.graph, Recipe(
+            stored, recipe = self._stored
+            return apply_rule(stored, fold_pad), recipe, {}
+        quantized = self._quantizer(plan, network, rewrites).result
+        recipe = Recipe(
             rewrites=rewrites,
             calibration=self._calibration.origin,
             passes=quantized.passes,
             float_layers=tuple(layer.name for layer in quantized.layers if layer.precision != "int8"),
             layers=quantized.layers,
         )
+        return quantized.graph, recipe, network.parts
 
-    def _quantizer(self, plan: RewritePlan, graph: Graph, rewrites: Collection[str]) -> Quantizer:
-        """`graph` has had those rewrites."""
+    def _for_quantizer(self, plan: RewritePlan) -> tuple[Levelled, tuple[str, ...]]:
+        """The float network, and the names of the rewrites that it has had."""
+        graph, rewrites = plan.before_quantizing(self._graph)
+        if not self._integer_outputs:
+            return Levelled(graph), rewrites
+        network, steps = self._integer_outputs.prepared(graph, plan)
+        return network, rewrites + steps
+
+    def _quantizer(self, plan: RewritePlan, network: Levelled, rewrites: Collection[str]) -> Quantizer:
+        """`network` has had those rewrites."""
         assert self._calibration
         settings = replace(
             self._settings,
@@ -202,7 +221,8 @@ class Compiler:
             band_gates=self._settings.band_gates and self._profile.runs_int8_on_cpu,
         )
         if (key := (frozenset(rewrites), settings)) not in self._quantizers:
+            graph, samples = network.graph, self._calibration.inputs
             if self._may_run_in_half(plan.files, "int8"):
                 graph = self._fit_for_half(graph, "int8")
-            self._quantizers[key] = Quantizer(graph, self._card.spec, self._calibration.inputs, settings)
+            self._quantizers[key] = Quantizer(graph, self._card.spec, samples, settings, network.ranges)
         return self._quantizers[key]

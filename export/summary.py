@@ -208,6 +208,11 @@ def _choices(rows: Sequence[_Row]) -> Iterator[str]:
         if ends := row.file.quantization:
             takes, gives = (", ".join(map(str, side)) for side in (ends.inputs, ends.outputs))
             yield f"{row.file.name} takes {takes}, and gives {gives}."
+            for end in (end for end in ends.outputs if end.parts):
+                yield (
+                    f"{end.name} is rescaled in that file, since its parts cannot share 8 bits. "
+                    f"In place of its scale, multiply {', '.join(map(str, end.parts))}."
+                )
         if sources := row.file.sources:
             yield f"For TensorFlow Lite Micro: {', '.join(source.name for source in sources)}."
         if tuning := row.file.recipe.tuning:

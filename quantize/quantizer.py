@@ -55,8 +55,16 @@ def quantize(graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings:
 class Quantizer:
     """For a caller whose own check may ask for more precision than the calibration samples did."""
 
-    def __init__(self, graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings: Settings) -> None:
-        self._results = _ever_more_precise(graph, spec, samples, settings)
+    def __init__(
+        self,
+        graph: Graph,
+        spec: ModelSpec,
+        samples: Sequence[Sample],
+        settings: Settings,
+        given: Ranges | None = None,
+    ) -> None:
+        """`given` ranges hold whatever the samples show."""
+        self._results = _ever_more_precise(graph, spec, samples, settings, given or {})
         self.result: Quantized
         self.keep_more_in_float()
 
@@ -69,7 +77,7 @@ class Quantizer:
 
 
 def _ever_more_precise(
-    graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings: Settings
+    graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings: Settings, given: Ranges
 ) -> Iterator[Quantized]:
     graph, is_classifier = with_images_marked(graph, spec), _is_image_classifier(spec)
     if is_classifier:
@@ -82,7 +90,9 @@ def _ever_more_precise(
     if settings.standardize:
         graph, floats, standard_ranges = standardize_ends(graph, spec, arrays, floats, samples)
     channel_ranges, samples, outliers = _ranges_without_outliers(graph, samples)
-    known = KnownRanges(grids, least=standard_ranges | either_answer_ranges(graph, spec, channel_ranges))
+    known = KnownRanges(
+        grids | given, least=standard_ranges | either_answer_ranges(graph, spec, channel_ranges)
+    )
     judge = Judge(graph, spec, samples[:PROBE_SAMPLES])
 
     def rounded_to(ranges: ChannelRanges) -> Graph:

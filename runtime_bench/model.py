@@ -131,6 +131,8 @@ class Model:
 
     def decode(self, stored: Sequence[Array]) -> Outputs:
         decoded = [tensor.decode(array) for tensor, array in zip(self.outputs, stored, strict=True)]
+        if (card := self.artifact.card) and card.quantization:
+            decoded = [end.restored(one) for end, one in zip(card.quantization.outputs, decoded, strict=True)]
         return tuple(one if one.shape == self._for_one_sample(one.shape) else one[:1] for one in decoded)
 
     def example(self) -> list[Array]:

@@ -1,8 +1,10 @@
 """manifest.json: what a build made, from what, and how well it did."""
 
-from typing import Literal, TypeAlias
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
 
-from pydantic import computed_field
+import numpy as np
+from pydantic import SerializerFunctionWrapHandler, computed_field, model_serializer
 
 from edgeproof.spec.figures import OutputCheck, Score
 from edgeproof.spec.migrations import manifest_to_2, with_new_defaults
@@ -10,6 +12,7 @@ from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.preprocess import Normalization, Preprocess
 from edgeproof.spec.record import Document, Record, Summarized
 from edgeproof.spec.tradeoff import TradeOff
+from edgeproof.support.arrays import Array, Shape
 
 MANIFEST_NAME = "manifest.json"
 
@@ -96,13 +99,45 @@ class Recipe(Record):
     tuning: tuple[str, ...] = ()  # what `--tune` timed and chose
 
 
+class Part(Record):
+    """Fields of an output that have a scale of their own: those from `start` up to `stop` along `axis`."""
+
+    axis: int
+    start: int
+    stop: int
+    scale: float
+
+    def __str__(self) -> str:
+        return f"[{':, ' * self.axis}{self.start}:{self.stop}] by {self.scale:.6g}"
+
+
+def part_scales(parts: Sequence[Part], shape: Shape) -> Array:
+    """The scale of each value of an output. It is 1 where no part says."""
+    scales = np.ones(shape, np.float32)
+    for part in parts:
+        np.moveaxis(scales, part.axis, 0)[part.start : part.stop] = part.scale
+    return scales
+
+
 class Encoding(Record):
-    """An integer input or output, which stands for (integer - zero_point) * scale."""
+    """An integer input or output, which stands for (integer - zero_point) * scale.
+
+    Where an output has `parts`, the scale of each takes the place of this one, which is the tensor's own.
+    """
 
     name: str
     dtype: Literal["int8", "uint8"]
     scale: float
     zero_point: int
+    parts: tuple[Part, ...] = ()
+
+    def restored(self, values: Array) -> Array:
+        """The original's values, from those that the tensor's own scale gives."""
+        return values * (part_scales(self.parts, values.shape) / self.scale) if self.parts else values
+
+    @model_serializer(mode="wrap")
+    def _without_empty_parts(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in serialize(self).items() if name != "parts" or self.parts}
 
     def __str__(self) -> str:
         return f"{self.name} as {self.dtype} (scale {self.scale:.6g}, zero point {self.zero_point})"

@@ -1,5 +1,6 @@
 """An int8 network that takes and gives integers, for a device that has no floats."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from edgeproof.graph.editor import Editor, apply_rule
 from edgeproof.graph.graph import FLOAT32, Graph, Op, Quantization, Tensor
 from edgeproof.quantize.integer import INT8
 from edgeproof.quantize.kinds import FIXED, MOVES
-from edgeproof.spec.manifest import Encoding, IntegerEnds
+from edgeproof.spec.manifest import Encoding, IntegerEnds, Part
 from edgeproof.spec.model import Input, ModelSpec, Output
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable
@@ -37,19 +38,26 @@ def with_integer_ends(graph: Graph, dtype: np.dtype[Any] = INT8) -> Graph:
     return Graph.between(inputs, outputs, edit.producers)
 
 
-def ends_of(graph: Graph, spec: ModelSpec) -> IntegerEnds:
-    def encoding(x: Tensor, end: Input | Output) -> Encoding:
+def ends_of(graph: Graph, spec: ModelSpec, divided: Mapping[str, Sequence[Part]]) -> IntegerEnds:
+    """`divided` has the parts of some outputs, by name, with what each was divided by for its scale."""
+
+    def encoding(x: Tensor, end: Input | Output, parts: Sequence[Part] = ()) -> Encoding:
         if not x.quantization:
             raise EdgeproofError(
                 f"{printable(end.name)} passes through no layer, so it has no int8 form. "
                 "Take it out of the model, or leave --for out."
             )
         dtype: Literal["int8", "uint8"] = "int8" if x.dtype == INT8 else "uint8"
-        return Encoding(name=end.name, dtype=dtype, scale=x.step, zero_point=x.quantization.zero_point)
+        scaled = tuple(part.model_copy(update={"scale": part.scale * x.step}) for part in parts)
+        zero_point = x.quantization.zero_point
+        return Encoding(name=end.name, dtype=dtype, scale=x.step, zero_point=zero_point, parts=scaled)
 
     return IntegerEnds(
         inputs=tuple(map(encoding, graph.inputs, spec.inputs)),
-        outputs=tuple(map(encoding, graph.outputs, spec.outputs)),
+        outputs=tuple(
+            encoding(y, end, divided.get(end.name, ()))
+            for y, end in zip(graph.outputs, spec.outputs, strict=True)
+        ),
     )
 
 

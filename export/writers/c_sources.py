@@ -33,6 +33,7 @@ def c_sources(content: bytes, card: Card, arena: Arena) -> dict[str, str]:
         "name": name,
         "card": card,
         "arena": arena,
+        "rescaled": bool(card.quantization and any(end.parts for end in card.quantization.outputs)),
         "size": len(content),
         "lines": [
             ", ".join(f"0x{byte:02x}" for byte in content[start : start + _BYTES_A_LINE])

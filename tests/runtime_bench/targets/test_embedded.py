@@ -25,8 +25,9 @@ from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import Case, micro, open_target
 from edgeproof.runtime_bench.worker import Micro
 from edgeproof.spec.labels import Labels
+from edgeproof.spec.manifest import part_scales
 from edgeproof.spec.model import ModelSpec
-from tests import blocks
+from tests import blocks, yolo_endings
 from tests.graphs import CLASSES, card_for, classifier, images_for, run_tflite
 from tests.integer_files import compiler_of, int8_file, stemmed
 from tests.runtime_bench import peers
@@ -168,23 +169,56 @@ def test_a_missing_extra_is_named(run_cli, files, monkeypatch):
     assert status == 2 and ".[micro]" in error
 
 
+def detector_file(folder, ending):
+    graph = yolo_endings.network(ending)
+    card = yolo_endings.card_of(graph, yolo_endings.LAYOUTS[ending])
+    return int8_file(folder, graph, MCU, card=card), images_for(graph, 1)
+
+
+@with_micro
+@with_vela
+@pytest.mark.parametrize("ending", [yolo_endings.yolov8, yolo_endings.yolov5_by_anchor])
+def test_a_detector_runs_on_micro_and_vela_takes_all_of_it(tmp_path, cpu, ending):
+    path, images = detector_file(tmp_path, ending)
+    assert not open_target("ethos-u55").survey(Case(Model.open(path))).placement.outside
+    with open_target("micro") as target:
+        given, expected = (np.array(list(outputs(one, [path], zip(images)))) for one in (target, cpu))
+    [end] = Model.open(path).artifact.card.quantization.outputs
+    assert np.abs((given - expected) / part_scales(end.parts, given.shape[3:])).max() < 4  # steps
+
+
+def compiled_example(path):
+    _, array, example = (source.name for source in write_sources(path))
+    flags = "-std=c++17 -Wall -Wextra -Werror -Dtflite=tflite_micro"  # XMOS renamed the namespace
+    command = ["g++", *flags.split(), "-isystem", HEADERS, "-isystem", GEMMLOWP, example, array]
+    command += [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
+    subprocess.run(command, cwd=path.parent, check=True, timeout=300)
+    return path.with_name("a.out")
+
+
+@with_micro
+@with_library
+def test_the_example_gives_each_part_its_own_scale(tmp_path, cpu):
+    path, images = detector_file(tmp_path, yolo_endings.yolov8)
+    printed = subprocess.check_output(compiled_example(path), input=images.tobytes(), timeout=60).decode()
+    [((table,),)] = outputs(cpu, [path], zip(images))
+    largest = [float(value) for value in re.findall(r"output0\[\d+\] = (\S+)", printed)]
+    assert largest == pytest.approx([table[:, :4].max(), table[:, 4:].max()], rel=0.02)
+
+
 @with_micro
 @with_library
 def test_the_example_compiles_and_names_the_class(tmp_path, graph, cpu):
     card, labels = card_for(graph), Labels(names=tuple(f"{HOSTILE}{index}" for index in range(CLASSES)))
     spec = ModelSpec.classifier(card.spec.image.preprocess, None, labels)
     path = int8_file(tmp_path, graph, MCU, card=card.model_copy(update={"spec": spec}))
-    _, array, example = (source.name for source in write_sources(path))
-    numbers = re.findall(r"0x(\w\w),", (tmp_path / array).read_text())
+    program = compiled_example(path)
+    numbers = re.findall(r"0x(\w\w),", (tmp_path / "net_model.cc").read_text())
     assert bytes.fromhex("".join(numbers)) == path.read_bytes()
 
-    flags = "-std=c++17 -Wall -Wextra -Werror -Dtflite=tflite_micro"  # XMOS renamed the namespace
-    command = ["g++", *flags.split(), "-isystem", HEADERS, "-isystem", GEMMLOWP, example, array]
-    command += [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}"]
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
     images = images_for(graph, 4)
     for image, ((shares,),) in zip(images, outputs(cpu, [path], zip(images)), strict=True):
-        printed = subprocess.check_output(tmp_path / "a.out", input=image.tobytes(), timeout=60).decode()
+        printed = subprocess.check_output(program, input=image.tobytes(), timeout=60).decode()
         best, share, label = re.search(r"probabilities\[(\d+)\] = (\S+) (.*)", printed).groups()
         assert (int(best), label) == (shares.argmax(), labels.names[shares.argmax()])
         assert float(share) == pytest.approx(shares.max(), abs=0.02)
