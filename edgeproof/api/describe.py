@@ -8,7 +8,7 @@ from rich.table import Column, Table
 
 from edgeproof.api.call import calling, lists_keywords
 from edgeproof.api.files import Built, Files, file_of
-from edgeproof.api.keywords import Architecture, KerasModel, OwnCode
+from edgeproof.api.keywords import Architecture, Decode, KerasModel, OwnCode
 from edgeproof.api.models import is_held, request_for
 from edgeproof.models import description
 from edgeproof.models.description import Description
@@ -25,6 +25,7 @@ class DescribeResult(Printable, Description):
 
 class DescribeKeywords(Architecture, OwnCode, total=False):
     classes: int | None
+    decode: Decode
 
 
 @lists_keywords
@@ -35,8 +36,8 @@ def describe(model: Files | KerasModel, **keywords: Unpack[DescribeKeywords]) ->
     """
     with calling(DescribeKeywords, keywords) as call:
         if is_held(model):
-            refuse_zoo_options(call.make(ModelRequest, model="The model"))
-            found = description.describe_model(model, call.get("size"))
+            refuse_zoo_options(request := call.make(ModelRequest, model="The model"))
+            found = description.describe_model(model, request.size, request.decoding)
         else:
             model = file_of(model, "float32") if isinstance(model, Built) else model
             found = description.describe(request_for(model, call))
@@ -55,6 +56,7 @@ def _summary(net: Description) -> Table:
         ),
         ("Input", _dimensions(net.input_shape) if len(net.inputs) == 1 else _ends(net.inputs)),
         ("Output", _ends(net.outputs)),
+        ("Boxes", net.boxes and printable(net.boxes)),
         ("Parameters", f"{net.trainable_params:,} trainable, {net.params:,} in all"),
         ("MACs", f"{net.macs:,}"),
         ("Peak activations", f"{peak:,.0f} kB in float32, {peak / 4:,.0f} kB in int8"),

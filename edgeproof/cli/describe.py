@@ -17,6 +17,7 @@ def command(
     classes: options.Classes = None,
     activation: options.Activation = None,
     shuffle: options.Shuffle = True,
+    decode: options.Decode = None,
     trust_code: options.TrustCode = False,
     layers: options.Layers = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

@@ -126,10 +126,15 @@ class Photos(Dataset):
                 paths[photo.annotations].append(photo.path)
         return paths
 
+    def train_split(self) -> Self | None:
+        """With its labels, where these photos are another split of a data set that has one."""
+        photos = tuple(self.train()) if self.train else ()
+        return replace(self, photos=photos, train=None) if photos else None
+
     def for_calibration(self) -> Self | None:
-        if not (paths := self.train and [photo.path for photo in self.train()]):
+        if not (train := self.train_split()):
             return None
-        return replace(self, photos=tuple(map(Photo, paths)), train=None)._without_other_files()
+        return replace(train, photos=tuple(map(Photo, train.paths)))._without_other_files()
 
     def take(self, indices: Sequence[int]) -> Self:
         return replace(self, photos=tuple(self.photos[index] for index in indices))

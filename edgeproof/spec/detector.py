@@ -38,6 +38,7 @@ class Detector(Record):
 
     # Never stored, so that no card can make a command run code.
     _code: Path | None = PrivateAttr(None)
+    _is_judged: bool = PrivateAttr(True)  # which holds for one command alone
 
     @property
     def classes(self) -> int:
@@ -47,6 +48,17 @@ class Detector(Record):
     def code(self) -> Path | None:
         """The user's file, if this very command names it."""
         return self._code
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether this command can decode its boxes, and has any to judge it by."""
+        return self._is_judged and bool(self.layout != "file" or self._code)
+
+    def unjudged(self) -> Self:
+        """For untrained weights, or photos that show nothing. Its raw outputs are judged in their place."""
+        idle = self.model_copy()
+        idle._is_judged = False
+        return idle
 
     def running(self, code: Path) -> Self:
         trusted = self.model_copy(update={"file": code.name})
@@ -60,5 +72,6 @@ class Detector(Record):
             f"{self.coordinates} in {'0..1' if self.normalized else 'pixels'}",
             *["logits of a softmax" if self.softmax else "logits"] * self.logits,
             *["background first"] * self.background,
+            *["with NMS"] * (self.layout == "end2end" and self.nms_iou is not None),
         ]
         return f"{self.layout} ({', '.join(remarks)})"

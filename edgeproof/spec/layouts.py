@@ -6,7 +6,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import permutations
 from pathlib import Path
-from typing import Any, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,9 +14,10 @@ from scipy.special import logit
 
 from edgeproof.spec.boxes import CONFIDENT
 from edgeproof.spec.decoding import MOST_SCORE, Decoder, UserDecoder, rows_of
-from edgeproof.spec.detector import Coordinates, Detector, Layout
+from edgeproof.spec.detector import NMS_IOU, Coordinates, Detector, Layout
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import ModelSpec, Output
+from edgeproof.spec.preprocess import YOLO_GREY, Preprocess
 from edgeproof.support.arrays import Array, squeezed
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable, some_of
@@ -35,11 +36,16 @@ _SHAPES: dict[Layout, str] = {
     "boxes-scores": "[1, N, 4] and [1, N, classes]",
 }
 _MOST_CLASSES = 100_000
+_MOST_FIELDS_A_BOX = 5  # times as many fields as boxes: 1,207 for each of 300, with LVIS's classes
+_MOST_DUPLICATES = 0.25  # of the confident boxes. Objects in a crowd overlap too, but far fewer do.
+_LEAST_SPREAD = 0.25  # of the input, over which the centres of a grid's boxes lie
 _NEARLY_ALL = 0.95  # of the boxes, which must make sense. Nothing trains those of the background.
+_OVERSHOOT = 0.1  # of the input's side, by which a centre may lie outside it
 _LARGEST_SHARE = 2.0  # of the input's side, that a coordinate reaches
 # Objectness is low in the background, and the classes' scores are not: no training asks that of them.
 _LEAST_CONDITIONAL_SCORE = 0.05
 _OVER_OBJECTNESS = 10
+_PRIOR = 0.01  # the score that a classifying layer starts from
 
 
 def parse_decode(text: str | Path) -> Decode:
@@ -62,15 +68,18 @@ def detectors_for(decode: Decode, spec: ModelSpec, answers: Answers, model: str)
     if isinstance(decode, Path):
         return [_of_file(decode, spec, answers[0])]
     fitting = by_shapes(spec.outputs, [decode])
-    if found := by_values(fitting, spec, answers):
+    found = by_values(fitting, spec, answers)
+    if found and finds_objects(with_detector(spec, found[0]), answers):
         return found
+    others = [one for one in by_values(by_shapes(spec.outputs), spec, answers) if one.layout != decode]
+    if found and not (others and finds_objects(with_detector(spec, others[0]), answers)):
+        return found  # the photos may show nothing
     shapes = some_of([str(list(output.shape)) for output in spec.outputs])
     fault = (
         f"The values that {model} gives cannot be those of --decode {decode}"
         if fitting
         else f"--decode {decode} reads {_SHAPES[decode]}, and {model} gives {shapes}"
     )
-    others = by_values(by_shapes(spec.outputs), spec, answers)
     fix = f"Use --decode {others[0].layout}" if others else "Decode them with your own --decode FILE.py"
     raise EdgeproofError(f"{fault}. {fix}{', or check --pixels' * bool(fitting and not others)}.")
 
@@ -78,7 +87,12 @@ def detectors_for(decode: Decode, spec: ModelSpec, answers: Answers, model: str)
 def by_shapes(outputs: Sequence[Output], layouts: Collection[Layout] = LAYOUTS) -> list[Detector]:
     """One for each layout and each way round that fits. All else about them is left to `by_values`."""
     return [
-        Detector(layout=layout, outputs=names, labels=Labels.numbered(classes))
+        Detector(
+            layout=layout,
+            outputs=names,
+            labels=Labels.numbered(classes),
+            coordinates=_usual_coordinates(layout),
+        )
         for layout, names, classes in _fits(outputs)
         if layout in layouts and 0 < classes <= _MOST_CLASSES
     ]
@@ -91,14 +105,23 @@ def by_values(fitting: Sequence[Detector], spec: ModelSpec, answers: Answers) ->
         key = detector.layout, detector.outputs
         found[key] = found.get(key) or list(_readings(detector, spec, answers))
     detectors = [detector for readings in found.values() for detector in readings]
-    is_sure = {one: finds_objects(with_detector(spec, one), answers) for one in detectors}
-    # Read as a YOLOv5's, a YOLOv8's scores are products of two classes', and so never high.
-    return [one for one in detectors if is_sure[one]] or detectors
+    sure = [one for one in detectors if finds_objects(with_detector(spec, one), answers)]
+    # Rows of six fit three layouts. One whose usual coordinates do not occur comes last.
+    usual = {one.layout for one in detectors if one.coordinates == _usual_coordinates(one.layout)}
+    likeliest = sorted(sure or detectors, key=lambda one: one.layout not in {*usual, "boxes-scores"})
+    return [_with_nms_if_needed(one, spec, answers) for one in likeliest]
 
 
-def finds_objects(spec: ModelSpec, answers: Answers, least: float = CONFIDENT) -> bool:
+def finds_objects(spec: ModelSpec, answers: Answers) -> bool:
     decoder = Decoder(spec)
-    return any(decoder.decoded(outputs)[1].max(initial=0) >= least for outputs in answers)
+    return any(decoder.decoded(outputs)[1].max(initial=0) >= CONFIDENT for outputs in answers)
+
+
+def usual_preprocess(layout: Layout | Literal["file"], sized: Preprocess) -> Preprocess:
+    """Ultralytics's letterbox, or else a stretch. A crop would lose objects."""
+    is_yolo = layout in ("yolov5", "yolov8", "end2end")
+    fit = {"fit": "pad", "pad_color": YOLO_GREY} if is_yolo else {"fit": "stretch"}
+    return sized.model_copy(update={**fit, "fraction": 1.0, "antialias": False})  # as OpenCV resizes
 
 
 def with_detector(spec: ModelSpec, detector: Detector) -> ModelSpec:
@@ -120,6 +143,29 @@ def named(detector: Detector, labels: Labels | None) -> Detector | None:
     return None
 
 
+def wrong_label_count(labels: Labels, detector: Detector, model: str) -> EdgeproofError:
+    return EdgeproofError(
+        f"There are {len(labels)} labels, and {model} has {detector.classes} classes. "
+        "Give each class one line."
+    )
+
+
+def _usual_coordinates(layout: str) -> Coordinates:
+    return "xywh" if layout in _FIELDS_BEFORE_CLASSES else "xyxy"
+
+
+def _with_nms_if_needed(detector: Detector, spec: ModelSpec, answers: Answers) -> Detector:
+    """A list of the best boxes is free of duplicates only if the model was trained for that."""
+    if detector.nms_iou is not None:
+        return detector
+    suppressing = detector.model_copy(update={"nms_iou": NMS_IOU})
+    decoders = (Decoder(with_detector(spec, one)) for one in (detector, suppressing))
+    before, after = (
+        sum(len(decoder(one).detections.at_least(CONFIDENT)) for one in answers) for decoder in decoders
+    )
+    return suppressing if after < (1 - _MOST_DUPLICATES) * before else detector
+
+
 def _of_file(path: Path, spec: ModelSpec, outputs: Sequence[Array]) -> Detector:
     assert spec.image
     decoder, (height, width, _) = UserDecoder(path), spec.image.preprocess.shape
@@ -139,10 +185,11 @@ def _fits(outputs: Sequence[Output]) -> Iterator[tuple[Layout, tuple[str, ...], 
             if count in sides[scores]:
                 yield "boxes-scores", (boxes, scores), int(np.prod(sides[scores]) // count)
     for name, own in tables.items():
+        counts = own if own[1] <= _MOST_FIELDS_A_BOX * own[0] else own[:1]
+        for layout, before in _FIELDS_BEFORE_CLASSES.items():
+            yield from ((layout, (name,), fields - before) for fields in counts)
         if _END2END_FIELDS in own:
             yield "end2end", (name,), 1
-        for layout, before in _FIELDS_BEFORE_CLASSES.items():
-            yield from ((layout, (name,), fields - before) for fields in own)
 
 
 def _readings(detector: Detector, spec: ModelSpec, answers: Answers) -> Iterator[Detector]:
@@ -161,8 +208,10 @@ def _readings(detector: Detector, spec: ModelSpec, answers: Answers) -> Iterator
         rows = table(detector.outputs[0], detector.classes + (4 if detector.layout == "yolov8" else 5))
     if not np.isfinite(rows).all() or (scoring := _scoring(detector, rows[:, 4:])) is None:
         return
-    for coordinates, normalized in _placings(rows[:, :4], *spec.image.preprocess.shape[:2]):
-        if coordinates != "yxyx" or not detector.layout.startswith("yolo"):
+    height, width, _ = spec.image.preprocess.shape
+    is_grid = detector.layout != "end2end"
+    for coordinates, normalized in _placings(rows[:, :4], np.array([width, height]), is_grid):
+        if coordinates != "yxyx" or detector.layout not in _FIELDS_BEFORE_CLASSES:
             yield detector.model_copy(
                 update={**scoring, "coordinates": coordinates, "normalized": normalized}
             )
@@ -189,7 +238,7 @@ def _scoring(detector: Detector, scores: Array) -> dict[str, Any] | None:
         is_sparse = usual < (0 if logits else CONFIDENT)
         return {"labels": labels, "background": background, "logits": logits} if is_sparse else None
     if detector.layout == "yolov5":
-        is_sparse = first * best_other < CONFIDENT
+        is_sparse = first * best_other < CONFIDENT and max(first, best_other) > _PRIOR / 2
     else:
         has_objectness = best_other > max(_LEAST_CONDITIONAL_SCORE, _OVER_OBJECTNESS * first)
         is_sparse = max(first, best_other) < CONFIDENT and not has_objectness
@@ -200,7 +249,7 @@ def _are_probabilities(scores: Array) -> bool:
     return bool(1 - MOST_SCORE <= scores.min() <= scores.max() <= MOST_SCORE)
 
 
-def _placings(boxes: Array, height: int, width: int) -> Iterator[tuple[Coordinates, bool]]:
+def _placings(boxes: Array, frame: Array, is_grid: bool) -> Iterator[tuple[Coordinates, bool]]:
     """The coordinates in which nearly all are boxes about the input, and whether they are in 0..1."""
     boxes = boxes[boxes.any(1)]  # rows of zeros fill up a list of detections
     if not len(boxes):
@@ -211,12 +260,13 @@ def _placings(boxes: Array, height: int, width: int) -> Iterator[tuple[Coordinat
     options: dict[Coordinates, Array] = (
         {"xyxy": boxes, "yxyx": boxes[:, [1, 0, 3, 2]]} if are_corners else {"xywh": boxes}
     )
-    frame = np.array([width, height])
     for coordinates, ordered in options.items():
         near, far = np.split(ordered * np.tile(frame if normalized else [1, 1], 2), 2, axis=1)
         centres, sizes = ((near + far) / 2, far - near) if are_corners else (near, far)
-        is_inside = np.abs(centres / frame - 0.5) <= 0.6
-        if _nearly_all((is_inside & (sizes >= 0)).all(1)) and np.median(sizes) >= 1:
+        is_inside = np.abs(centres / frame - 0.5) <= 0.5 + _OVERSHOOT
+        low, high = np.quantile(centres / frame, [1 - _NEARLY_ALL, _NEARLY_ALL], axis=0)
+        is_spread = not is_grid or np.all(high - low >= _LEAST_SPREAD)
+        if is_spread and _nearly_all((is_inside & (sizes >= 0)).all(1)) and np.median(sizes) >= 1:
             yield coordinates, normalized
 
 

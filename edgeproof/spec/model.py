@@ -113,7 +113,7 @@ class ModelSpec(Record):
     @property
     def has_boxes(self) -> bool:
         """Whether it is a detector whose outputs this command can decode."""
-        return bool(self.detector and (self.detector.layout != "file" or self.detector.code))
+        return bool(self.detector and self.detector.is_judged)
 
     @property
     def judged(self) -> tuple[Output, ...]:

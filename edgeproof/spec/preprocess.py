@@ -22,6 +22,7 @@ _Level: TypeAlias = Annotated[int, Field(ge=0, le=255)]
 
 IMAGENET_CROP = 0.875
 BLACK = 0, 0, 0
+YOLO_GREY = 114, 114, 114
 
 
 class Normalization(Record):

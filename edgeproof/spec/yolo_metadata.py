@@ -34,6 +34,10 @@ class YoloMetadata:
         return cls(labels, str(entries["task"]) if "task" in entries else None)
 
     @classmethod
+    def in_onnx(cls, model: Any) -> Self | None:
+        return cls.of({entry.key: entry.value for entry in model.metadata_props})
+
+    @classmethod
     def in_tflite(cls, content: bytes) -> Self | None:
         """It is in a ZIP at the end, under a name that changes with the version."""
         try:
@@ -51,7 +55,7 @@ class YoloMetadata:
             return cls.in_tflite(content)
         import onnx
 
-        return cls.of({entry.key: entry.value for entry in onnx.load_from_string(content).metadata_props})
+        return cls.in_onnx(onnx.load_from_string(content))
 
     def layouts(self, outputs: Sequence[Output]) -> tuple[Layout, ...]:
         """Those that it may have, given its classes. None for another task, whose rows hold more."""

@@ -27,7 +27,7 @@ _OPTIONS = (
     "|images|jobs|json|junit|labels|layers|learning-rate|libraries|markdown|max-drop|max-growth|max-ms"
     "|onnx-binary|out|pixels|python|ray|resample|resize|rounds|save|seconds|seed|size|sparsity|summary"
     "|target|threads|threshold|timeout|top|weights|width"
-    "|faster|held-out|max-kb|max-ram-kb|mean|draw|min-score|minutes|pad-color|std"
+    "|decode|faster|held-out|max-kb|max-ram-kb|mean|draw|min-score|minutes|pad-color|std"
 )
 # The word after a flag is its value if it is one of these, or is not plain English.
 _CHOICES = (

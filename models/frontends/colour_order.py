@@ -21,9 +21,9 @@ from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note, track
 
 _ROUNDS = 0, 50, 100, 200, 400, 800  # the samples seen so far
-_DOUBTFUL_LEAD = 2.0  # standard errors: too many to pass over, and too few to act on
+DOUBTFUL_LEAD = 2.0  # standard errors: too many to pass over, and too few to act on
 _SUPPORTING_LEAD = 1.0  # in decisions, which are the noisier figure
-_LEAST_GAIN = 0.05  # of the squared error. A model that hardly uses colour is left as it is.
+LEAST_GAIN = 0.05  # of the squared error. A model that hardly uses colour is left as it is.
 _SKILLED = 0.9  # of the squared error that the same answers have when they are shuffled
 
 
@@ -54,15 +54,21 @@ def order_wins(network: Network, spec: ModelSpec, data: Dataset, bgr: bool) -> b
             break
     if not verdict or not verdict.is_likely:
         return False
-    flag, order, other = ("--bgr", "BGR", "RGB") if bgr else ("--no-bgr", "RGB", "BGR")
+    other = "RGB" if bgr else "BGR"
     figures = f"on {verdict.count} {data.kind}, its squared error is {verdict.gain:.0%} lower than in {other}"
-    if not verdict.is_won:
+    take_order(network.name, bgr, figures, verdict.is_won)
+    return True
+
+
+def take_order(model: str, bgr: bool, figures: str, is_clear: bool) -> None:
+    """Tells the user of the order that scores better or, unless it clearly does, asks them."""
+    flag, order = ("--bgr", "BGR") if bgr else ("--no-bgr", "RGB")
+    if not is_clear:
         raise EdgeproofError(
-            f"{network.name} may take {order}: {figures}, but that could be chance. "
+            f"{model} may take {order}: {figures}, but that could be chance. "
             "Pass --bgr if it was trained on BGR, as OpenCV reads photos, or else --no-bgr."
         )
     note(f"Taking {flag}, which clearly scores better: {figures}. The files still take RGB.")
-    return True
 
 
 class _Errors:
@@ -115,12 +121,12 @@ class _Verdict:
 
     @property
     def is_lost(self) -> bool:
-        return self.gain + _DOUBTFUL_LEAD * self.gain_error < _LEAST_GAIN
+        return self.gain + DOUBTFUL_LEAD * self.gain_error < LEAST_GAIN
 
     @property
     def is_likely(self) -> bool:
-        is_better = self.shows_skill and self.gain >= _LEAST_GAIN and self.lead_in_decisions > 0
-        return is_better and self.lead >= _DOUBTFUL_LEAD
+        is_better = self.shows_skill and self.gain >= LEAST_GAIN and self.lead_in_decisions > 0
+        return is_better and self.lead >= DOUBTFUL_LEAD
 
     @property
     def is_won(self) -> bool:

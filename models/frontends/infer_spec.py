@@ -11,7 +11,7 @@ from edgeproof.data.photos import Photos
 from edgeproof.data.sample_photos import sample_photo
 from edgeproof.models.frontends.adapter import Adapter
 from edgeproof.models.frontends.colour_order import has_ground_truth, in_order, order_wins
-from edgeproof.models.frontends.detection import as_detector
+from edgeproof.models.frontends.detection import Detection
 from edgeproof.models.frontends.inputs import inputs_of, other_resizings, pixel_ranges, tell_rgb
 from edgeproof.models.frontends.network import Network
 from edgeproof.models.frontends.outputs import (
@@ -43,8 +43,9 @@ def infer_spec(network: Network, source: Source, data: Dataset | None, calibrati
         note(f"{network.name} is untrained: its batch normalization has seen no data.")
         source = replace(source, weights=source.weights.model_copy(update={"trained": False}))
     inference, trained = _Inference(network, source, calibration or data), source.weights.trained
-    if source.request.decode:
-        return replace(source, spec=as_detector(network, source, inference.plain(), calibration or data))
+    detection = inference.detection(data, calibration)
+    if detector := detection and detection.spec():
+        return replace(source, spec=detector)
     by_folders = (
         inference.by_class_folders(calibration)
         if trained and not data and isinstance(calibration, Photos)
@@ -53,6 +54,8 @@ def infer_spec(network: Network, source: Source, data: Dataset | None, calibrati
     spec = by_folders or inference.spec(data if trained else None)
     inference.tell_order(spec)
     _tell(spec, source, network)
+    if detection:
+        detection.tell_if_likely(spec)
     return replace(source, spec=spec, imagenet=inference.imagenet, calibration_has_classes=bool(by_folders))
 
 
@@ -80,8 +83,18 @@ class _Inference:
             require_plausible_range(Adapter(self._network, spec), self._samples, has_ground_truth(data, spec))
         return in_order(spec, bgr=True) if data and self._settles_order(spec, data, bgr=True) else spec
 
-    def plain(self) -> ModelSpec:
-        return ModelSpec(inputs=tuple(map(self._with_its_range, self._inputs)), outputs=tuple(self._plain))
+    def detection(self, data: Dataset | None, calibration: Dataset | None) -> Detection | None:
+        """Only a model of one image can be a detector."""
+        plain = ModelSpec(inputs=tuple(self._inputs), outputs=tuple(self._plain))
+        if plain.image:
+            ranges = self._ranges[plain.image.name]
+            return Detection(self._network, self._source, plain, ranges, data, calibration)
+        if self._source.request.decode:
+            raise EdgeproofError(
+                f"--decode is for a model of one image, and {self._network.name} is taken to have arrays or "
+                "several inputs. Leave --decode out or, if its one input is a photo, add --pixels."
+            )
+        return None
 
     def tell_order(self, spec: ModelSpec) -> None:
         images = (end for end in spec.inputs if isinstance(end, ImageInput))

@@ -35,11 +35,18 @@ class PixelRanges:
         candidates = {name: one.in_order(bgr) for name, one in self.candidates.items()}
         return replace(self, candidates=candidates, is_order_open=False)
 
+    def undecided(self, photos: int, scores: str) -> EdgeproofError:
+        return EdgeproofError(
+            f"{self.model} does not say which pixel range it expects, and none clearly wins on {photos} "
+            f"photos ({scores}). Pass the one that it was trained on with --pixels, or its --mean and --std."
+        )
+
     def without_photos(self) -> Normalization:
         if not self.presumed:
             raise EdgeproofError(
                 f"{self.model} does not say which pixel range it expects. {PIXELS_FIX}, or give a classifier "
-                "labelled photos to try them on with --data. If it takes no images, pass --calibration X.npy."
+                "or a detector labelled photos to try them on with --data. "
+                "If it takes no images, pass --calibration X.npy."
             )
         if len(self.candidates) > 1:
             note(f"{self.model} scales pixels by itself, so it gets 0..255.")

@@ -18,6 +18,7 @@ from edgeproof.models.request import Size
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import OutputKind
 from edgeproof.spec.preprocess import Normalization
+from edgeproof.spec.yolo_metadata import YoloMetadata
 from edgeproof.support.arrays import Array, Shape, is_channels_first
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable
@@ -115,10 +116,11 @@ class Network(ABC):
     output_names: tuple[str, ...]
     channels_first_outputs: Collection[int] = ()  # by index
     trained = True
-    # These three, where the file states them.
+    # These four, where the file states them.
     losses: Mapping[str, OutputKind] = {}  # what each output was trained to be
     labels: Labels | None = None
     normalization: Normalization | None = None
+    yolo: YoloMetadata | None = None
 
     @abstractmethod
     def run(self, batches: Sequence[Array]) -> list[Array]: ...

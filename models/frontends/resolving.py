@@ -11,7 +11,9 @@ from edgeproof.models.request import PROGRAM, ModelRequest
 from edgeproof.models.source import RANDOM, HeldNet, SavedNet, Source, file_name
 from edgeproof.models.trained import Training, training_of
 from edgeproof.spec.artifact import LABELS_NAME, Card, sha256_of, tflite_card
+from edgeproof.spec.detector import Detector
 from edgeproof.spec.labels import Labels
+from edgeproof.spec.layouts import wrong_label_count
 from edgeproof.spec.manifest import Weights
 from edgeproof.spec.model import ImageInput, ModelSpec
 from edgeproof.spec.preprocess import PIXEL_RANGES
@@ -74,6 +76,8 @@ def _remembered(source: Source, training: Training) -> Source:
     is_resized = request.size not in (None, source.preprocess.height)
     if is_resized or request.head == "sigmoid":
         raise EdgeproofError(f"{source.name} remembers its size and head. Leave --size and --head out.")
+    if request.decode:
+        raise EdgeproofError(f"{source.name} is a classifier, and has no boxes. Leave --decode out.")
     _require_raw_pixels(source, training.spec)
     labels = source.stated_labels and source.stated_labels.for_outputs(len(source.labels), source.name)
     source = source.as_classifier(request.resized(source.preprocess), labels=labels)
@@ -102,11 +106,24 @@ def _spec_of_shrunk(stored: ModelSpec, source: Source) -> ModelSpec:
     )
     heads = request.heads_for([output.name for output in stored.outputs])
     outputs = [with_head(output, heads.get(output.name)) for output in stored.outputs]
-    if labels:
+    detector = _detector_of_shrunk(stored.detector, source)
+    if labels and not detector:
         owner = owner_of(labels, outputs)
         named = owner.model_copy(update={"labels": labels_for(owner, labels, source.name)})
         outputs[outputs.index(owner)] = named
-    return ModelSpec(inputs=tuple(inputs), outputs=tuple(outputs))
+    return ModelSpec(inputs=tuple(inputs), outputs=tuple(outputs), detector=detector)
+
+
+def _detector_of_shrunk(stored: Detector | None, source: Source) -> Detector | None:
+    """A decoder of the user's own runs only if this command names it again."""
+    decode, labels = source.request.decoding, source.stated_labels
+    if decode and not (stored and stored.layout == ("file" if isinstance(decode, Path) else decode)):
+        raise EdgeproofError(f"{source.name} remembers how its outputs are read. Leave --decode out.")
+    if stored and labels:
+        if len(labels) != stored.classes:
+            raise wrong_label_count(labels, stored, source.name)
+        stored = stored.model_copy(update={"labels": labels})
+    return stored.running(decode) if stored and isinstance(decode, Path) else stored
 
 
 def _require_raw_pixels(source: Source, stored: ModelSpec) -> None:

@@ -15,6 +15,7 @@ from edgeproof.models.frontends.network import Network, OpenSides, distinct
 from edgeproof.models.limits import LOOP_FIX
 from edgeproof.spec.model import Output
 from edgeproof.spec.tflite_metadata import packed_labels, stated_normalization
+from edgeproof.spec.yolo_metadata import YoloMetadata
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable
@@ -51,6 +52,7 @@ class TfliteNetwork(Network):
         width = Output(name="", shape=self.outputs[0].shape).width
         self.labels = packed_labels(content, width) if width > 1 else None
         self.normalization = stated_normalization(content)
+        self.yolo = YoloMetadata.in_tflite(content)
 
     def run(self, batches: Sequence[Array]) -> list[Array]:
         self._invoke(self._interpreter, batches)

@@ -72,11 +72,7 @@ class Trial:
         left, presumed = self._finalists, self._images.get(self._ranges.presumed or "")
         (image, order), model = left[0], self._network.name
         if len(dict(left)) > 1:
-            raise EdgeproofError(
-                f"{model} does not say which pixel range it expects, and none clearly wins on "
-                f"{len(self._photos)} photos ({self._range_scores()}). "
-                "Pass the one that it was trained on with --pixels, or its --mean and --std."
-            )
+            raise self._ranges.undecided(len(self._photos), self._range_scores())
         if len(left) > 1:
             raise EdgeproofError(
                 f"The classes of {model} may be in Keras's order ({some_of(list(order.names), 4)}) or in "

@@ -25,6 +25,7 @@ from edgeproof.models.frontends.onnx.runtime import (
 from edgeproof.models.frontends.onnx.settling import SETTLED_OPS, settle
 from edgeproof.models.frontends.onnx.translation import Translation
 from edgeproof.models.frontends.onnx.versions import in_known_version
+from edgeproof.spec.yolo_metadata import YoloMetadata
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 
@@ -32,6 +33,7 @@ from edgeproof.support.errors import EdgeproofError
 class OnnxNetwork(Network):
     def __init__(self, path: Path, sides: OpenSides) -> None:
         self.name, model = path.name, read_onnx(path)
+        self.yolo = YoloMetadata.in_onnx(model)
         self._screen(model.graph, {*OPS, *SETTLED_OPS})
         declared = {value.name: sides_of(value) for value in model.graph.input}
         self.inputs = tuple(sides.settle(self.name, *end) for end in declared.items())
