@@ -139,7 +139,7 @@ def distance_doubt(output: Output, samples: int) -> float:
     """How many times its measured distance a file's true one may be, but for a chance of FALSE_ALARMS."""
     shape = _ERROR_SHAPE * samples
     of_squares = shape / float(gammaincinv(shape, FALSE_ALARMS))
-    return of_squares if output.kind == "classes" else math.sqrt(of_squares)
+    return of_squares if output.kind in ("classes", "boxes") else math.sqrt(of_squares)
 
 
 def most_points(score: Score) -> float:

@@ -97,7 +97,9 @@ class Journal:
         count = len(entry.spec.outputs)
         hinted = zip(graph.outputs[count:], entry.hints.items(), strict=True)
         hints = tuple(Hint(x, number, np.array(channels)) for x, (number, channels) in hinted)
-        student = Student(replace(graph, outputs=graph.outputs[:count]), entry.spec, hints)
+        # A stored detector has lost the right to run its code.
+        spec = entry.spec.model_copy(update={"detector": self.candidates[0].student.spec.detector})
+        student = Student(replace(graph, outputs=graph.outputs[:count]), spec, hints)
         return Candidate(student, tried.stage, costs, tried.loss, entry.done, tried.undistilled)
 
     def _graph_file(self, place: int) -> Path:

@@ -11,6 +11,7 @@ from edgeproof.export.shrink.splits import decoded
 from edgeproof.export.shrink.student import Student
 from edgeproof.graph.runner import Runner
 from edgeproof.spec.check import distance_doubt, most_points, retrained_distance
+from edgeproof.spec.decoding import as_judged
 from edgeproof.spec.evaluator import evaluate
 from edgeproof.spec.figures import OutputCheck
 from edgeproof.spec.model import ModelSpec, Output
@@ -24,7 +25,7 @@ class Judge:
     def __init__(self, original: Student, dataset: Dataset, is_seen: bool, folder: Path) -> None:
         """If the original was trained on the samples, it is right too often, so their labels are no guide."""
         self._dataset, self._is_seen, self._folder = dataset, is_seen, folder
-        self._outputs = original.spec.outputs
+        self._outputs = original.spec.judged
         self._samples: dict[object, Samples] = {}
         run = Runner(original.graph).on_sample
         self._expected = outputs_of(
@@ -34,9 +35,9 @@ class Judge:
     def loss(self, student: Student) -> Loss:
         """In the output that loses most."""
         samples = self._decoded(student.spec)
-        actual = map(Runner(student.graph).on_sample, samples.inputs)
-        checks = evaluate(student.spec.outputs, actual, self._expected, samples.truths).result()
-        return max(map(self._loss_in, student.spec.outputs, checks), key=lambda loss: loss.points)
+        actual = map(as_judged(student.spec), map(Runner(student.graph).on_sample, samples.inputs))
+        checks = evaluate(self._outputs, actual, self._expected, samples.truths).result()
+        return max(map(self._loss_in, self._outputs, checks), key=lambda loss: loss.points)
 
     def provable(self, max_drop: float, samples: int) -> float:
         """The largest loss that a final check on so many samples can show to be within `max_drop`."""

@@ -17,8 +17,11 @@ _SIZES_AN_OCTAVE = 8
 
 
 def smaller_inputs(graph: Graph, spec: ModelSpec) -> Iterator[tuple[Graph, ModelSpec]]:
-    """From large to small. There are none if the outputs' shapes, or any weights, depend on the size."""
-    if not (image := spec.image):
+    """From large to small. There are none if the outputs' shapes, or any weights, depend on the size.
+
+    A detector's boxes do, even where its outputs keep their shapes.
+    """
+    if spec.detector or not (image := spec.image):
         return
     height, width, _ = image.preprocess.shape
     side = short = min(height, width)

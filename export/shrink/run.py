@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeproof.data import open_dataset
 from edgeproof.export.cache_key import inputs_sha256
 from edgeproof.export.checker import require_skill
 from edgeproof.export.folder import Folder
@@ -24,7 +23,7 @@ from edgeproof.export.shrink.options import ShrinkOptions
 from edgeproof.export.shrink.pruner import Pruner, Ranker
 from edgeproof.export.shrink.refusals import out_of_reach, require_shrinkable, too_lossy
 from edgeproof.export.shrink.search import Search
-from edgeproof.export.shrink.splits import Splits, decoded, has_truths
+from edgeproof.export.shrink.splits import Splits, decoded, has_truths, open_samples
 from edgeproof.export.shrink.student import Student
 from edgeproof.export.shrink.workers import open_workers
 from edgeproof.export.training.machine import note_gpu
@@ -62,8 +61,7 @@ class _Run:
         self, source: Source, options: ShrinkOptions, folders: Folders, target: Target, rank: Ranker | None
     ) -> None:
         self._options, self._folders, self._target = options, folders, target
-        staging, data = folders.out.staging, open_dataset(options.data, split=None)
-        held_out = open_dataset(options.held_out) if options.held_out else None
+        staging, (data, held_out) = folders.out.staging, open_samples(options.data, options.held_out)
         target.machine()  # a device that is missing shows before the long work
         with step(f"Converting {source.name}"):
             loaded = load_model(source, data) if has_truths(data) else load_model(source, None, data)

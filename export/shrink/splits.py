@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgeproof.data import Dataset
+from edgeproof.data import Dataset, open_dataset
 from edgeproof.data.photos import Photos
 from edgeproof.data.samples import Samples
 from edgeproof.export.shrink.lessons import is_class
@@ -66,9 +66,18 @@ class Splits:
         return cls(training, choosing, checking, chooses_on_seen=bool(fresh) and not has_own)
 
 
+def open_samples(data: Path, held_out: Path | None) -> tuple[Dataset, Dataset | None]:
+    """The val of a detection data set is new to the model, which learnt its train."""
+    if not held_out and (val := open_dataset(data)).for_calibration():
+        return open_dataset(data, "train"), val
+    return open_dataset(data, split=None), open_dataset(held_out) if held_out else None
+
+
 def has_truths(data: Dataset) -> bool:
     """`build` takes a plain folder of photos for a slip. Here the model's own outputs can serve."""
-    return not isinstance(data, Photos) or bool(data.names or data.headers or data.has_masks)
+    return not isinstance(data, Photos) or bool(
+        data.names or data.headers or data.has_masks or data.has_boxes
+    )
 
 
 def decoded(data: Dataset, spec: ModelSpec, path: Path) -> Samples:

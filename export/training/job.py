@@ -23,6 +23,10 @@ from edgeproof.support.text import some_of
 MIN_SPARSITY = 0.67  # XNNPACK's sparse kernels need over two zeros in three
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5000
 _SMALLEST_DEFAULT_SIZE = 128
+_NO_DETECTORS = (
+    "Only classifiers are trained here, on a folder for each class. "
+    "Train a detector with its own tools, and give its export to `edgeproof build`."
+)
 
 
 @dataclass(frozen=True)
@@ -95,11 +99,16 @@ class TrainingJob:
 
 
 def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> TrainingJob:
-    photos, network = Photos.open(data).readable(), None
+    photos, network = Photos.open(data), None
+    if photos.has_boxes and not photos.names:
+        raise EdgeproofError(f"{data} has boxes, and no classes of whole photos. {_NO_DETECTORS}")
+    photos = photos.readable()
     if request.names_a_file:
         photos.class_names()  # tells of a folder that is no good for training, before Keras is imported
         loaded = load_model(resolve(request), photos)
         source, network = loaded.source, loaded.adapter.network
+        if loaded.spec.detector:
+            raise EdgeproofError(f"{network.name} is a detector. {_NO_DETECTORS}")
         if (
             not (loaded.spec.image and loaded.spec.labels and len(loaded.spec.outputs) == 1)
             or loaded.spec.outputs[0].kind == "values"

@@ -8,6 +8,8 @@ from edgeproof.spec.manifest import Manifest
 from edgeproof.spec.tradeoff import TradeOff
 from edgeproof.support.text import some_of
 
+_FIGURES = {"top-1": "a top-1", "mAP": "an mAP50-95"}
+
 
 def ms_title(found: TradeOff) -> str:
     return "simulated ms" if found.simulated else "ms"
@@ -51,12 +53,12 @@ def outcome_of(manifest: Manifest) -> str:
     first, chosen = found.tried[0], found.tried[found.chosen]
     [file] = (one for one in manifest.files if (one.format, one.precision) == ("tflite", "int8"))
     checked = file.verification
-    score = next((one.score for one in checked.outputs if one.score and one.score.task == "top-1"), None)
+    score = next((one.score for one in checked.outputs if one.score and one.score.task in _FIGURES), None)
     figure = ", ".join(str(one.distance) for one in checked.outputs) + " from the original"
     if score:
         figure = (
-            f"a top-1 of {score.value:.1f}% for the original's {score.original:.1f}%: it loses from "
-            f"{score.least_loss:.1f} to {score.most_loss:.1f} points, with 99% confidence"
+            f"{_FIGURES[score.task]} of {score.value:.1f}% for the original's {score.original:.1f}%: "
+            f"it loses from {score.least_loss:.1f} to {score.most_loss:.1f} points, with 99% confidence"
         )
     outcome = (
         f"{file.name} is {found.speedup(chosen):.2f} times as fast as the unshrunk int8 file on "

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from ai_edge_litert.schema_py_generated import SoftmaxOptionsT
 
@@ -43,7 +44,8 @@ from edgeproof.spec.model import ArrayInput, ModelSpec, Output
 from edgeproof.spec.tradeoff import Loss
 from edgeproof.study.findings import Findings
 from edgeproof.study.report.page import page_of
-from edgeproof.support.errors import CheckFailedError
+from edgeproof.support.errors import CheckFailedError, EdgeproofError
+from tests import detectors
 from tests.blocks import Net
 from tests.colours import write_photos
 from tests.runtime_bench import peers
@@ -154,6 +156,46 @@ def test_a_budget_is_met_and_the_float_file_is_taken_again(tmp_path, photos, com
     )
     status, _, errors = command(f"shrink {folder}/net.float32.tflite --data {photos} --out {folder}")
     assert status == 2 and "could replace net.float32.tflite" in errors
+
+
+def write_wide_detector(path, copies=8):
+    """Each mark of a colour stands several times."""
+    model = detectors.detector("raw")
+    first, *heads = (node.input for node in model.graph.node if node.op_type == "Conv")
+    for tensor in model.graph.initializer:
+        values = onnx.numpy_helper.to_array(tensor)
+        if tensor.name in first:
+            values = values.repeat(copies, 0)
+        elif any(tensor.name == head[1] for head in heads):
+            values = values.repeat(copies, 1) / copies
+        tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    del model.graph.value_info[:]
+    onnx.save(model, path)
+    return path
+
+
+def test_a_detector_is_judged_by_its_boxes_even_after_a_kill(monkeypatch, tmp_path):
+    data = detectors.write_photos(tmp_path / "squares", train=40, val=12)
+    options = {"decode": detectors.write_decoder(tmp_path / "cells.py"), "pixels": "0..1", "resize": "pad"}
+    options |= {"faster": 1.8, "max_drop": 30, "out": "out"}
+
+    def add_and_stop(journal, candidate, add=Journal.add):
+        add(journal, candidate)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Journal, "add", add_and_stop)
+        edgeproof.shrink(model := write_wide_detector(tmp_path / "wide.onnx"), data, **options)
+    shrunk = edgeproof.shrink(model, data, **options)
+    spec, [check] = shrunk.manifest.spec, shrunk.manifest.files[-1].verification.outputs
+    assert (spec.detector.file, spec.image.preprocess.height) == ("cells.py", detectors.SIDE)
+    assert shrunk.tradeoff.tried[-1].loss.distance.startswith("box drift")
+    assert check.score.task == "mAP" and check.score.value > 70
+    assert "an mAP50-95 of" in Path("out/report.html").read_text()
+    with pytest.raises(EdgeproofError, match="nothing to prune"):
+        edgeproof.shrink(
+            detectors.write_detector(tmp_path / "thin.onnx", "raw"), data, **options | {"out": "b"}
+        )
 
 
 def write_perceptron(rank):
