@@ -65,6 +65,7 @@ def _report(build: Build, rows: Sequence[_Row], on_times: Sequence[str] = ()) ->
         *([] if trained else ["UNTRAINED: the weights are random, so these files are only good for timing."]),
         *_on_the_check(build.manifest),
         *_on_detections(build.manifest),
+        *([_how_to_read(detector)] if (detector := build.manifest.spec.detector) else []),
         *_from_training(rows[-1].file),
         *_float_layers(build.manifest.files),
         *_choices(rows),
@@ -155,7 +156,7 @@ def _of_original(score: Score, where: str) -> str:
 def _on_detections(manifest: Manifest) -> Iterator[str]:
     checks = {file.name: file.verification.outputs[0] for file in manifest.files}
     distance = checks[manifest.files[-1].name].distance
-    if not (manifest.spec.detector and distance.metric == "box drift"):
+    if distance.metric != "box drift":
         return
     if distance.detections:
         yield (
@@ -169,7 +170,6 @@ def _on_detections(manifest: Manifest) -> Iterator[str]:
     if scores:
         lossiest = min(scores, key=lambda name: scores[name].value)
         yield f"{lossiest} loses most AP in {scores[lossiest].losses}."
-    yield _how_to_read(manifest.spec.detector)
 
 
 def _loses_ap(score: Score) -> bool:

@@ -128,17 +128,17 @@ class Probe:
 
     def _likeliest(self, detectors: Sequence[Detector]) -> Detector:
         """Values cannot tell x from y. Labelled boxes can, and so can the counterpart."""
-        first, *others = detectors
-        like = self.hints.like or first
-        if not others:
-            return first
-        return max(detectors, key=lambda one: (self._mean_ap(one), one.coordinates == like.coordinates))
+        photos, like = self._some_photos, self.hints.like or detectors[0]
+        likeliest_first = sorted(detectors, key=lambda one: one.coordinates != like.coordinates)
+        if detectors[1:] and isinstance(photos, Photos) and photos.has_boxes:
+            return max(likeliest_first, key=lambda one: self._mean_ap(one, photos))
+        return likeliest_first[0]
 
-    def _mean_ap(self, detector: Detector) -> float:
+    def _mean_ap(self, detector: Detector, photos: Photos) -> float:
         spec, mean_ap = with_detector(self.spec, detector), MeanAp()
-        decoder, examples = Decoder(spec), self._some_photos.examples(spec) if self._some_photos else ()
-        with suppress(EdgeproofError):  # they have no boxes, or those of other classes
-            for outputs, (_, (truth, *_)) in zip(self._answers, examples, strict=False):
+        decoder = Decoder(spec)
+        with suppress(EdgeproofError):  # the boxes are of other classes than this reading has
+            for outputs, (_, (truth, *_)) in zip(self._answers, photos.examples(spec), strict=True):
                 if truth is not None:
                     mean_ap.add(decoder(outputs).detections, GroundTruth.unpacked(truth))
         found = mean_ap.result(with_jackknife=False)

@@ -14,7 +14,7 @@ from edgeproof.runtime_bench.signature import USUAL_SIZE, TensorSpec
 from edgeproof.spec.artifact import Artifact
 from edgeproof.spec.detector import Detector
 from edgeproof.spec.labels import IMAGENET_SIZES, Labels
-from edgeproof.spec.layouts import Decode, parse_decode
+from edgeproof.spec.layouts import Decode, parse_decode, usual_preprocess
 from edgeproof.spec.model import ArrayInput, ImageInput, Input, ModelSpec, Output
 from edgeproof.spec.pixel_options import ChannelValues, PixelOptions
 from edgeproof.spec.preprocess import (
@@ -31,8 +31,6 @@ from edgeproof.spec.tflite_metadata import packed_labels, stated_normalization
 from edgeproof.support.arrays import Shape, is_channels_first
 from edgeproof.support.progress import note
 from edgeproof.support.text import some_of
-
-_YOLO_GREY = 114
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,6 @@ def spec_of(
         channels_first = any(is_channels_first(tensor.shape[1:]) for tensor in inputs)
         labels = _labels_of(artifact, outputs, hints)
         described = [_output(*pair, channels_first) for pair in zip(outputs, labels, strict=True)]
-    is_letterboxed = is_yolo or hints.decode in ("yolov5", "yolov8", "end2end")
     imagenet = len(described) == 1 and described[0].is_vector and described[0].classes in IMAGENET_SIZES
     takes_photos = len(inputs) == 1 and not hints.arrays
 
@@ -95,7 +92,7 @@ def spec_of(
         # An 8-bit window of readings may well span -1..1, so without channels only the user's word counts.
         is_known = tensor.name in stated or (normalization and len(tensor.shape) == 4)
         if _is_image(tensor.shape) and (takes_photos or is_known):
-            return _image_input(tensor, hints, imagenet, is_letterboxed)
+            return _image_input(tensor, hints, imagenet, is_yolo)
         return ArrayInput(name=tensor.name, shape=tensor.shape)
 
     normalizations = normalizations_of(artifact, inputs, hints, is_yolo)
@@ -148,11 +145,12 @@ def _image_shape(shape: Shape) -> Shape:
     return (*shape[2:], shape[1]) if is_channels_first(shape[1:]) else (*shape[1:], 1)[:3]
 
 
-def _image_input(tensor: TensorSpec, hints: Hints, imagenet: bool, is_letterboxed: bool) -> ImageInput:
+def _image_input(tensor: TensorSpec, hints: Hints, imagenet: bool, is_yolo: bool) -> ImageInput:
     height, width, channels = _image_shape(tensor.shape)
     usual = default_preprocess(height, width, channels, imagenet)
-    preprocess = hints.resized(usual.overridden("pad", None, None, _YOLO_GREY) if is_letterboxed else usual)
-    return ImageInput(name=tensor.name, preprocess=preprocess, normalization=None)
+    if layout := "yolov8" if is_yolo else hints.decoding:  # all YOLOs are letterboxed alike
+        usual = usual_preprocess("file" if isinstance(layout, Path) else layout, usual)
+    return ImageInput(name=tensor.name, preprocess=hints.resized(usual), normalization=None)
 
 
 def _output(tensor: TensorSpec, labels: Labels | None, channels_first: bool) -> Output:

@@ -17,6 +17,8 @@ from edgeproof.runtime_bench.detection import MisfitError, Probe
 from edgeproof.runtime_bench.foreign import Hints
 from edgeproof.runtime_bench.signature import TensorSpec, signature_of
 from edgeproof.spec.artifact import Artifact
+from edgeproof.spec.labels import Labels
+from edgeproof.spec.layouts import by_shapes, named
 from edgeproof.spec.model import ImageInput, ModelSpec, Output
 from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization
 from edgeproof.spec.yolo_metadata import YoloMetadata
@@ -103,6 +105,22 @@ class Model:
         )
         return told.model_copy(update={"outputs": tuple(shaped)})
 
+    @property
+    def labels(self) -> Labels | None:
+        """Those of its spec, as far as they show without a run. A detector's need only fit some layout."""
+        if self.artifact.card:
+            return self.ends.labels
+        if not self.hints.labels:
+            return self._yolo.labels if self._yolo else self.ends.labels
+        given = Labels.read(self.hints.labels)
+        return given if any(named(one, given) for one in by_shapes(self.raw_outputs)) else self.ends.labels
+
+    @property
+    def raw_outputs(self) -> list[Output]:
+        """Their names and shapes alone."""
+        shapes = zip(self.outputs, self.output_shapes, strict=True)
+        return [Output(name=tensor.name, shape=shape) for tensor, shape in shapes]
+
     @cached_property
     def output_shapes(self) -> tuple[Shape, ...]:
         """Where the file leaves more than the batch open, one run on this machine shows them."""
@@ -151,10 +169,7 @@ class Model:
     def _yolo(self) -> YoloMetadata | None:
         """Of a foreign file, if it tells of boxes."""
         metadata = None if self.artifact.card else YoloMetadata.in_file(self.artifact.path.read_bytes())
-        if not metadata:
-            return None
-        shapes = zip(self.outputs, self.output_shapes, strict=True)
-        return metadata if metadata.layouts([Output(name=a.name, shape=b) for a, b in shapes]) else None
+        return metadata if metadata and metadata.layouts(self.raw_outputs) else None
 
     def _run_here(self, samples: Iterable[Sample]) -> list[Outputs]:
         from edgeproof.runtime_bench.targets.local import LocalTarget
@@ -190,12 +205,7 @@ ModelFile: TypeAlias = str | Path | Artifact | Model
 
 def with_decoders(models: Sequence[Model]) -> list[Model]:
     """One command may measure many files, so --decode passes by those that it does not fit, but not all."""
-    misfits = {}
-    for model in models:
-        try:
-            _ = model.hints.decode and model.spec
-        except MisfitError as error:
-            misfits[model] = error
+    misfits = {model: misfit for model in models if (misfit := _misfit_of(model))}
     if misfits and len(misfits) == len(models):
         raise misfits[models[0]]
     for model, misfit in misfits.items():
@@ -203,15 +213,21 @@ def with_decoders(models: Sequence[Model]) -> list[Model]:
     settled = [
         replace(one, hints=replace(one.hints, decode=None)) if one in misfits else one for one in models
     ]
-    cards = (one.artifact.card for one in settled if not one.hints.decode)
-    for file in sorted(
-        {card.spec.detector.file or "" for card in cards if card and card.spec.detector} - {""}
-    ):
+    unasked = (one.ends.detector for one in settled if one.artifact.card and not one.hints.decode)
+    for file in dict.fromkeys(printable(one.file) for one in unasked if one and one.file):
         note(
-            f"Files that were built with {printable(file)} give only raw outputs here, since no file runs "
-            f"code unasked. For their boxes, pass --decode {printable(file)}."
+            f"Files that were built with {file} give only raw outputs here, since code runs only when you "
+            f"name it. For their boxes, pass --decode {file}."
         )
     return settled
+
+
+def _misfit_of(model: Model) -> MisfitError | None:
+    try:
+        _ = model.hints.decode and model.spec
+    except MisfitError as error:
+        return error
+    return None
 
 
 def _settled(shape: Shape, size: int) -> Shape:

@@ -47,6 +47,9 @@ class ClassScore(Record):
     least_loss: float  # the points that it loses beyond chance
     most_loss: float | None = None
 
+    def __str__(self) -> str:
+        return f"{'class ' * self.name.isdecimal()}{self.name} ({self.original:.1f} to {self.value:.1f})"
+
 
 class Score(Record):
     """An output against the truth. A point is one of the figure or, for an error, of explained variance."""
@@ -70,7 +73,7 @@ class Score(Record):
     @property
     def losses(self) -> str:
         """The `losing_classes`, for a sentence."""
-        return some_of([f"{one.name} ({one.original:.1f} to {one.value:.1f})" for one in self.losing_classes])
+        return some_of([*map(str, self.losing_classes)])
 
 
 class OutputCheck(Record):

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.spec.artifact import Card
+from edgeproof.spec.model import ModelSpec
 
 _TEMPLATES = "model.h", "model.cc", "example.cc"
 _BYTES_A_LINE = 16
@@ -28,7 +29,7 @@ def c_sources(content: bytes, card: Card, arena: Arena) -> dict[str, str]:
         lstrip_blocks=True,
     )
     environment.filters["literal"] = _literal
-    name, first = _identifier(card.name), card.spec.outputs[0]
+    name = _identifier(card.name)
     facts = {
         "name": name,
         "card": card,
@@ -40,7 +41,7 @@ def c_sources(content: bytes, card: Card, arena: Arena) -> dict[str, str]:
             for start in range(0, len(content), _BYTES_A_LINE)
         ],
         "ops": sorted({resolver_method(op.kind) for op in read_graph(content).ops}),
-        "labels": first.labels.names[-first.width :] if first.labels and first.is_vector else (),
+        "labels": _labels(card.spec),
     }
     texts = (environment.get_template(f"{file}.jinja").render(facts) for file in _TEMPLATES)
     return dict(zip(source_names(card.name), texts, strict=True))
@@ -53,6 +54,13 @@ def source_names(model: str) -> list[str]:
 def resolver_method(kind: str) -> str:
     """From DEPTHWISE_CONV_2D to AddDepthwiseConv2D."""
     return "Add" + kind.title().replace("_", "")
+
+
+def _labels(spec: ModelSpec) -> tuple[str, ...]:
+    if spec.detector:
+        return spec.detector.labels.names
+    first = spec.outputs[0]
+    return first.labels.names[-first.width :] if first.labels and first.is_vector else ()
 
 
 def _identifier(name: str) -> str:

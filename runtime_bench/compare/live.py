@@ -55,6 +55,8 @@ def compare_files(target: Target, old: Path, new: Path, plan: ComparePlan) -> Co
     pairs = _pairs(old, new, plan)
     models = [model for pair in pairs.values() for model in pair if model]
     scorable = {model for model in models if plan.data and has_truths(model, plan.data)}
+    if plan.data and not scorable:
+        plan.data.note_unscored(models[0].spec)
     trial = _Trial(target, plan, sum(all(pair) for pair in pairs.values()), scorable)
     changes = tuple(trial.change(name, *pair) for name, pair in pairs.items())
     return Comparison(limits=plan.limits, changes=changes, remarks=tuple(_remarks(changes)))
@@ -164,8 +166,9 @@ def _pairs(old: Path, new: Path, plan: ComparePlan) -> dict[str, tuple[Model | N
         olds = {new.name: olds[old.name]}
     for name in olds.keys() & news.keys():
         olds[name], news[name] = prepared_like(olds[name], news[name]), prepared_like(news[name], olds[name])
-    settled = iter(with_decoders([*olds.values(), *news.values()]))
-    olds, news = ({name: next(settled) for name in side} for side in (olds, news))
+    if plan.data or plan.outputs:
+        settled = iter(with_decoders([*olds.values(), *news.values()]))
+        olds, news = ({name: next(settled) for name in side} for side in (olds, news))
     return {name: (olds.get(name), news.get(name)) for name in sorted(olds | news)}
 
 

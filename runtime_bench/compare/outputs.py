@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -10,7 +11,13 @@ from edgeproof.data import Dataset
 from edgeproof.data.samples import Sample
 from edgeproof.data.stand_ins import HELD_OUT_PHOTOS, stand_in_samples
 from edgeproof.runtime_bench.compare.comparison import CheckResult, OutputsChange
-from edgeproof.runtime_bench.compare.pairing import BoxPair, FilePair, IncomparableError, OutputPair
+from edgeproof.runtime_bench.compare.pairing import (
+    BoxPair,
+    BrokenFileError,
+    FilePair,
+    IncomparableError,
+    OutputPair,
+)
 from edgeproof.runtime_bench.compare.provenance import allowed_points, have_same_weights
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.targets import Target, open_target
@@ -31,10 +38,6 @@ _BEYOND_INT8_STEPS = 0.1
 _ENOUGH_DETECTIONS = 20  # confident ones. A file that is ruined may well agree on fewer.
 
 
-class _NotFiniteError(Exception):
-    """The new file gives NaN or infinity where the old one gives numbers."""
-
-
 def compare_outputs(
     target: Target, old: Model, new: Model, data: Dataset | None, max_drop: float
 ) -> tuple[OutputsChange, list[CheckResult]]:
@@ -49,10 +52,8 @@ def compare_outputs(
         checks, origin = _measure_somewhere(target, pair, samples, remarks)
     except TargetLostError:
         raise
-    except _NotFiniteError:
-        finding = CheckResult(
-            check="outputs", message="the new file gives NaN or infinity", fails=same_weights
-        )
+    except BrokenFileError as error:
+        finding = CheckResult(check="outputs", message=f"the new file {error}", fails=same_weights)
         return OutputsChange(same_weights=same_weights), [finding]
     except (IncomparableError, EdgeproofError) as error:  # the other checks stand without this one
         remark = f"not compared: {str(error).rstrip('.')}"
@@ -71,11 +72,11 @@ def compare_outputs(
         measured = [
             (one, check) for one, check in measured if check.distance.max_difference > _BEYOND_INT8_STEPS
         ]
-    findings: list[CheckResult] = []
-    for one, check in measured:
-        is_background = isinstance(one, OutputPair) and pair.holds_boxes(one)
-        findings += _excess(one.output, check, points, origin, is_rough=origin.stand_in or is_background)
-    return change, findings
+    # A detector's raw outputs are only here for want of boxes. int8 is not made for mere background.
+    is_background = any(isinstance(one, OutputPair) and pair.holds_boxes(one) for one, _ in measured)
+    is_rough = origin.stand_in or is_background
+    findings = (_excess(one.output, check, points, origin, is_rough) for one, check in measured)
+    return change, list(chain.from_iterable(findings))
 
 
 def _telling(
@@ -154,7 +155,7 @@ def _require_numbers(pair: FilePair, old: Outputs, new: Outputs) -> None:
     if not _are_finite(pair.old, old, {*old_places, *(one.old_place for one in pair.outputs)}):
         raise IncomparableError("the old file gives NaN or infinity")
     if not _are_finite(pair.new, new, {*new_places, *(one.new_place for one in pair.outputs)}):
-        raise _NotFiniteError
+        raise BrokenFileError("gives NaN or infinity")
 
 
 def _are_finite(model: Model, values: Outputs, places: Set[int]) -> bool:

@@ -15,6 +15,7 @@ from edgeproof.spec.model import ImageInput, Input, ModelSpec, Output
 from edgeproof.spec.predictions import probabilities, within_rounding
 from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization
 from edgeproof.support.arrays import Array, squeezed
+from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note
 from edgeproof.support.text import some_of
 
@@ -23,6 +24,10 @@ _HEADS = {"softmax": "classes", "sigmoid": "scores"}  # and the kind of output t
 
 class IncomparableError(Exception):
     pass
+
+
+class BrokenFileError(Exception):
+    """The new file's outputs make no sense where the old one's do. This completes "the new file ..."."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,11 @@ class BoxPair:
         self.output, self.old, self.new = new.judged[0], Decoder(old), Decoder(new)
 
     def values_in(self, old: Outputs, new: Outputs) -> tuple[Array, Array]:
-        return self.old(old).packed(), self.new(new).packed()
+        before = self.old(old).packed()
+        try:
+            return before, self.new(new).packed()
+        except EdgeproofError as error:
+            raise BrokenFileError(f"cannot be decoded: {str(error).rstrip('.')}") from None
 
 
 @dataclass(frozen=True)
@@ -138,19 +147,12 @@ def _read_like(model: Model, other: Model) -> Model:
     """A foreign file with outputs like those of our detector is one too."""
     if model.artifact.card or not (other.artifact.card and (detector := other.ends.detector)):
         return model
-    own = [
-        Output(name=one.name, shape=shape)
-        for one, shape in zip(model.outputs, model.output_shapes, strict=True)
-    ]
-    names = {
-        other.ends.outputs[theirs].name: own[place].name
-        for theirs, place in _matches(other.ends.outputs, own)
-    }
+    ours, theirs = other.ends.outputs, model.raw_outputs
+    names = {ours[place].name: theirs[own].name for place, own in _matches(ours, theirs)}
     if not names.keys() >= set(detector.outputs):
         return model
-    return model.with_hints(
-        like=detector.model_copy(update={"outputs": tuple(map(names.get, detector.outputs))})
-    )
+    outputs = tuple(names[name] for name in detector.outputs)
+    return model.with_hints(like=detector.model_copy(update={"outputs": outputs}))
 
 
 def _detect_alike(old: ModelSpec, new: ModelSpec) -> bool:

@@ -58,6 +58,8 @@ def zipped(path, name):
         (Manifest, "spec/stored/manifest-2-scores.json"),
         (Manifest, "spec/stored/manifest-2-mcu.json"),
         (Manifest, "spec/stored/manifest-2-shrunk.json"),
+        (Manifest, "spec/stored/manifest-3-detector.json"),
+        (Results, "spec/stored/results-1-detector.json"),
         (Results, "runtime_bench/samples/results-1.json"),
         (Results, "spec/stored/results-1-scores.json"),
         (Comparison, "runtime_bench/samples/comparison-1.json"),
@@ -120,3 +122,9 @@ def test_stored_scores_and_distances_are_still_compared_and_reported():
     assert not edgeproof.compare(results, results).regressed
     report = markdown_of(Comparison.read(STORED / "comparison-1-distances.json"))
     assert "the error of brightness rose from 0.2923 to 0.4735" in report
+
+
+def test_a_stored_map_is_still_a_pair_with_itself():
+    score = Results.read(STORED / "results-1-detector.json").runs[0].measurements[0].mean_ap
+    paired = score.against(score, risk=0.05)
+    assert (paired.original, paired.least_loss) == (pytest.approx(score.figure.value), 0)

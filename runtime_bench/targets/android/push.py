@@ -26,7 +26,7 @@ def push(model: Model, serial: str = "", timeout: float = 120.0) -> Pushed:
     path = model.artifact.path
     if model.artifact.format != "tflite":
         raise EdgeproofError(f"{path} is not a .tflite file. Name the one that was built beside it.")
-    labels = model.spec.labels
+    labels = model.labels
     adb = Adb.connect(serial, timeout, "--serial ")
     doing, staging = f"Copying {path.name}", scratch_folder()
     home, labels_home = f"{FOLDER}/{path.name}", f"{FOLDER}/{path.stem}.labels.txt"

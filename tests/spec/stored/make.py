@@ -18,6 +18,7 @@ from benchmarks.in_process import in_this_process
 from edgeproof.export.shrink import search
 from edgeproof.export.shrink.journal import Journal
 from edgeproof.study.findings import Findings
+from tests import detectors
 from tests.colours import COLOURS, colour_model, write_photos
 
 RANDOM = np.random.default_rng(0)
@@ -97,6 +98,15 @@ def shrunk(out):
     Findings.of_shrinking(result.manifest).write(out / "findings-shrunk.json")
 
 
+def detector(out):
+    data = detectors.write_photos(Path("squares"))
+    model = detectors.write_detector(Path("squares.onnx"), metadata=True)
+    built = edgeproof.build(model, int8=True, format="tflite", data=data, max_drop=5)
+    built.manifest.write(out / "manifest-detector.json")
+    results = edgeproof.bench(built.file(), data=data, seconds=0.001, rounds=1)
+    results.write(out / "results-detector.json")
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     folder.mkdir(exist_ok=True)
@@ -107,3 +117,4 @@ if __name__ == "__main__":
         for_a_microcontroller(folder, colours)
         trained(folder, colours)
         shrunk(folder)
+        detector(folder)
