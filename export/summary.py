@@ -20,7 +20,7 @@ from edgeproof.spec.boxes import CONFIDENT
 from edgeproof.spec.detector import Detector
 from edgeproof.spec.figures import ClassScore, Score
 from edgeproof.spec.losses import FEWEST
-from edgeproof.spec.manifest import File, Manifest
+from edgeproof.spec.manifest import Encoding, File, Manifest
 from edgeproof.spec.tasks import TaskName
 from edgeproof.support.progress import step
 from edgeproof.support.text import some_of
@@ -28,7 +28,7 @@ from edgeproof.support.text import some_of
 _SECONDS_A_FILE = 0.25
 _NOTICED = 0.001  # a relative error under which it does not matter where
 _NOTABLY_SLOWER = 1.03
-_LAYERS_NAMED = 4  # the manifest lists them all
+_LAYERS_NAMED = _PARTS_NAMED = 4  # the manifest lists them all
 _DEVICES: dict[str | None, str] = {"gpu": "gpu", "npu": "ethos-u55", "mcu": "micro"}  # each profile's target
 _TASKS: dict[TaskName, str] = {"top-1": "top-1 %", "F1": "F1 %", "IoU": "IoU %", "error": "RMS error"}
 
@@ -208,15 +208,20 @@ def _choices(rows: Sequence[_Row]) -> Iterator[str]:
         if ends := row.file.quantization:
             takes, gives = (", ".join(map(str, side)) for side in (ends.inputs, ends.outputs))
             yield f"{row.file.name} takes {takes}, and gives {gives}."
-            for end in (end for end in ends.outputs if end.parts):
-                yield (
-                    f"{end.name} is rescaled in that file, since its parts cannot share 8 bits. "
-                    f"In place of its scale, multiply {', '.join(map(str, end.parts))}."
-                )
+            yield from (_rescaling(end) for end in ends.outputs if end.parts)
         if sources := row.file.sources:
             yield f"For TensorFlow Lite Micro: {', '.join(source.name for source in sources)}."
         if tuning := row.file.recipe.tuning:
             yield f"{row.file.name}, {tuning[-1]}."
+
+
+def _rescaling(end: Encoding) -> str:
+    shown, others = end.parts[:_PARTS_NAMED], end.parts[_PARTS_NAMED:]
+    rest = f", and {len(others)} more parts as the manifest says" if others else ""
+    return (
+        f"{end.name} is rescaled in that file, since its parts cannot share 8 bits. "
+        f"In place of its scale, multiply {', '.join(map(str, shown))}{rest}."
+    )
 
 
 def _slow_int8(target: Target, rows: Sequence[_Row]) -> Iterator[str]:

@@ -70,20 +70,25 @@ def _integer_form(op: Op) -> Iterator[Op]:
     else:
         shared = y.quantization if op.kind in MOVES else None
         inputs = (
-            _quantized(x.value, shared) if x.is_constant and x.dtype == FLOAT32 else x for x in op.inputs
+            _quantized(x.value, shared or _least_error(x.value, op.kind == "ADD"))
+            if x.is_constant and x.dtype == FLOAT32
+            else x
+            for x in op.inputs
         )
         yield replace(op, inputs=tuple(inputs))
 
 
-def _quantized(values: Array, quantization: Quantization | None) -> Tensor:
-    if quantization is None:
-        # A few levels fewer may hit every value, as 252 does the 1, 1.5 and 2.25 at an average pool's border.
-        low, high, distinct = float(values.min()), float(values.max()), np.unique(values)
-        candidates = (
-            quantization_of(low * 255 / levels, high * 255 / levels)
-            for levels in range(255, FEWEST_CONSTANT_STEPS - 1, -1)
-        )
-        return _quantized(values, min(candidates, key=lambda candidate: _error(distinct, candidate)))
+def _least_error(values: Array, is_addend: bool) -> Quantization:
+    """A few levels fewer may hit every value, as 252 does the 1, 1.5 and 2.25 at an average pool's border."""
+    low, high, distinct = float(values.min()), float(values.max()), np.unique(values)
+    counts = list(range(255, FEWEST_CONSTANT_STEPS - 1, -1))
+    if is_addend and 0 < (gaps := len(distinct) - 1) <= 255:  # a detector's grid is evenly spaced
+        counts.append(255 // gaps * gaps)
+    candidates = (quantization_of(low * 255 / levels, high * 255 / levels) for levels in counts)
+    return min(candidates, key=lambda candidate: _error(distinct, candidate))
+
+
+def _quantized(values: Array, quantization: Quantization) -> Tensor:
     integers = np.rint(values / quantization.scale[0]) + quantization.zero_point
     return constant(np.clip(integers, -128, 127), INT8, quantization)
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from ai_edge_litert.schema_py_generated import SoftmaxOptionsT
+from ai_edge_litert.schema_py_generated import ReducerOptionsT, SoftmaxOptionsT
 
 from edgeproof.export.naming import with_plain_names
 from edgeproof.graph.graph import Graph, Tensor, constant
@@ -27,13 +27,22 @@ def _channels_first(net, x):
     return net.reshape(net.transpose(x, (0, 3, 1, 2)), (1, x.channels, x.size // x.channels))
 
 
-def _yolov8_parts(net, levels, unit):
+def _by_convolution(net, shares):
+    return net.conv(shares, np.arange(_BINS).reshape(1, 1, 1, -1))
+
+
+def _by_sum(net, shares):
+    weighted = net.binary("MUL", shares, constant(np.arange(_BINS)))
+    return net.emit("SUM", [weighted, constant([3], np.int32)], shares.shape[:3], options=ReducerOptionsT())
+
+
+def _yolov8_parts(net, levels, unit, mean=_by_convolution):
     heads = [net.concat([net.layer(x, 4 * _BINS), net.layer(x, CLASSES)]) for x in levels]
     joined = net.concat([_channels_first(net, head) for head in heads], axis=2)
     count = joined.channels
     bins = net.transpose(net.reshape(net.slice(joined, 0, 4 * _BINS, 1), (1, 4, _BINS, count)), (0, 1, 3, 2))
     shares = net.emit("SOFTMAX", [bins], options=SoftmaxOptionsT(beta=1.0))
-    distances = net.reshape(net.conv(shares, np.arange(_BINS).reshape(1, 1, 1, -1)), (1, 4, count))
+    distances = net.reshape(mean(net, shares), (1, 4, count))
     anchors = constant(np.hstack([_centres(x) for x in levels])[None])
     near = net.binary("SUB", anchors, net.slice(distances, 0, 2, 1))
     far = net.binary("ADD", anchors, net.slice(distances, 2, 4, 1))
@@ -52,7 +61,7 @@ def yolov8_normalized(net, levels):
 
 
 def boxes_and_scores(net, levels):
-    return [net.transpose(part, (0, 2, 1)) for part in _yolov8_parts(net, levels, 1)]
+    return [net.transpose(part, (0, 2, 1)) for part in _yolov8_parts(net, levels, 1, _by_sum)]
 
 
 def yolov8_segmenter(net, levels):

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import groupby
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -72,7 +71,7 @@ def _is_linear(graph: Graph, op: Op) -> bool:
         while maker and maker.kind in _MOVES:
             maker = graph.producers.get(maker.input)
         return maker is not None and maker.kind == "SOFTMAX" and op.groups == 1
-    if op.kind == "DIV":
+    if op.kind in ("DIV", "SUM"):
         return op.inputs[1].is_constant
     return op.kind in ("ADD", "SUB") or (op.kind == "MUL" and len(op.variables) == 1)
 
@@ -157,20 +156,21 @@ class _Tracer:
                 yield x, is_own, origins[is_own], 1
                 origins = origins - x.size
         elif op.has_weights:
-            (pixels, channels), filters = np.divmod(elements, y.channels), filters_of(op)[:, 0]
+            filters = filters_of(op)[:, 0]
+            pixels, channels = np.divmod(elements, len(filters))
             starts = elements if op.kind == "DEPTHWISE_CONV_2D" else pixels * filters.shape[1]
             yield constant(op.bias), every, channels, 1
             for tap, column in enumerate(filters.T):
                 yield op.input, every, starts + tap, column[channels]
+        elif op.kind == "SUM":
+            numbers, axes = np.arange(op.input.size).reshape(op.input.shape), op.reduced_axes
+            for addends in np.moveaxis(numbers, axes, range(len(axes))).reshape(-1, y.size):
+                yield op.input, every, addends[elements], 1
         elif op.kind in ("MUL", "DIV"):
             factor = op.inputs[op.inputs[0] is op.input]
-            factors = factor.value.ravel()[_broadcast_from(factor, y, elements)]
-            yield (
-                op.input,
-                every,
-                _broadcast_from(op.input, y, elements),
-                factors if op.kind == "MUL" else 1 / factors,
-            )
+            values = factor.value.ravel()[_broadcast_from(factor, y, elements)]
+            factors = values if op.kind == "MUL" else 1 / values
+            yield op.input, every, _broadcast_from(op.input, y, elements), factors
         else:
             for x, sign in zip(op.inputs, (1, -1 if op.kind == "SUB" else 1), strict=True):
                 yield x, every, _broadcast_from(x, y, elements), sign
@@ -193,13 +193,16 @@ class _Levels(Editor):
         self._steps: dict[tuple[Tensor, bytes], Tensor] = {}
 
     def table(self, y: Tensor, axis: int) -> Tensor:
-        """`y` anew, if it has the fields of each box along this axis."""
+        """`y` anew, if the fields of each box lie along this axis.
+
+        Boxes that come anchor by anchor, and not pixel by pixel, make a level for each anchor.
+        """
         pieces = np.moveaxis(pieces_of(self._graph, y), axis, -1).reshape(-1, y.shape[axis])
         elements = np.moveaxis(np.arange(y.size).reshape(y.shape), axis, -1).reshape(pieces.shape)
         homes, levels, start = self._tracer.homes(y, elements[:, 0]), [], 0
         while start < len(elements):
             _, height, width = homes[start]
-            anchors = len(next(list(run) for _, run in groupby(map(tuple, homes[start:]))))
+            anchors = np.cumprod((homes[start:] == homes[start]).all(1)).sum()  # that follow one another
             boxes = elements[start : start + height * width * anchors]
             if not 0 < len(boxes) == height * width * anchors:
                 raise _IrregularError
@@ -221,13 +224,14 @@ class _Levels(Editor):
         # A grid shows between two opposite corners.
         corners = self._tracer.formula(y, elements[[0, -1], [0, -1], 0])
         has_grid = ~np.isclose(corners.offset[0], corners.offset[1], _NOISE, 0)
-        reads = [np.diff(matrix.indptr)[:fields] > 0 for matrix in corners.matrices.values()]
-        kinds = np.column_stack([pieces, has_grid, *reads])
+        sources = [np.diff(matrix.indptr)[:fields] > 0 for matrix in corners.matrices.values()]
+        kinds = np.column_stack([pieces, has_grid, *sources])
         runs = np.split(elements, np.flatnonzero(np.diff(kinds, axis=0).any(1)) + 1, axis=3)
         maps = [(self._map(y, run.reshape(height, width, -1)), run.shape[3]) for run in runs]
         return self.concat([self.reshape(x, (1, height * width * anchors, n)) for x, n in maps], axis=2)
 
     def _map(self, y: Tensor, elements: Array) -> Tensor:
+        """One layer on what they are made from, or in the place of the layer that makes it. Then any grid."""
         formula = self._tracer.formula(y, elements)
         if len(formula.matrices) != 1:
             raise _IrregularError
@@ -253,7 +257,8 @@ class _Levels(Editor):
     def _step(self, op: Op, elements: Array) -> Tensor:
         """Once for all that read it, as the centres and the sizes do a softmax."""
         if (key := (op.output, elements.tobytes())) not in self._steps:
-            operands = {x: self._map(x, _broadcast_from(x, op.output, elements)) for x in set(op.variables)}
+            inputs = dict.fromkeys(op.variables)
+            operands = {x: self._map(x, _broadcast_from(x, op.output, elements)) for x in inputs}
             first = operands[op.input]
             if op.kind == "SOFTMAX":
                 bins = op.output.channels

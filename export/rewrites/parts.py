@@ -25,6 +25,7 @@ _SUREST = 255 / 256  # the highest probability of a sigmoid in 8 bits
 _ROOM = 1.1  # times further than on the samples that a part can go
 _FAR_APART = 1.5  # the ratio of two ranges from which each is worth a scale of its own
 _FEWEST_LEVELS = 8  # for a probability: no file with fewer is worth checking
+_JOINED = "yolov5", "yolov8"  # the layouts that have coordinates and then scores
 
 
 @dataclass(frozen=True)
@@ -152,13 +153,9 @@ def levelled(graph: Graph, spec: ModelSpec, fields: Mapping[str, Fields], rescal
 def _side_of_boxes(spec: ModelSpec, output: str) -> int | None:
     """The most that a coordinate can be, if that output holds nothing but coordinates and probabilities."""
     detector = spec.detector
-    if (
-        not (detector and spec.image)
-        or detector.layout in ("file", "end2end")
-        or output != detector.outputs[0]
-    ):
+    if not (detector and spec.image and output == detector.outputs[0]):
         return None
-    if detector.logits and detector.layout != "boxes-scores":
+    if not (detector.layout == "boxes-scores" or (detector.layout in _JOINED and not detector.logits)):
         return None
     return 1 if detector.normalized else max(spec.image.preprocess.shape[:2])
 
@@ -229,6 +226,5 @@ def _shares(op: Op, divisors: Array) -> list[tuple[Tensor, Array]]:
 
 def _compact(values: Array) -> Array:
     """With one entry along each axis that it does not vary on."""
-    return values[
-        tuple(slice(None if np.diff(values, axis=axis).any() else 1) for axis in range(values.ndim))
-    ]
+    stops = (None if np.diff(values, axis=axis).any() else 1 for axis in range(values.ndim))
+    return values[tuple(map(slice, stops))]

@@ -5,12 +5,14 @@ import json
 import numpy as np
 import pytest
 
+from edgeproof.export.naming import with_plain_names
 from edgeproof.export.profiles import ALL_INT8, NPU
 from edgeproof.export.rewrites.box_decoding import adds_grid, decode_by_level
 from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.graph.flatbuffer import read_graph
-from edgeproof.graph.graph import constant
+from edgeproof.graph.graph import Tensor, constant
 from edgeproof.graph.runner import Runner
+from edgeproof.quantize.integer import real_values
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
@@ -19,6 +21,7 @@ from edgeproof.spec.manifest import Manifest
 from edgeproof.support.errors import EdgeproofError
 from tests import detectors
 from tests import yolo_endings as endings
+from tests.blocks import Net
 from tests.graphs import images_for
 from tests.integer_files import compiler_of, int8_file, stemmed
 from tests.yolo_endings import LAYOUTS, WIDTH, card_of, network
@@ -123,6 +126,16 @@ def test_an_output_keeps_its_values_until_the_check_refuses_it(tmp_path, stretch
     assert told == [[], [(1, 0, 2), (1, 2, 5)]] and errors[1] < errors[0] / 2
 
 
+@pytest.mark.parametrize("cells", [38, 56, 80, 160])
+def test_a_grid_is_stored_exactly(tmp_path, cells):
+    net, x = Net(0), Tensor("pixels", (1, 1, cells, 3))
+    grid = 8.0 * np.arange(cells).reshape(1, 1, cells, 1).repeat(2, axis=3)
+    graph = with_plain_names(net.graph(x, net.binary("ADD", net.layer(x, 2), constant(grid))))
+    written = read_graph(int8_file(tmp_path, graph, NPU, card=card_of(graph)).read_bytes())
+    [stored] = (op.inputs[1] for op in written.ops if op.kind == "ADD")
+    np.testing.assert_allclose(real_values(stored, stored.value), grid, rtol=1e-5)
+
+
 def test_other_files_are_neither_decoded_anew_nor_rescaled(tmp_path):
     graph = network(endings.yolov5_by_cell)
     [with_float_outputs] = compiler_of(graph, ALL_INT8, card_of(graph)).drafts(tmp_path, "tflite", "int8")
@@ -135,9 +148,9 @@ def test_other_files_are_neither_decoded_anew_nor_rescaled(tmp_path):
 
 
 def test_the_build_passes_and_tells_the_scales(tmp_path, command):
-    data, model = detectors.write_photos(tmp_path), detectors.write_detector(tmp_path / "net.onnx")
-    options = "--for npu --format tflite --decode yolov8 --pixels 0..1 --resize pad"
-    status, out, _ = command(f"build {model} {options} --data {data} --out {tmp_path}/out")
+    data = detectors.write_photos(tmp_path)
+    model = detectors.write_detector(tmp_path / "net.onnx", metadata=True)
+    status, out, _ = command(f"build {model} --for npu --format tflite --data {data} --out {tmp_path}/out")
     assert status == 0 and "[:, 0:4] by 0.375, [:, 4:7] by 0.00390625" in " ".join(out.split())
     assert Manifest.read(tmp_path / "out/manifest.json").files[-1].quantization.outputs[0].parts
 
