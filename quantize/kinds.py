@@ -26,9 +26,8 @@ def has_integer_kernel(op: Op) -> bool:
 def _carries_on(graph: Graph, op: Op) -> bool:
     """Whether it is a step of a formula, in whatever form the rewrites have left that."""
     if op.kind == "DEPTHWISE_CONV_2D" and op.window.size == (1, 1):  # x * s + t
-        return not any(
-            has_integer_kernel(one) and one.kind != "SOFTMAX" for one in _readers(graph, op.output)
-        )
+        readers = (one for one in _readers(graph, op.output) if one.kind != "SOFTMAX")
+        return not any(map(has_integer_kernel, readers))
     return op.kind in _ARITHMETIC or op.kind == "RESHAPE"
 
 

@@ -426,7 +426,7 @@ def leaky_bottleneck(net, x):
 
 
 def wide_stem(net, x):
-    return net.layer(net.layer(x, 3), 24, size=net.pick(3, 5), stride=2)
+    return net.layer(net.layer(x, 3), 24, size=5, stride=2)
 
 
 def arithmetic(net, x):

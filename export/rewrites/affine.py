@@ -7,7 +7,7 @@ from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import FLOAT32, POOLS, Op, Tensor, Window, constant
 from edgeproof.graph.layers import scale_inputs, scale_outputs, shift_inputs
 
-_FEW_CHANNELS = 4
+_FEW_CHANNELS = 4  # as many as a box has
 
 
 def fold_into_previous_layer(edit: Editor, op: Op) -> Tensor | None:

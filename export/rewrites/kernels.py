@@ -14,6 +14,7 @@ MAX_TAPS = 25  # of XNNPACK's depthwise kernels; beyond them it runs a convoluti
 _DOT_PRODUCT = 4  # bytes
 _TILE = 16  # filters in XNNPACK's int8 kernels on ARM
 _REQUANTIZING, _TAP = 32, 3  # what a tile and each of its taps cost beside their bytes, on a Cortex-A76
+_MOST_COST = 0.8  # of the narrower fold's: x86 pays for the added zeros, so ARM must gain much
 _TINY_LAYER = 2**15  # multiply-adds, which take less time than a pad, two reshapes and a slice around them
 
 
@@ -97,9 +98,10 @@ def fold_two_columns(edit: Editor, op: Op) -> Tensor | None:
 
 def fold_cheaper_columns(edit: Editor, op: Op) -> Tensor | None:
     """The same on four RGB pixels, where that fills XNNPACK's tiles better than two do, or has fewer taps."""
-    if op.window.stride[1] != 2 or op.inputs[0].channels != 3 or _folded_cost(op, 4) >= _folded_cost(op, 2):
+    if op.window.stride[1] != 2 or op.inputs[0].channels != 3:
         return None
-    return _fold_columns(edit, op, 4, _DOT_PRODUCT)
+    pays = _folded_cost(op, 4) <= _MOST_COST * _folded_cost(op, 2)
+    return _fold_columns(edit, op, 4, _DOT_PRODUCT) if pays else None
 
 
 def _folded_cost(op: Op, fold: int) -> float:
