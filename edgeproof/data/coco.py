@@ -42,7 +42,7 @@ class _Object(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int
     bbox: tuple[float, float, float, float]  # left, top, width and height
-    iscrowd: bool | None = False
+    iscrowd: float | bool | None = False
 
 
 class _Index(msgspec.Struct):
@@ -196,7 +196,9 @@ def _mapped(file: Path) -> mmap.mmap:
 
 def _decoded(file: Path, part: type[T]) -> T:
     try:
-        if file.stat().st_size > MAX_BYTES:
+        if not (size := file.stat().st_size):
+            raise EdgeproofError(f"{file} is empty. Export it again.")
+        if size > MAX_BYTES:
             raise EdgeproofError(f"{file} is over {MAX_BYTES // 10**9} GB. Name a smaller split.")
         with _mapped(file) as content:
             start = len(codecs.BOM_UTF8) * (content.find(codecs.BOM_UTF8, 0, 3) == 0)
@@ -207,7 +209,7 @@ def _decoded(file: Path, part: type[T]) -> T:
     except msgspec.ValidationError as error:
         raise EdgeproofError(
             f"{file} is not as COCO has it ({printable(str(error))}). "
-            "Give it `images`, `categories`, and `annotations` that have a `bbox`."
+            "Mend that, or export it again as COCO with boxes."
         ) from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise EdgeproofError(f"{file} is not UTF-8 JSON ({error}). Mend it, or export it again.") from None
