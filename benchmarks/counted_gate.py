@@ -1,11 +1,14 @@
-"""How far counts on a simulated core repeat, and whether `compare` there catches 1.5% more work.
+"""How far counts on a simulated core or board repeat, and whether `compare` there catches 1.5% more work.
 
     python -m benchmarks.counted_gate artifacts/mobilenet_v2/mobilenet_v2.int8.{tflite,onnx}
+    python -m benchmarks.counted_gate mobilenet_v2.int8.tflite --target sim:rk3566 --repeat-only
 
-Each trial starts a new simulator, and the files' own counts are first taken out of the cache.
+Each trial starts a new simulator, and the files' own counts are first taken out of the cache. With
+--repeat-only there is no comparison, and each trial counts a copy of the file in another folder.
 """
 
 import argparse
+import shutil
 import tempfile
 import time
 from contextlib import nullcontext
@@ -18,12 +21,12 @@ from edgeproof.graph.flatbuffer import read_graph, write_graph
 from edgeproof.runtime_bench.compare.comparison import Change
 from edgeproof.runtime_bench.compare.live import ComparePlan, compare_files
 from edgeproof.runtime_bench.model import Model
-from edgeproof.runtime_bench.targets import Case, TargetOptions
+from edgeproof.runtime_bench.targets import Case, open_target
 from edgeproof.runtime_bench.targets.base import Survey
 from edgeproof.runtime_bench.targets.sim.counts import CountCache
-from edgeproof.runtime_bench.targets.sim.target import SimTarget
 
 MORE_WORK = 0.015
+CONDITIONS = {"as it is": nullcontext, "under load": load_on_every_core}
 HEADER = """\
 | Machine | Trials | Range of instructions, cycles: .tflite | .onnx | More cycles | Caught | Added op named \
 | Seconds |
@@ -37,20 +40,20 @@ class Trial:
     seconds: float  # of the comparison
 
 
-def write_slower_twin(core: str, original: Path, twin: Path) -> None:
+def write_slower_twin(name: str, original: Path, twin: Path) -> None:
     """With the number of idle layers that comes nearest to MORE_WORK."""
     graph = read_graph(original.read_bytes())
     twin.write_bytes(write_graph(with_idle_layers(graph, 1)))
-    with SimTarget(core, TargetOptions()) as target:
+    with open_target(name) as target:
         plain, slowed = (target.survey(Case(Model.open(path))).cycles for path in (original, twin))
     layers = max(1, round(MORE_WORK * plain / (slowed - plain)))
     twin.write_bytes(write_graph(with_idle_layers(graph, layers)))
 
 
-def trial(core: str, old: Path, new: Path, onnx: Path) -> Trial:
-    with SimTarget(core, TargetOptions()) as target:
+def trial(name: str, old: Path, new: Path, onnx: Path) -> Trial:
+    with open_target(name) as target:
         for path in (old, new, onnx):
-            CountCache(target.core).path_of(Model.open(path)).unlink(missing_ok=True)
+            CountCache(target.hardware).path_of(Model.open(path)).unlink(missing_ok=True)
         start = time.monotonic()
         (change,) = compare_files(target, old, new, ComparePlan(outputs=False)).changes
         seconds = time.monotonic() - start
@@ -77,21 +80,45 @@ def row(title: str, trials: list[Trial]) -> str:
     return f"| {' | '.join(map(str, cells))} |"
 
 
+def recounted(name: str, file: Path, index: int) -> tuple[Survey, float]:
+    """With its seconds. A longer path moves what the runtime allocates after it."""
+    with tempfile.TemporaryDirectory("x" * 7 * (index % 20)) as folder, open_target(name) as target:
+        model = Model.open(Path(shutil.copy(file, folder)))
+        CountCache(target.hardware).path_of(model).unlink(missing_ok=True)
+        start = time.monotonic()
+        return target.survey(Case(model)), time.monotonic() - start
+
+
+def print_repeats(name: str, file: Path, trials: int) -> None:
+    print("| Machine | Trials | Range of instructions, cycles | Seconds |", "|---|--:|--:|--:|", sep="\n")
+    everything = []
+    for condition, load in CONDITIONS.items():
+        with load():
+            counts, seconds = zip(*(recounted(name, file, index) for index in range(trials)), strict=True)
+        print(f"| {condition} | {trials} | {ranges(counts)} | {median(seconds):.1f} |", flush=True)
+        everything += counts
+    print(f"| both | {len(everything)} | {ranges(everything)} | |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tflite", type=Path)
-    parser.add_argument("onnx", type=Path)
-    parser.add_argument("--core", default="cortex-a76")
+    parser.add_argument("onnx", type=Path, nargs="?", help="needed unless --repeat-only")
+    parser.add_argument("--target", default="sim:cortex-a76")
+    parser.add_argument("--repeat-only", action="store_true")
     parser.add_argument("--trials", type=int, default=20)
     arguments = parser.parse_args()
+    if arguments.repeat_only:
+        print_repeats(arguments.target, arguments.tflite, arguments.trials)
+        return
     everything = []
     with tempfile.TemporaryDirectory() as folder:
         files = arguments.tflite, Path(folder, "slower.tflite"), arguments.onnx
-        write_slower_twin(arguments.core, *files[:2])
+        write_slower_twin(arguments.target, *files[:2])
         print(HEADER)
-        for condition, load in (("as it is", nullcontext), ("under load", load_on_every_core)):
+        for condition, load in CONDITIONS.items():
             with load():
-                trials = [trial(arguments.core, *files) for _ in range(arguments.trials)]
+                trials = [trial(arguments.target, *files) for _ in range(arguments.trials)]
             print(row(condition, trials), flush=True)
             everything += trials
     print(row("both", everything))

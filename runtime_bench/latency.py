@@ -30,6 +30,18 @@ class Interval(Record):
         return cls(value=math.exp(centre), low=math.exp(centre - margin), high=math.exp(centre + margin))
 
 
+class EstimateError(Record):
+    """How far a simulated board's times were from the real one's, on nets that it was not fitted to."""
+
+    mean: PositiveFloat
+    worst: PositiveFloat
+
+    def around(self, ratio: float) -> Interval:
+        """For the ratio of two estimates, which may be off in opposite directions."""
+        spread = (1 + self.mean) / (1 - self.mean)
+        return Interval(value=ratio, low=ratio / spread, high=ratio * spread)
+
+
 class Summary(Record):
     """All that Android's benchmark_model tells of its runs, in ms. Some builds leave out the percentiles."""
 
@@ -47,6 +59,8 @@ class Round(Record):
     burst: PositiveInt = 1
     summary: Summary | None = None  # in place of `ms`
     cycles: PositiveInt | None = None  # of the one run in `ms`, where that was counted and not timed
+    memory_bytes: int | None = None  # this and `memory_share`: of that run, on a simulated board
+    memory_share: float | None = None
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -12,8 +12,12 @@ from edgeproof.spec.record import Record
 Emulation: TypeAlias = Literal["emulated", "software-rendered", "simulated", "estimated"]
 
 SIMULATED = "Simulated cycles are estimated from counted instructions. Caches and memory are left out."
+SIMULATED_BOARD = (
+    "A simulated board's cycles are estimated from counted instructions and cache misses. Its costs are "
+    "fitted, and its error measured, on ncnn's kernels and not on this runtime's."
+)
 ESTIMATED = "Cycles and memory are Vela's estimates. Nothing was run, and ops on the CPU are left out."
-_CAVEATS: dict[Emulation | None, str] = {"simulated": SIMULATED, "estimated": ESTIMATED}
+_CAVEATS: dict[Emulation | None, str] = {"simulated": SIMULATED_BOARD, "estimated": ESTIMATED}
 
 _CPU_INFO = "/proc/cpuinfo"
 _BOARD = "/proc/device-tree/model"
@@ -52,9 +56,14 @@ class Machine(Record):
         return self.emulation is None or self.caveat is not None
 
     @property
+    def is_simulated_core(self) -> bool:
+        """Without a board, and so without caches or memory."""
+        return self.emulation == "simulated" and not self.device
+
+    @property
     def caveat(self) -> str | None:
         """Where its times come from a model of the hardware: what a reader must know of that."""
-        return _CAVEATS.get(self.emulation)
+        return SIMULATED if self.is_simulated_core else _CAVEATS.get(self.emulation)
 
     def __str__(self) -> str:
         cpu = self.cpu + (f" at {self.ghz:g} GHz" if self.ghz else "")

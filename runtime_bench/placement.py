@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from edgeproof.graph.graph import WEIGHTED
+from edgeproof.spec.manifest import Device
 from edgeproof.spec.record import Record
 
 XNNPACK = "XNNPACK"
 INTEGER_KERNELS = "integer kernels"
 FLOAT_KERNELS = "float kernels"
 # The `--for` whose files each accelerator takes whole.
-PROFILE_FOR = {
+PROFILE_FOR: dict[str, Device] = {
     "Ethos-U": "npu",
     "GPU": "gpu",
     "NNAPI": "gpu",

@@ -10,7 +10,7 @@ from typing import Literal, Self
 from edgeproof import __version__
 from edgeproof.runtime_bench.accuracy import Accuracy, MeanApScore, TaskScore
 from edgeproof.runtime_bench.footprint import Footprint
-from edgeproof.runtime_bench.latency import Cost, Latency, Round
+from edgeproof.runtime_bench.latency import Cost, EstimateError, Latency, Round
 from edgeproof.runtime_bench.machine import Machine, State
 from edgeproof.runtime_bench.placement import Placement
 from edgeproof.runtime_bench.profiling.op_profile import Profile
@@ -67,6 +67,11 @@ class Measurement(Record):
     # There `latency` is the cycles at the stated clock.
     instructions: int | None = None
     cycles: int | None = None
+    # On a simulated board: what one inference moves past the last cache, and the part of its time for which
+    # the core waits for caches and memory.
+    memory_bytes: int | None = None
+    memory_share: float | None = None
+    estimate_error: EstimateError | None = None
     footprint: Footprint | None = None  # on a microcontroller or an NPU
     accuracy: Accuracy | None = None  # of the first output that chooses one class
     scores: tuple[TaskScore | MeanApScore, ...] = ()  # of the other outputs that have truths

@@ -24,6 +24,7 @@ _WORDS = {
     "target",
     "placement",
     "kind",
+    "net",
     "op",
     "note",
     "status",
@@ -107,12 +108,14 @@ def _key(run: Run, one: Measurement, several_targets: bool) -> dict[str, str]:
 
 def _timing(run: Run, one: Measurement) -> dict[str, str]:
     timed = ("p50 ms", "mean ms", "95% CI", "p90", "p95", "p99", "runs")
-    cells = dict.fromkeys((*timed, "instructions", "cycles", "est. ms", "note"), "")
+    cells = dict.fromkeys((*timed, "instructions", "cycles", "est. ms", "error", "note"), "")
     if not (latency := one.latency):
         return cells | {"note": run.machine.emulation or "not finished"}
     if one.exact:
         counts = {"instructions": one.instructions, "cycles": one.cycles}
         cells |= {title: f"{count:,}" for title, count in counts.items() if count is not None}
+        if error := one.estimate_error:
+            cells["error"] = f"±{error.mean:.0%}, at worst {error.worst:.0%}"
         return cells | {"est. ms": number(latency.typical), "note": run.machine.emulation or ""}
     return cells | {
         "p50 ms": number(latency.p50),
@@ -131,8 +134,16 @@ def _footprint(one: Measurement) -> dict[str, str]:
         "size MB": number(one.file.size / 1e6),
         "load ms": number(one.load_ms),
         "peak MB": number(one.peak_memory_mb),
+        **_traffic(one),
         **kib_cells(one.footprint),
         "placement": str(one.placement or ""),
+    }
+
+
+def _traffic(one: Measurement | OpTime) -> dict[str, str]:
+    return {
+        "traffic MB": "" if one.memory_bytes is None else number(one.memory_bytes / 1e6),
+        "waiting": "" if one.memory_share is None else f"{one.memory_share:.0%}",
     }
 
 
@@ -179,6 +190,7 @@ def _profile(title: str, profile: Profile, emulation: str | None) -> Iterator[Re
                 "GMAC/s": "" if profile.cycles else number(op.gmacs or None),
                 "MACs/cycle": number(op.macs / op.cycles) if op.macs and op.cycles else "",
                 "of peak": f"{share:.0%}" if (share := profile.share_of_peak_in(op)) else "",
+                **_traffic(op),
                 "note": op.remark,
             }
             for op in ops

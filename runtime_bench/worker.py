@@ -248,8 +248,10 @@ class Worker:
     def run(self, layout: Any, payload: bytes) -> dict[str, Any]:
         return pack(self.engines[-1].run(unpack(layout, payload)))
 
-    def count(self) -> dict[str, Any]:
+    def count(self, cold: bool) -> dict[str, Any]:
         """One run, between the system calls that start and stop the simulator's count."""
+        if cold:
+            os.getpgrp()  # empties the simulated caches
         os.getppid()
         self.engines[-1].invoke()
         os.getppid()

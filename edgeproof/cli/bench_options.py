@@ -11,7 +11,7 @@ _FOREIGN = "Files that edgeproof did not build"
 _DEVICES = "Boards and phones"
 
 TARGET_HELP = (
-    "cpu, gpu, sim:CORE, ssh:HOST, adb, adb:SERIAL, micro, ethos-u55 or ethos-u85. "
+    "cpu, gpu, sim:BOARD, sim:CORE, ssh:HOST, adb, adb:SERIAL, micro, ethos-u55 or ethos-u85. "
     "`edgeproof devices` lists them."
 )
 

@@ -85,6 +85,12 @@ class Change(Record):
     reasons: tuple[Reason, ...] = ()
 
     @property
+    def measured_on(self) -> str:
+        """For a series over time, which must not join the cycles of two versions of the simulator."""
+        version = self.latest.program_sha256 if self.machine.emulation == "simulated" else None
+        return f"{self.machine}, simulator {version[:8]}" if version else str(self.machine)
+
+    @property
     def latest(self) -> Measurement:
         latest = self.new or self.old
         assert latest

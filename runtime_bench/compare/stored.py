@@ -24,16 +24,16 @@ def compare_results(old: Path, new: Path, limits: Limits) -> Comparison:
     try:
         pairs = [(run, *pair) for base, run in _runs(before, after) for pair in _measurements(base, run)]
     except _NotComparableError as error:
-        raise EdgeproofError(
-            f"{old} and {new} are not comparable: {error}. Measure both in the same way on one device."
-        ) from None
+        raise EdgeproofError(f"{old} and {new} are not comparable: {error}. {error.fix}") from None
     files = sum(bool(one and other) for _, one, other in pairs)
     changes = tuple(_change(*pair, limits, files, after.rule == "mlperf") for pair in pairs)
     return Comparison(limits=limits, changes=changes, remarks=tuple(dict.fromkeys(_remarks(changes))))
 
 
 class _NotComparableError(Exception):
-    pass
+    def __init__(self, cause: str, fix: str = "Measure both in the same way on one device.") -> None:
+        super().__init__(cause)
+        self.fix = fix
 
 
 def _read(path: Path, limits: Limits | None = None) -> Results:
@@ -80,6 +80,11 @@ def _measurements(old: Run | None, new: Run) -> Iterator[tuple[Measurement | Non
     for key in sorted(olds | news):
         before, after = olds.get(key), news.get(key)
         if before and after:
+            if new.machine.emulation == "simulated" and before.program_sha256 != after.program_sha256:
+                raise _NotComparableError(
+                    "two versions of the simulator counted them, whose cycles differ for the very same file",
+                    "Bench the old file again, or compare the two model files.",
+                )
             _require_same("benchmark program", before.program_sha256, after.program_sha256)
             _require_same("set of cores", before.pinned_to, after.pinned_to)
         yield before, after

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 from typing import Any, Literal, TypeAlias
 
@@ -22,6 +22,8 @@ class OpTime(Record):
     name: str = ""
     ms: float
     cycles: int | None = None  # on a simulated core
+    memory_bytes: int | None = None  # this and `memory_share`: on a simulated board
+    memory_share: float | None = None
     macs: int = 0
     taps: int = 0  # of a convolution's kernel
     arithmetic: Arithmetic | None = None  # None where the profiler does not tell
@@ -33,6 +35,10 @@ class OpTime(Record):
     def gmacs(self) -> float:
         """Achieved GMAC/s."""
         return self.macs / self.ms / 1e6 if self.ms else 0.0
+
+    @property
+    def waiting_ms(self) -> float:
+        return self.ms * (self.memory_share or 0)
 
     @property
     def remark(self) -> str:
@@ -77,11 +83,21 @@ class Profile(Record):
                     "cycles": sum(op.cycles or 0 for op in ops) if self.cycles else None,
                     "macs": sum(op.macs for op in ops),
                     "count": len(ops),
+                    **_traffic_of(ops),
                 }
             )
             for ops in groups.values()
         )
         return sorted(totals, key=lambda total: -total.ms)
+
+
+def _traffic_of(ops: Sequence[OpTime]) -> dict[str, float]:
+    if all(op.memory_bytes is None for op in ops):
+        return {}
+    return {
+        "memory_bytes": sum(op.memory_bytes or 0 for op in ops),
+        "memory_share": sum(op.waiting_ms for op in ops) / (sum(op.ms for op in ops) or 1),
+    }
 
 
 def why_int8_is_slower(int8: Profile, floating: Profile) -> str:

@@ -1,10 +1,11 @@
 """Profile a file on a target."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,17 @@ from edgeproof.runtime_bench.placement import OpName
 from edgeproof.runtime_bench.profiling.op_profile import Arithmetic, OpTime, Profile
 from edgeproof.runtime_bench.profiling.probes import peak_probes
 from edgeproof.runtime_bench.targets import Case, Pace, Target
+from edgeproof.support.arrays import Array
 from edgeproof.support.scratch import temporary_folder
 
 _PACE = Pace(seconds=0.6, max_burst=3)
+
+
+class _Piece(NamedTuple):
+    op: OpTime
+    path: Path | None = None  # of the op as a file of its own
+    weight_bytes: int = 0
+    activation_bytes: int = 0
 
 
 def profile_of(target: Target, file: ModelFile, threads: int = 1, peaks: bool = True) -> Profile:
@@ -26,22 +35,21 @@ def profile_of(target: Target, file: ModelFile, threads: int = 1, peaks: bool = 
     with temporary_folder() as folder:
         format_ = model.artifact.format
         traced = target.trace(Case(model, threads))
-        pieces = [(op, None) for op in traced] if traced is not None else list(_pieces(target, model, folder))
-        kinds = sorted({op.arithmetic for op, _ in pieces if peaks and op.macs and op.arithmetic})
+        pieces = list(map(_Piece, traced)) if traced is not None else list(_pieces(target, model, folder))
+        kinds = sorted({op.arithmetic for op, *_ in pieces if peaks and op.macs and op.arithmetic})
         known_peaks = target.peak_gmacs()
         unknown = (kind for kind in kinds if kind not in known_peaks)
         probes = {
             probe.write(folder, format_): probe for kind in unknown for probe in peak_probes(format_, kind)
         }
-        paths = [*probes, *(path for _, path in pieces if path)]
+        paths = [*probes, *(piece.path for piece in pieces if piece.path)]
         rounds = target.round([Case(one, threads) for one in (model, *map(Model.open, paths))], _PACE, seed=0)
     whole, *others = rounds
     taken = dict(zip(paths, others, strict=True))
     rates = [(probe.arithmetic, probe.macs / _ms(taken[path]) / 1e6) for path, probe in probes.items()]
-    ops = tuple(
-        op.model_copy(update={"ms": _ms(taken[path]), "cycles": taken[path].cycles}) if path else op
-        for op, path in pieces
-    )
+    ops = tuple(_as_taken(op, taken[path]) if path else op for op, path, *_ in pieces)
+    if traced is None and whole.memory_bytes:
+        ops = tuple(_in_company(ops, pieces, whole))
     rates += known_peaks.items()
     rates += [(op.arithmetic, op.gmacs) for op in ops if op.arithmetic and op.macs]  # one may beat the probes
     return Profile(
@@ -56,7 +64,42 @@ def _ms(taken: Round) -> float:
     return median(taken.turns(cpu_clock=bool(taken.cpu_ms)))
 
 
-def _pieces(target: Target, model: Model, folder: Path) -> Iterator[tuple[OpTime, Path | None]]:
+def _as_taken(op: OpTime, taken: Round) -> OpTime:
+    counts = taken.model_dump(include={"cycles", "memory_bytes", "memory_share"})
+    return op.model_copy(update={"ms": _ms(taken), **counts})
+
+
+def _in_company(ops: Sequence[OpTime], pieces: Sequence[_Piece], whole: Round) -> Iterator[OpTime]:
+    """Alone, an op finds in the caches what the others would have pushed out.
+
+    So the rest of the whole file's traffic is shared out, and with it the rest of its waiting: first to the
+    weights, which a whole inference lies between two uses of, and then by the size of the activations.
+    """
+    assert whole.cycles and whole.memory_bytes
+    alone = np.array([op.memory_bytes or 0 for op in ops], float)
+    weights = np.array([piece.weight_bytes for piece in pieces])
+    activations = np.array([piece.activation_bytes for piece in pieces])
+    alone = _at_most(alone, whole.memory_bytes)
+    added = _at_most(np.maximum(weights - alone, 0), whole.memory_bytes - alone.sum())
+    added += (whole.memory_bytes - alone.sum() - added.sum()) * activations / max(activations.sum(), 1)
+    more_ms = max(0, _ms(whole) * (whole.memory_share or 0) - sum(op.waiting_ms for op in ops))
+    for op, moved, waited in zip(ops, alone + added, more_ms * added / max(added.sum(), 1), strict=True):
+        ms = op.ms + float(waited)
+        yield op.model_copy(
+            update={
+                "ms": ms,
+                "cycles": round(whole.cycles * ms / _ms(whole)),
+                "memory_bytes": round(moved),
+                "memory_share": (op.waiting_ms + float(waited)) / ms if ms else 0.0,
+            }
+        )
+
+
+def _at_most(parts: Array, total: float) -> Array:
+    return parts * min(1, total / max(parts.sum(), 1))
+
+
+def _pieces(target: Target, model: Model, folder: Path) -> Iterator[_Piece]:
     """LiteRT has no profiler for Python, so each op becomes a file of its own."""
     from edgeproof.graph.flatbuffer import read_graph, write_graph
 
@@ -77,7 +120,7 @@ def _pieces(target: Target, model: Model, folder: Path) -> Iterator[tuple[OpTime
         if all(tensor.dtype.kind == "f" or tensor.quantization for tensor in variables):  # not sums on shapes
             path = folder / f"op-{index}.tflite"
             path.write_bytes(write_graph(_alone(op, variables, graph)))
-        yield (
+        yield _Piece(
             OpTime(
                 kind=op.kind,
                 name=name.name,
@@ -89,6 +132,8 @@ def _pieces(target: Target, model: Model, folder: Path) -> Iterator[tuple[OpTime
                 in_float=name in in_float,
             ),
             path,
+            weight_bytes=sum(x.value.nbytes for x in filter(None, op.inputs) if x.is_constant),
+            activation_bytes=sum(x.size * x.dtype.itemsize for x in (*variables, *op.outputs)),
         )
 
 

@@ -34,7 +34,7 @@ class Entry(Document):
         files = tuple(
             Point(
                 name=name,
-                machine=str(change.machine),
+                machine=change.measured_on,
                 verdict=change.verdict,
                 ms=latency.typical if (latency := new.device_latency) else None,
                 ratio=change.ratio,

@@ -15,7 +15,7 @@ def github_benchmark_of(comparison: Comparison) -> str:
             continue
         if (cost := new.cost) and cost.exact:
             counted = {"name": f"{name} {cost.unit}", "unit": cost.unit, "value": cost.value}
-            entries.append({**counted, "extra": str(change.machine)})
+            entries.append({**counted, "extra": change.measured_on})
         elif latency := new.device_latency:
             low, high = latency.interval or (None, None)
             spread = {"range": f"± {(high - low) / 2:.3g}"} if low and high else {}

@@ -33,6 +33,7 @@ def cells_of(change: Change) -> dict[str, str]:
         "interval": f"{ratio.low - 1:+.1%} to {ratio.high - 1:+.1%}" if ratio and not exact else "",
         "ms": both(lambda one: number(one.latency.typical) if one.latency and not exact else ""),
         "Mcycles": both(lambda one: number(one.cycles / 1e6) if one.cycles else ""),
+        "traffic MB": both(lambda one: "" if one.memory_bytes is None else number(one.memory_bytes / 1e6)),
         "MB": both(lambda one: number(one.file.size / 1e6)),
         **{title: both(partial(_kib, title=title)) for title in kib_cells(None)},
         "top-1": both(lambda one: f"{one.accuracy.top1.value:.1f}" if one.accuracy else ""),

@@ -9,6 +9,7 @@ from edgeproof.runtime_bench.targets.ethos import EthosTarget
 from edgeproof.runtime_bench.targets.gpu import GpuTarget
 from edgeproof.runtime_bench.targets.local import LocalTarget
 from edgeproof.runtime_bench.targets.micro import MicroTarget
+from edgeproof.runtime_bench.targets.sim.boards import find_hardware
 from edgeproof.runtime_bench.targets.sim.target import SimTarget
 from edgeproof.runtime_bench.targets.ssh import SshTarget
 from edgeproof.support.errors import EdgeproofError
@@ -33,19 +34,24 @@ def open_target(name: str = "cpu", options: TargetOptions = DEFAULT_OPTIONS) -> 
         return MicroTarget(options)
     if name.startswith("ethos"):
         return EthosTarget(name, options)
+    if hardware := find_hardware(name):
+        raise EdgeproofError(
+            f"--target {name} is unknown. Use sim:{hardware.name} to simulate it, or ssh:HOST to time it."
+        )
     raise EdgeproofError(
-        f"--target {name} is unknown. Use cpu, gpu, sim:CORE, ssh:HOST, adb[:SERIAL], micro, ethos-u55 "
-        "or ethos-u85."
+        f"--target {name} is unknown. Use cpu, gpu, sim:BOARD, sim:CORE, ssh:HOST, adb[:SERIAL], micro, "
+        "ethos-u55 or ethos-u85."
     )
 
 
 @contextmanager
 def open_targets(names: Iterable[str], options: TargetOptions = DEFAULT_OPTIONS) -> Iterator[list[Target]]:
-    """One for each name, however often that is given."""
+    """Each once, however often and in whatever spelling it is named."""
     with ExitStack() as stack:
-        targets = [stack.enter_context(open_target(name, options)) for name in dict.fromkeys(names)]
-        check_options(options, [target.name for target in targets])
-        yield targets
+        opened = (stack.enter_context(open_target(name, options)) for name in names)
+        targets = {target.name: target for target in opened}
+        check_options(options, targets)
+        yield list(targets.values())
 
 
 def check_options(options: TargetOptions, names: Iterable[str]) -> None:
@@ -53,7 +59,7 @@ def check_options(options: TargetOptions, names: Iterable[str]) -> None:
     kinds = {name.partition(":")[0] for name in names}
     if options.ghz is not None and "sim" not in kinds:
         raise EdgeproofError(
-            "--ghz is the clock of a simulated core. Add --target sim:CORE, or leave it out."
+            "--ghz is the clock of a simulated core. Add --target sim:CORE or sim:BOARD, or leave it out."
         )
     if options.accelerator != "cpu" and "adb" not in kinds:
         raise EdgeproofError(

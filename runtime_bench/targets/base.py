@@ -9,11 +9,12 @@ from typing import Literal, Self, TypeAlias
 
 from edgeproof.data.samples import Sample
 from edgeproof.runtime_bench.footprint import Footprint
-from edgeproof.runtime_bench.latency import Round
+from edgeproof.runtime_bench.latency import EstimateError, Round
 from edgeproof.runtime_bench.machine import Machine, State
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.placement import Placement
 from edgeproof.runtime_bench.profiling.op_profile import Arithmetic, OpTime
+from edgeproof.spec.manifest import Device
 from edgeproof.spec.record import Record
 from edgeproof.support.errors import EdgeproofError
 
@@ -70,6 +71,9 @@ class Survey(Record):
     program_sha256: str | None = None  # of the benchmark program on a phone, or of the simulator
     instructions: int | None = None  # this and `cycles`: of one inference, on a simulated core
     cycles: int | None = None
+    memory_bytes: int | None = None  # this and the next two: on a simulated board
+    memory_share: float | None = None
+    estimate_error: EstimateError | None = None
     footprint: Footprint | None = None
 
 
@@ -78,6 +82,7 @@ class Target(ABC):
 
     simulated = False  # known without starting it, unlike its `machine`
     runs_files = True  # or else it only compiles them, and gives no outputs
+    built_for: Device = "cpu"  # the `--for` whose files it takes whole
 
     def __init__(self, name: str, options: TargetOptions = DEFAULT_OPTIONS) -> None:
         self.name = name

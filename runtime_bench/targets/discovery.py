@@ -9,7 +9,8 @@ from edgeproof.runtime_bench.targets import Case, TargetOptions, open_target
 from edgeproof.runtime_bench.targets.android.adb import list_devices
 from edgeproof.runtime_bench.targets.hosted import HostedTarget
 from edgeproof.runtime_bench.targets.micro import MicroTarget
-from edgeproof.runtime_bench.targets.sim.cores import CORES
+from edgeproof.runtime_bench.targets.sim.boards import BOARDS, Board
+from edgeproof.runtime_bench.targets.sim.cores import CORES, Core
 from edgeproof.runtime_bench.targets.sim.install import first_use, installed, obstacle, toolchain_folder
 from edgeproof.runtime_bench.targets.ssh import NO_SSH
 from edgeproof.runtime_bench.targets.vela import NPUS
@@ -29,7 +30,7 @@ def discover(hosts: Sequence[str], options: TargetOptions) -> Iterator[Availabil
     """Only the boards in `hosts` are contacted: an ssh configuration also lists servers that are none."""
     yield _examine("cpu", options)
     yield _examine("gpu", options)
-    yield from _simulated_cores()
+    yield from _simulated()
     for name in ("micro", *NPUS):
         yield _examine(name, options)
     for host in hosts:
@@ -46,7 +47,7 @@ def discover(hosts: Sequence[str], options: TargetOptions) -> Iterator[Availabil
         yield _examine(f"adb:{phone.serial}", options)
 
 
-def _simulated_cores() -> Iterator[Availability]:
+def _simulated() -> Iterator[Availability]:
     """Looking must not start the download."""
     if reason := obstacle():
         yield Availability("sim:CORE", usable=False, missing=(reason,))
@@ -56,8 +57,9 @@ def _simulated_cores() -> Iterator[Availability]:
     except EdgeproofError as error:
         yield Availability("sim:CORE", usable=False, missing=(str(error),))
         return
-    for core in CORES.values():
-        yield Availability(f"sim:{core.name}", True, f"{core} at {core.ghz:g} GHz (simulated)", missing)
+    hardware: list[Board | Core] = [*BOARDS.values(), *CORES.values()]
+    for one in hardware:
+        yield Availability(f"sim:{one.name}", True, f"{one} at {one.ghz:g} GHz (simulated)", missing)
 
 
 def _examine(name: str, options: TargetOptions) -> Availability:

@@ -19,6 +19,7 @@ ENGINE = "Ethos-U"
 
 class EthosTarget(Target):
     runs_files = False
+    built_for = "npu"
 
     def __init__(self, name: str, options: TargetOptions) -> None:
         super().__init__(name, options)

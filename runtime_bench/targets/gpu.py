@@ -57,6 +57,7 @@ class Adapter:
 class GpuTarget(LocalTarget):
     on_cpu = False
     most_workers = 1
+    built_for = "gpu"
 
     def __init__(self, provider: str, options: TargetOptions) -> None:
         if provider and provider not in PROVIDERS:

@@ -28,6 +28,8 @@ def is_installed() -> bool:
 class MicroTarget(LocalTarget):
     """Its outputs and its arena are a microcontroller's. Its times are not."""
 
+    built_for = "mcu"
+
     def __init__(self, options: TargetOptions = DEFAULT_OPTIONS, arena: int = _AMPLE) -> None:
         super().__init__("micro", options)
         self._arena = arena

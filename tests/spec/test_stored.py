@@ -18,6 +18,7 @@ from edgeproof.runtime_bench.compare.comparison import Comparison
 from edgeproof.runtime_bench.report.history import Entry
 from edgeproof.runtime_bench.report.markdown import markdown_of
 from edgeproof.runtime_bench.results import Results
+from edgeproof.runtime_bench.targets.sim.counts import Count
 from edgeproof.spec.artifact import Artifact
 from edgeproof.spec.manifest import Manifest
 from edgeproof.spec.tradeoff import Costs, Loss
@@ -62,6 +63,8 @@ def zipped(path, name):
         (Results, "spec/stored/results-1-detector.json"),
         (Results, "runtime_bench/samples/results-1.json"),
         (Results, "spec/stored/results-1-scores.json"),
+        (Results, "spec/stored/results-1-simulated.json"),
+        (Count, "spec/stored/count-1.json"),
         (Comparison, "runtime_bench/samples/comparison-1.json"),
         (Comparison, "spec/stored/comparison-1-distances.json"),
         (Entry, "runtime_bench/samples/history-1.jsonl"),

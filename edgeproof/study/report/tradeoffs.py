@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from edgeproof.runtime_bench.machine import SIMULATED
+from edgeproof.runtime_bench.machine import SIMULATED, SIMULATED_BOARD
 from edgeproof.runtime_bench.tables import number
+from edgeproof.runtime_bench.targets.sim.boards import BOARDS
 from edgeproof.spec.manifest import Manifest
 from edgeproof.spec.tradeoff import TradeOff
 from edgeproof.support.text import some_of
@@ -41,7 +42,7 @@ def remarks_on(found: TradeOff) -> Iterator[str]:
     if found.tried[found.chosen].undistilled:
         yield "Its long training had no time, or gained nothing. Raise --minutes for a more accurate file."
     if found.simulated:
-        yield SIMULATED
+        yield SIMULATED_BOARD if found.target.removeprefix("sim:") in BOARDS else SIMULATED
     if found.untouched:
         yield f"These keep their channels: {some_of(list(found.untouched))}."
 

@@ -10,6 +10,7 @@ from edgeproof.data.samples import Sample
 from edgeproof.runtime_bench.latency import Round
 from edgeproof.runtime_bench.machine import Machine, State
 from edgeproof.runtime_bench.model import Model, Outputs
+from edgeproof.runtime_bench.placement import PROFILE_FOR
 from edgeproof.runtime_bench.profiling.op_profile import OpTime
 from edgeproof.runtime_bench.targets import refusals
 from edgeproof.runtime_bench.targets.android.adb import Adb
@@ -28,6 +29,7 @@ _NO_PERF_TEST = (
 class AndroidTarget(Target):
     def __init__(self, serial: str, options: TargetOptions) -> None:
         super().__init__(f"adb:{serial}" if serial else "adb", options)
+        self.built_for = PROFILE_FOR.get(options.accelerator.upper(), "cpu")
         self._serial = serial
 
     def machine(self) -> Machine:

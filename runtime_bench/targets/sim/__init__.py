@@ -1,1 +1,1 @@
-"""An ARM core on this machine: qemu runs and counts the runtimes' ARM builds, and LLVM times their code."""
+"""An ARM board on this machine: qemu runs and counts the runtimes' ARM builds, and a model times that."""

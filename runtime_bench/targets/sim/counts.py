@@ -6,12 +6,13 @@ from pathlib import Path
 
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.placement import Placement
+from edgeproof.runtime_bench.targets.sim.boards import Board
 from edgeproof.runtime_bench.targets.sim.cores import Core
 from edgeproof.runtime_bench.targets.sim.install import toolchain_folder, toolchain_sha256
 from edgeproof.spec.record import Document
 from edgeproof.support.errors import EdgeproofError
 
-_METHOD = 1  # goes up with any change to what is counted, or to how that becomes cycles
+_METHOD = 2  # goes up with any change to what is counted, or to how that becomes cycles
 
 
 class Count(Document):
@@ -22,19 +23,22 @@ class Count(Document):
     placement: Placement
     instructions: int
     cycles: int
+    memory_bytes: int | None = None  # this and `memory_share`: on a board
+    memory_share: float | None = None
 
 
-def simulator_sha256(core: Core) -> str:
+def simulator_sha256(hardware: Board | Core) -> str:
     """Of all that decides a count, apart from the file. The toolchain's hash covers the runtimes."""
-    recipe = _METHOD, toolchain_sha256(), core.name, core.pipeline, core.slowdown
+    recipe = _METHOD, toolchain_sha256(), hardware
     return hashlib.sha256(repr(recipe).encode()).hexdigest()
 
 
 class CountCache:
     """A file that is damaged or cannot be written only means counting again."""
 
-    def __init__(self, core: Core) -> None:
-        self._folder = toolchain_folder().with_name("counts") / f"{core.name}-{simulator_sha256(core)[:12]}"
+    def __init__(self, hardware: Board | Core) -> None:
+        name = f"{hardware.name}-{simulator_sha256(hardware)[:12]}"
+        self._folder = toolchain_folder().with_name("counts") / name
 
     def get(self, model: Model) -> Count | None:
         with suppress(EdgeproofError):

@@ -1,13 +1,17 @@
-"""Cycles from LLVM's model of a core. Each block is timed as a loop, with all its data in the first cache."""
+"""Cycles from a model of a core's pipeline. Each block is timed as a loop that never misses a cache."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
-from edgeproof.runtime_bench.targets.sim.blocks import INSTRUCTION_BYTES
+import numpy as np
+
+from edgeproof.runtime_bench.targets.sim.blocks import INSTRUCTION_BYTES, RUNS, Tallies
 from edgeproof.runtime_bench.targets.sim.cores import Core
+from edgeproof.runtime_bench.targets.sim.in_order import InOrder
 from edgeproof.runtime_bench.targets.sim.toolchain import Toolchain
+from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 
 _ITERATIONS = 100  # over which filling the pipeline adds under 1% to a kernel's loop
@@ -27,10 +31,11 @@ class Pipeline:
         self._tools, self._core = tools, core
         self._cycles: dict[bytes, float] = {}
 
-    def cycles(self, runs: Mapping[bytes, float]) -> int:
-        if new := [code for code in runs if code not in self._cycles]:
+    def cycles(self, tallies: Tallies) -> Array:
+        """Of all the runs of each block."""
+        if new := [code for code in tallies if code not in self._cycles]:
             self._cycles.update(zip(new, self._time(self._disassemble(new)), strict=True))
-        return round(self._core.slowdown * sum(count * self._cycles[code] for code, count in runs.items()))
+        return np.array([tally[RUNS] * self._cycles[code] for code, tally in tallies.items()])
 
     def _disassemble(self, blocks: Sequence[bytes]) -> list[list[str]]:
         listing = self._tools.run(
@@ -48,6 +53,8 @@ class Pipeline:
         return [list(islice(remaining, length)) for length in lengths]
 
     def _time(self, blocks: Iterable[Sequence[str]]) -> list[float]:
+        if isinstance(self._core.pipeline, InOrder):
+            return list(map(self._core.pipeline.cycles, blocks))
         command: list[str | Path] = [
             *(
                 self._tools.llvm("llvm-mca"),

@@ -13,7 +13,7 @@ _WORD = np.dtype("<u4")
 
 # The "by element" forms, whose bits are 0Q001111 size(2) L M Rm(4) opcode(4) H 0 Rn(5) Rd(5).
 _FORM = 0xBFC0F400  # all but Q and the operands
-_FMLA, _SDOT, _SMLAL = 0x0F801000, 0x0F80E000, 0x0F402000
+_FMLA, _HALF_FMLA, _SDOT, _SMLAL = 0x0F801000, 0x0F001000, 0x0F80E000, 0x0F402000
 _BY_ELEMENT = 0x0F000000
 _Q_BIT, _SPARE_BIT = 30, 10
 
@@ -27,7 +27,7 @@ _WINDOW, _FEWEST_IN_WINDOW = 33, 8
 
 def hollowed(library: bytes) -> bytes:
     words = np.frombuffer(library, _WORD, len(library) // _WORD.itemsize)
-    multiplies = np.isin(words & _FORM, (_FMLA, _SDOT, _SMLAL))
+    multiplies = np.isin(words & _FORM, (_FMLA, _HALF_FMLA, _SDOT, _SMLAL))
     nearby = np.convolve(multiplies, np.ones(_WINDOW, np.uint8))[_WINDOW // 2 :][: len(words)]
     in_kernel = multiplies & (nearby >= _FEWEST_IN_WINDOW)
     hints = _PREFETCH | words & _LOW_24 | _moved(words, _Q_BIT, _SPARE_BIT)

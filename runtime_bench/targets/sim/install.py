@@ -132,7 +132,7 @@ def _install(folder: Path) -> None:
 def _assemble(tools: Toolchain, pins: Pins, files: Mapping[Package, Path]) -> None:
     for packages, destination in ((pins.host, tools.host), (pins.guest, tools.guest)):
         for package in packages:
-            _unpack_conda(files[package], destination)
+            unpack_conda(files[package], destination)
     for package in pins.wheels:
         with zipfile.ZipFile(files[package]) as wheel:
             wheel.extractall(tools.runtimes)
@@ -151,7 +151,7 @@ def _assemble(tools: Toolchain, pins: Pins, files: Mapping[Package, Path]) -> No
         library.write_bytes(hollowed(library.read_bytes()))
 
 
-def _unpack_conda(file: Path, destination: Path) -> None:
+def unpack_conda(file: Path, destination: Path) -> None:
     from rattler.package_streaming import extract
 
     try:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from edgeproof.runtime_bench.profiling.op_profile import KERNEL_EVENT
-from edgeproof.runtime_bench.targets.sim.blocks import Runs, together
+from edgeproof.runtime_bench.targets.sim.blocks import RUNS, Tallies, together
 
 Event: TypeAlias = Mapping[str, Any]
 
@@ -12,9 +12,9 @@ Event: TypeAlias = Mapping[str, Any]
 _READINGS_BEFORE = 3
 
 
-def runs_by_node(
-    events: Sequence[Event], traced: Sequence[Runs], untraced: Runs
-) -> Iterator[tuple[Event, dict[bytes, float]]]:
+def tallies_by_node(
+    events: Sequence[Event], traced: Sequence[Tallies], untraced: Tallies
+) -> Iterator[tuple[Event, Tallies]]:
     """Each node of the last run in `events`, which is the `traced` one, with the blocks that it ran.
 
     A block counts as often in all as it ran without the profiler, which leaves the profiler's own work out.
@@ -25,7 +25,9 @@ def runs_by_node(
     readings = sorted(starts + ends)
     span_after = {moment: index for index, moment in enumerate(readings, _READINGS_BEFORE + 1)}
     with_profiler = together(traced)
-    share = {code: untraced[code] / count for code, count in with_profiler.items() if code in untraced}
+    share = {
+        code: untraced[code][RUNS] / tally[RUNS] for code, tally in with_profiler.items() if code in untraced
+    }
     for node, start, end in zip(nodes, starts, ends, strict=True):
-        runs = together(traced[span_after[start] : span_after[end]])
-        yield node, {code: count * share[code] for code, count in runs.items() if code in share}
+        own = together(traced[span_after[start] : span_after[end]])
+        yield node, {code: tally * share[code] for code, tally in own.items() if code in share}

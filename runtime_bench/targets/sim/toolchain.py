@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgeproof.runtime_bench.targets.sim.boards import Board
 from edgeproof.runtime_bench.targets.sim.cores import Core
 from edgeproof.support.errors import EdgeproofError
 
@@ -48,12 +49,14 @@ class Toolchain:
     def llvm(self, tool: str) -> Path:
         return self.host / f"bin/{tool}-{_LLVM}"
 
-    def python(self, core: Core, counting: bool = False) -> list[str]:
-        """The command for ARM Python, with nothing of the user's on its import path."""
+    def emulator(self, core: Core, sysroot: Path, counting: bool) -> list[str]:
         escaped_counter = str(self.counter).replace(",", ",,")
         plugin = ["-plugin", f"file={escaped_counter}"] if counting else []
-        emulator = [str(self.qemu), "-cpu", core.name, "-L", str(self.sysroot), *plugin]
-        return [*emulator, str(self.guest / "bin/python3.11"), "-s", "-P"]
+        return [str(self.qemu), "-cpu", core.name, "-L", str(sysroot), *plugin]
+
+    def python(self, core: Core, counting: bool = False) -> list[str]:
+        """The command for ARM Python, with nothing of the user's on its import path."""
+        return [*self.emulator(core, self.sysroot, counting), str(self.guest / "bin/python3.11"), "-s", "-P"]
 
     def run(self, command: Sequence[str | Path], text: str = "") -> str:
         """What one of the programs prints for `text`. None of the user's settings reach it."""
@@ -71,3 +74,9 @@ class Toolchain:
             f"The simulator's {Path(command[0]).name} failed: {cause.rstrip('.')}. "
             f"Check that programs may run from {self.root.parent}, or point XDG_CACHE_HOME elsewhere."
         )
+
+
+def counter_settings(counts: Path, board: Board | None) -> dict[str, str]:
+    """The environment that counter.c reads."""
+    caches = {"EDGEPROOF_CACHES": " ".join(map(str, board.cache_lines))} if board else {}
+    return {"EDGEPROOF_COUNTS": str(counts), **caches}

@@ -24,6 +24,9 @@ A76 = "sim:cortex-a76"
     [
         (["bench", "--target", "sim:cortex-a9"], "sim:cortex-a53, sim:cortex-a55, sim:cortex-a72"),
         (["bench", "--target", "sim"], "names no core"),
+        (["bench", "--target", "sim:pi2"], "sim:raspberry-pi-3, sim:raspberry-pi-4"),
+        (["bench", "--target", "rpi4"], "Use sim:raspberry-pi-4"),
+        (["bench", "--target", "sim:rk3588", "--threads", 4], "cannot run 4 threads"),
         (["bench", "--target", A76, "--threads", 4], "cannot run 4 threads"),
         (["compare", "absent", "--target", A76, "--threads", 4], "cannot run 4 threads"),
         (["bench", "--target", A76, "--ghz", "nan"], "--ghz"),
