@@ -16,6 +16,9 @@ MARKS = {
     "holds": "{} ✓",
     "holds in MACs but not in time": "{} ✗",
     "does not hold here": "{} ✗",
+    "holds as written but not in our best file": "{} ✓, best {} ✗",
+    "holds in our best file but not as written": "{} ✗, best {} ✓",
+    "may hold in our best file but not as written": "{} ✗, best {} ?",
     "inconclusive": "{} ?",
     "simulation cannot judge it": "({})",
 }
@@ -26,7 +29,7 @@ _STANDING_ALONE = '<svg style="color: #1c2024; background: #fff" '
 def row_of(findings: Sequence[Finding]) -> str:
     """One claim on each device, by the figure that leads its verdict."""
     claim, counted = findings[0].claim, findings[0].counted
-    measured = (MARKS.get(one.verdict, "").format(views.here(one)) for one in findings)
+    measured = (MARKS.get(one.verdict, "").format(views.here(one), views.best(one)) for one in findings)
     columns = [claim.says, views.figure(claim, claim.paper), views.figure(claim, counted), *measured]
     return f"| {' | '.join(columns)} |"
 
@@ -45,6 +48,10 @@ def main() -> None:
     on_time = [row for row in rows if row[0].cells and not row[0].claim.quantity.endswith("size")]
     for topic, of_topic in groupby(on_time, lambda row: row[0].claim.topic):
         print(f"| **{topic}** |", *map(row_of, of_topic), sep="\n")
+    print(f"\n| Net | MB by the formula | {' | '.join(device.target for device in devices)} |")
+    print("|---|--:|" + "--:|" * len(devices))
+    for first, *others in zip(*map(views.traffic_rows, devices), strict=True):
+        print(f"| {' | '.join([*first.values(), *(list(row.values())[-1] for row in others)])} |")
     if arguments.chart:
         chart = claims_chart(devices[0])
         arguments.chart.write_text(chart.replace("<svg ", _STANDING_ALONE, 1), encoding="utf-8")

@@ -1,7 +1,7 @@
 """edgeproof claims"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -16,6 +16,10 @@ def command(
     out: Annotated[Path, Option(metavar="DIR", help="For the report.")] = Path("claims"),
     own: Annotated[
         Path | None, Option("--claims", metavar="FILE", help="Your own claims, in place of the papers'.")
+    ] = None,
+    format: Annotated[
+        Literal["tflite", "onnx"] | None,
+        Option("--format", help="Only this runtime's files.", show_default="both"),
     ] = None,
     threads: options.Threads = 1,
     data: Annotated[
@@ -39,16 +43,17 @@ def command(
     """Test the MobileNet and ShuffleNet papers' claims on your device."""
     from edgeproof.runtime_bench.tables import plain, table_of
     from edgeproof.runtime_bench.targets import TargetOptions, check_options, open_targets
+    from edgeproof.spec.artifact import FORMATS
     from edgeproof.study.claims.claim import Catalog
     from edgeproof.study.claims.study import Study
     from edgeproof.study.claims.training import Experiments
-    from edgeproof.study.report.views import verdict_rows
+    from edgeproof.study.report.views import caveats_of, traffic_rows, verdict_rows
     from edgeproof.study.report.writing import Report
 
     names = target or ["cpu"]
     access = TargetOptions(timeout, python, accelerator, benchmark_binary, onnx_binary, libraries, ghz)
     check_options(access, names)
-    study = Study(Catalog.read(own), quick, threads, data, jobs, ray)
+    study = Study(Catalog.read(own), quick, threads, data, jobs, ray, (format,) if format else FORMATS)
     experiments = Experiments.on(train, train_photos) if train else None
     out.mkdir(parents=True, exist_ok=True)
     report = Report(out / "report.html", keeps_findings=True)
@@ -61,6 +66,10 @@ def command(
         stdout.print(
             plain(f"{device.target}: {device.machine}"), "", table_of(verdict_rows(device)), "", sep="\n"
         )
+        if traffic := traffic_rows(device):
+            stdout.print(table_of(traffic), "", sep="\n")
+        for caveat in caveats_of(device):
+            stdout.print(plain(caveat))
     for one in findings.experiments:
         stdout.print(plain(f"{one.says}: {one.verdict}"))
     stdout.print(plain(f"Wrote {report.page}"))

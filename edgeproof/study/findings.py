@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import Field
 
 from edgeproof.runtime_bench.accuracy import MeanApScore
-from edgeproof.runtime_bench.latency import Interval
+from edgeproof.runtime_bench.latency import EstimateError, Interval
 from edgeproof.runtime_bench.machine import Machine
 from edgeproof.runtime_bench.results import Measurement, Results, holds_results
 from edgeproof.spec.manifest import MANIFEST_NAME, Format, Manifest, Precision
@@ -28,6 +28,7 @@ class FileRow(Record):
     macs: int | None
     ms: float | None  # None where the time is not the device's own
     interval: tuple[float, float] | None
+    memory_bytes: int | None = None  # on a simulated board
     top1: float | None = None
     photos: str | None = None  # that `top1` was measured on
     published_top1: float | None = None  # of the architecture, by its authors
@@ -49,6 +50,7 @@ class FileRow(Record):
             macs=one.file.macs,
             ms=latency.typical if latency else None,
             interval=latency.interval if latency else None,
+            memory_bytes=one.memory_bytes,
             top1=accuracy.top1.value if accuracy else None,
             photos=f"{len(accuracy.ranks):,} photos of {accuracy.source}" if accuracy else None,
             ms_by_kind=by_kind,
@@ -64,10 +66,28 @@ class Cell(Record):
     verdict: Verdict
 
 
+class Best(Record):
+    """A claim on the fastest of our own files, which need not be of one kind for both of its nets."""
+
+    files: tuple[str, ...]
+    measured: Interval
+    verdict: Verdict
+
+
+class Traffic(Record):
+    """The bytes that one inference moves, in the file that leads a verdict."""
+
+    net: str
+    formula: int  # ShuffleNet v2's: each layer's input, output and weights, as if there were no cache
+    measured: int | None  # past the last cache of a simulated board
+
+
 class Finding(Record):
     claim: Claim
     counted: float | None
     cells: tuple[Cell, ...] = ()
+    best: Best | None = None
+    traffic: tuple[Traffic, ...] = ()
     verdict: Verdict
 
     def as_written_and_rewritten(self, format_: Format) -> list[Cell]:
@@ -90,6 +110,7 @@ class Experiment(Record):
 class Device(Record):
     target: str
     machine: Machine
+    estimate_error: EstimateError | None = None  # of a simulated board
     files: tuple[FileRow, ...]
     findings: tuple[Finding, ...] = ()
     failures: tuple[str, ...] = ()
@@ -108,6 +129,7 @@ class Findings(Document):
             Device(
                 target=run.target,
                 machine=run.machine,
+                estimate_error=estimate_error_of(run.measurements),
                 files=tuple(map(FileRow.of, run.measurements)),
                 failures=run.failures,
             )
@@ -152,6 +174,11 @@ class Findings(Document):
             shrunk=tuple(one for part in parts for one in part.shrunk),
             failures=failures,
         )
+
+
+def estimate_error_of(measurements: Iterable[Measurement]) -> EstimateError | None:
+    """All of one target's have the same."""
+    return next((one.estimate_error for one in measurements), None)
 
 
 def _once(texts: Iterable[str]) -> tuple[str, ...]:

@@ -7,11 +7,12 @@ from hypothesis import given, strategies
 
 from edgeproof.export.pipeline import build
 from edgeproof.graph.flatbuffer import read_graph
-from edgeproof.runtime_bench.latency import Interval
-from edgeproof.runtime_bench.targets import Pace
+from edgeproof.runtime_bench.latency import EstimateError, Interval
+from edgeproof.runtime_bench.targets import Pace, TargetOptions, open_target
 from edgeproof.study.claims import counting, experiments, training
-from edgeproof.study.claims.claim import Catalog, Claim
+from edgeproof.study.claims.claim import Catalog, Claim, headline
 from edgeproof.study.claims.nets import source_of
+from edgeproof.study.claims.study import timing_job
 from edgeproof.study.findings import Findings
 from edgeproof.support.errors import EdgeproofError
 from tests.colours import write_photos
@@ -84,6 +85,42 @@ def test_a_wider_interval_never_turns_a_verdict_round(paper, value, width, bound
     assert wide in (narrow, "inconclusive") and narrow != "inconclusive"
 
 
+@pytest.mark.parametrize(
+    ("as_written", "best", "verdict"),
+    [
+        ("does not hold here", "holds", "holds in our best file but not as written"),
+        ("holds in MACs but not in time", "inconclusive", "may hold in our best file but not as written"),
+        ("holds", "does not hold here", "holds as written but not in our best file"),
+        ("holds", "inconclusive", "holds"),
+        ("inconclusive", "holds", "inconclusive"),
+        ("does not hold here", "holds in MACs but not in time", "does not hold here"),
+    ],
+)
+def test_the_headline_tells_where_our_best_file_disagrees(as_written, best, verdict):
+    assert headline(as_written, best) == verdict
+
+
+def test_an_estimate_decides_only_beyond_its_error():
+    error, speed = EstimateError(mean=0.05, worst=0.2), claim(10)
+    verdicts = [speed.verdict(speed.allowing_for(error, ratio)) for ratio in (7.2, 7.3, 8.8, 8.9)]
+    assert verdicts == ["does not hold here", "inconclusive", "inconclusive", "holds"]
+    share = claim(0.95, quantity="1x1 share", over=None)
+    assert (share.allowing_for(error, 0.5).high, share.allowing_for(error, 1).low) == pytest.approx(
+        (0.525, 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "accelerator", "profile"),
+    [("sim:pi4", "cpu", "cpu"), ("gpu", "cpu", "gpu"), ("adb", "nnapi", "gpu"), ("ethos-u55", "cpu", "npu")],
+)
+def test_each_target_gets_its_own_profile_in_its_own_folder(target, accelerator, profile):
+    with open_target(target, TargetOptions(accelerator=accelerator)) as opened:
+        job = timing_job("mobilenet_v1", opened.built_for)
+    assert job.options.profile.name == profile
+    assert (job.folder == timing_job("mobilenet_v1").folder) == (profile == "cpu")
+
+
 def test_every_net_of_the_papers_exists_under_a_name_of_its_own():
     catalog = Catalog.read()
     nets = {net for one in catalog.claims for net in one.nets}
@@ -116,7 +153,8 @@ def test_ones_own_claims_are_built_measured_judged_and_reported(tmp_path, comman
     assert share.counted == pytest.approx(96 / (96 + 9))  # two grouped 1x1 layers and a depthwise one
     assert len(share.cells) == 8 and all(0 < cell.measured.value < 1 for cell in share.cells)
     assert (size.verdict, accuracy.verdict) == ("does not hold here", "not measurable here")
-    assert len(list(csv.reader((tmp_path / "out/report.claims.csv").open()))) == 1 + 8 + 8 + 4 + 1
+    assert len(list(csv.reader((tmp_path / "out/report.claims.csv").open()))) == 1 + 9 + 9 + 4 + 1
+    assert len(time.best.files) == 2 and not any("as_written" in name for name in time.best.files)
 
     def highest_rank(pattern):
         graph = read_graph(next(tmp_path.glob(f"edgeproof/claims/*/{pattern}")).read_bytes())
@@ -126,21 +164,30 @@ def test_ones_own_claims_are_built_measured_judged_and_reported(tmp_path, comman
 
 
 @pytest.mark.peer
-def test_a_simulated_core_judges_exactly_but_not_on_memory(
+def test_a_simulated_board_judges_memory_and_a_core_alone_does_not(
     simulator, tmp_path, command, no_child, monkeypatch
 ):
     monkeypatch.setattr("edgeproof.study.jobs.build_here", lambda job: build(job.source, job.options))
     speed = OWN.split("\n\n")[0]
     (tmp_path / "mine.toml").write_text(f"{speed}\n{speed}\nturns_on_memory = true\n")
     status, printed, _ = command(
-        f"claims --claims {tmp_path}/mine.toml --out {tmp_path} --target sim:cortex-a76"
+        f"claims --claims {tmp_path}/mine.toml --out {tmp_path} --format tflite "
+        "--target sim:cortex-a76 --target sim:pi3"
     )
     assert status == 0 and "(simulated)" in printed
-    [device] = Findings.read(tmp_path / "findings.json").devices
-    assert [one.verdict for one in device.findings] == ["holds", "simulation cannot judge it"]
-    ratios = [cell.measured for cell in device.findings[0].cells]
-    assert len(ratios) == 8 and all(3 < one.low == one.high < 4.2 for one in ratios)
-    assert all("simulated ms" in (tmp_path / name).read_text() for name in ("report.html", "report.md"))
+    core, board = Findings.read(tmp_path / "findings.json").devices
+    assert [one.verdict for one in core.findings] == ["holds", "simulation cannot judge it"]
+    ratios = [cell.measured for cell in core.findings[0].cells]
+    assert len(ratios) == 4 and all(3 < one.low == one.high < 4.2 for one in ratios)
+
+    judged = board.findings[1]
+    assert judged.verdict == "holds" and judged.cells[0].measured.low < 0.9 * judged.cells[0].measured.high
+    large, small = judged.traffic
+    assert large.formula == pytest.approx(4 * small.formula, rel=0.05)
+    assert 0.5 < large.measured / large.formula < 2 and large.measured > 3 * small.measured
+    assert core.findings[1].traffic[0].measured is None and "MB past the last cache" in printed
+    for report in ((tmp_path / name).read_text() for name in ("report.html", "report.md")):
+        assert all(words in report for words in ("simulated ms", "MB past the last cache", "Our best"))
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,15 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, PositiveFloat, ValidationError, model_validator
 
-from edgeproof.runtime_bench.latency import Interval
+from edgeproof.runtime_bench.latency import EstimateError, Interval
 from edgeproof.spec.record import Record
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import read_text
 
 Verdict: TypeAlias = Literal[
-    "holds", "holds in MACs but not in time", "does not hold here", "inconclusive",
+    "holds", "holds as written but not in our best file", "holds in our best file but not as written",
+    "may hold in our best file but not as written",
+    "holds in MACs but not in time", "does not hold here", "inconclusive",
     "simulation cannot judge it", "not measurable here",
 ]  # fmt: skip
 Quantity: TypeAlias = Literal[
@@ -25,16 +27,30 @@ Quantity: TypeAlias = Literal[
 
 COUNTED = ("macs", "parameters", "weights", "activations", "receptive field", "output side")
 SHARES = ("1x1 share", "other ops' share")
+_MISSES = ("holds in MACs but not in time", "does not hold here")
 SLACK = 0.8
 RULE = (
-    "A claim holds if the whole 95% interval reaches 80% of the paper's figure and, for a ratio over 1, "
+    "A claim holds if the whole interval reaches 80% of the paper's figure and, for a ratio over 1, "
     "its square root too, which is half of the gain. For 'about', it must lie between 80% and 125% of it, "
     "and for 'exactly' within 1%. A share is judged as its ratio to the rest. If the whole interval misses, "
     "the claim does not hold here, or holds only in MACs if the counted ratio passes. Otherwise it is "
     "inconclusive. The verdict that leads is that of the net as written, on LiteRT, in float32 unless the "
     "claim is about int8. If the target gives no true time for that file, the next that has one leads. "
-    "A simulated core has no caches or memory, so it cannot judge a claim that turns on their traffic."
+    "Where the fastest of our own files of each net says otherwise, the verdict tells both. "
+    "A timed interval is of 95%. On a simulated board it gives each net the estimate's mean error, in "
+    "opposite directions. A simulated core alone has none, and cannot judge a claim on memory traffic."
 )
+
+
+def headline(as_written: Verdict, best: Verdict) -> Verdict:
+    """A paper is neither blamed for one runtime's slow kernel, nor credited with its rival's."""
+    if as_written == "holds" and best in _MISSES:
+        return "holds as written but not in our best file"
+    if as_written in _MISSES and best == "holds":
+        return "holds in our best file but not as written"
+    if as_written in _MISSES and best == "inconclusive":
+        return "may hold in our best file but not as written"
+    return as_written
 
 
 class Claim(Record):
@@ -50,7 +66,7 @@ class Claim(Record):
     over: str | None = None
     topic: str = "Your claims"  # the nets of one topic are timed together
     quick: bool = False
-    turns_on_memory: bool = False  # on its traffic, which a simulated core leaves out
+    turns_on_memory: bool = False  # on its traffic, which a simulated core alone leaves out
 
     @model_validator(mode="after")
     def _has_its_nets(self) -> Self:
@@ -69,6 +85,13 @@ class Claim(Record):
     @property
     def needs_files(self) -> bool:
         return self.quantity not in (*COUNTED, "accuracy")
+
+    def allowing_for(self, error: EstimateError, estimate: float) -> Interval:
+        if self.quantity not in SHARES:
+            return error.around(estimate)
+        spread = error.around(1)  # of the part's time over the rest's
+        low, high = (estimate * by / (estimate * by + 1 - estimate) for by in (spread.low, spread.high))
+        return Interval(value=estimate, low=low, high=high)
 
     def verdict(self, measured: Interval, counted: float | None = None) -> Verdict:
         low, high = self._band()

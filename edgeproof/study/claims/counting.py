@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgeproof.export.cache_key import code_sha256
+from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.models.description import Description, describe_source
 from edgeproof.study.claims.claim import Claim
 from edgeproof.study.claims.nets import source_of
@@ -29,6 +30,13 @@ def counted(claim: Claim, nets: dict[str, Description]) -> float | None:
     if not (values and values[0] and values[-1]):
         return None
     return values[0] / (values[-1] if claim.over else 1)
+
+
+def formula_bytes(tflite: Path) -> int:
+    """ShuffleNet v2's memory access cost, which is hw(c1 + c2) + c1 c2 / g values for a 1x1 convolution."""
+    ops = (op for op in read_graph(tflite.read_bytes()).ops if op.kind != "RESHAPE")  # which moves nothing
+    tensors = (tensor for op in ops for tensor in (*op.inputs, *op.outputs) if tensor)
+    return sum(tensor.size * tensor.dtype.itemsize for tensor in tensors)
 
 
 def _count(net: Description, quantity: str) -> float | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from edgeproof.export.compiler import file_name_of
 from edgeproof.export.pipeline import Build
@@ -15,11 +15,19 @@ from edgeproof.runtime_bench.profiling.op_profile import Profile
 from edgeproof.runtime_bench.profiling.profiler import profile_of
 from edgeproof.runtime_bench.results import Measurement
 from edgeproof.runtime_bench.targets import Target
-from edgeproof.spec.artifact import FORMATS
 from edgeproof.spec.manifest import Format, Precision
-from edgeproof.study.claims.claim import COUNTED, SHARES, Claim, Verdict
-from edgeproof.study.claims.counting import counted
-from edgeproof.study.findings import PRECISIONS, Cell, Device, FileRow, Finding
+from edgeproof.study.claims.claim import COUNTED, SHARES, Claim, Verdict, headline
+from edgeproof.study.claims.counting import counted, formula_bytes
+from edgeproof.study.findings import (
+    PRECISIONS,
+    Best,
+    Cell,
+    Device,
+    FileRow,
+    Finding,
+    Traffic,
+    estimate_error_of,
+)
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note, track
 
@@ -32,17 +40,24 @@ class Kind(NamedTuple):
     precision: Precision
 
 
-_KINDS = [Kind(*kind) for kind in product((True, False), FORMATS, PRECISIONS)]
+File: TypeAlias = tuple[str, Kind]  # of a net
 
 
 class Trial:
     def __init__(
-        self, target: Target, plan: Plan, builds: Mapping[str, Build], nets: dict[str, Description]
+        self,
+        target: Target,
+        plan: Plan,
+        builds: Mapping[str, Build],
+        nets: dict[str, Description],
+        formats: Sequence[Format],
     ) -> None:
         self._target, self._plan, self._builds, self._nets = target, plan, builds, nets
+        self._formats = formats
+        self._kinds = [Kind(*kind) for kind in product((True, False), formats, PRECISIONS)]
         self._machine = target.machine()
-        self._timed: dict[str, dict[tuple[str, Kind], Measurement]] = {}  # by topic
-        self._profiles: dict[tuple[str, Kind], list[Profile]] = {}
+        self._timed: dict[str, dict[File, Measurement]] = {}  # by topic
+        self._profiles: dict[File, list[Profile]] = {}
         self._failures: list[str] = []
 
     def run(self, claims: Sequence[Claim], published: Mapping[str, float], scored: Sequence[Build]) -> Device:
@@ -52,7 +67,10 @@ class Trial:
             note(f"{topic}, on {self._target.name} ...")
             nets = dict.fromkeys(net for claim in timed if claim.topic == topic for net in claim.nets)
             paths = {
-                (net, kind): self._path(net, kind) for net in nets if net in self._builds for kind in _KINDS
+                (net, kind): self._path(net, kind)
+                for net in nets
+                if net in self._builds
+                for kind in self._kinds
             }
             found = self._time(list(paths.values()))
             self._timed[topic] = {key: found[path.name] for key, path in paths.items() if path.name in found}
@@ -74,6 +92,7 @@ class Trial:
         return Device(
             target=self._target.name,
             machine=self._machine,
+            estimate_error=estimate_error_of(measured.values()),
             files=tuple(rows),
             findings=findings,
             failures=tuple(dict.fromkeys(self._failures)),
@@ -86,7 +105,7 @@ class Trial:
     def _time(self, paths: Sequence[Path]) -> dict[str, Measurement]:
         """Only files whose times are the device's own. Each format has its own processes."""
         found: dict[str, Measurement] = {}
-        for format_ in FORMATS if self._machine.has_times else ():
+        for format_ in self._formats if self._machine.has_times else ():
             try:
                 [run] = bench([self._target], [p for p in paths if p.suffix[1:] == format_], self._plan).runs
             except EdgeproofError as error:
@@ -100,39 +119,82 @@ class Trial:
         count = counted(claim, self._nets)
         if claim.quantity in COUNTED and count:
             return Finding(claim=claim, counted=count, verdict=claim.verdict(Interval.exactly(count)))
+        measured = dict(self._measure(claim))
+        if not measured:
+            return Finding(claim=claim, counted=count, verdict="not measurable here")
         cells = tuple(
             Cell(**kind._asdict(), measured=value, verdict=self._verdict(claim, value, count))
-            for kind, value in self._measure(claim)
+            for kind, value in measured.items()
         )
-        verdict = cells[0].verdict if cells else "not measurable here"
-        return Finding(claim=claim, counted=count, cells=cells, verdict=verdict)
+        best = self._best(claim, count) if cells[0].as_written else None
+        return Finding(
+            claim=claim,
+            counted=count,
+            cells=cells,
+            best=best,
+            traffic=tuple(self._traffic(claim, next(iter(measured)))),
+            verdict=headline(cells[0].verdict, best.verdict) if best else cells[0].verdict,
+        )
 
     def _verdict(self, claim: Claim, measured: Interval, count: float | None) -> Verdict:
-        if claim.turns_on_memory and self._machine.emulation == "simulated":
+        if claim.turns_on_memory and self._machine.is_simulated_core:
             return "simulation cannot judge it"
         return claim.verdict(measured, count)
 
     def _measure(self, claim: Claim) -> Iterator[tuple[Kind, Interval]]:
         if not claim.needs_files or not set(claim.nets) <= self._builds.keys():
             return
-        timed = self._timed.get(claim.topic, {})
-        for kind in track(_KINDS, f"Profiling {claim.of}") if claim.quantity in SHARES else _KINDS:
+        for kind in track(self._kinds, f"Profiling {claim.of}") if claim.quantity in SHARES else self._kinds:
             above, below = (claim.of, kind), (claim.over or claim.of, kind)
             if claim.quantity.startswith("int8"):
                 if kind.precision != "int8":
                     continue
                 above = claim.of, kind._replace(precision="float32")
             if claim.quantity.endswith("size"):
-                yield (
-                    kind,
-                    Interval.exactly(self._path(*above).stat().st_size / self._path(*below).stat().st_size),
-                )
-            elif above not in timed or below not in timed:
-                continue
-            elif claim.quantity not in SHARES:
-                yield kind, ratio_of(timed[above].rounds, timed[below].rounds)
-            elif share := self._share(claim, kind):
-                yield kind, share
+                sizes = [self._path(*file).stat().st_size for file in (above, below)]
+                yield kind, Interval.exactly(sizes[0] / sizes[1])
+            elif figure := self._figure(claim, above, below):
+                yield kind, figure
+
+    def _best(self, claim: Claim, count: float | None) -> Best | None:
+        """Sizes do not depend on any kernel, so they have none."""
+        timed = self._timed.get(claim.topic, {})
+
+        def fastest(net: str, *precisions: Precision) -> File | None:
+            ours = [
+                (net, kind) for kind in self._kinds if not kind.as_written and kind.precision in precisions
+            ]
+            times = {file: one.typical for file in ours if file in timed and (one := timed[file].latency)}
+            return min(times, key=times.__getitem__, default=None)
+
+        if claim.quantity == "int8 speed":
+            above, below = fastest(claim.of, "float32"), fastest(claim.of, "int8")
+        else:
+            above, below = fastest(claim.of, *PRECISIONS), fastest(claim.over or claim.of, *PRECISIONS)
+        if claim.quantity.endswith("size") or not (above and below):
+            return None
+        if not (measured := self._figure(claim, above, below)):
+            return None
+        files = tuple(dict.fromkeys(self._path(*file).name for file in (above, below)))
+        return Best(files=files, measured=measured, verdict=self._verdict(claim, measured, count))
+
+    def _figure(self, claim: Claim, above: File, below: File) -> Interval | None:
+        """A ratio of times or a share of one, with all that is uncertain about it."""
+        timed = self._timed.get(claim.topic, {})
+        if above not in timed or below not in timed:
+            return None
+        if claim.quantity in SHARES:
+            figure = self._share(claim, above[1])
+        else:
+            figure = ratio_of(timed[above].rounds, timed[below].rounds)
+        error = timed[above].estimate_error
+        return claim.allowing_for(error, figure.value) if figure and error else figure
+
+    def _traffic(self, claim: Claim, kind: Kind) -> Iterator[Traffic]:
+        timed = self._timed.get(claim.topic, {})
+        for net in claim.nets if claim.turns_on_memory and kind.format == "tflite" else ():
+            measured = timed[net, kind].memory_bytes if (net, kind) in timed else None
+            yield Traffic(net=net, formula=formula_bytes(self._path(net, kind)), measured=measured)
 
     def _share(self, claim: Claim, kind: Kind) -> Interval | None:
         if (claim.of, kind) not in self._profiles:

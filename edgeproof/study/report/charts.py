@@ -62,7 +62,9 @@ def claims_chart(device: Device) -> str:
     runtimes = " or ".join(sorted({RUNTIMES[finding.cells[0].format] for finding in findings}))
     what = f"times on {runtimes}, with its 95% interval"
     if device.machine.caveat:
-        what = f"cycles on {runtimes}, on a simulated {printable(device.machine.cpu)}"
+        what = (
+            f"cycles on {runtimes}, on a simulated {printable(device.machine.device or device.machine.cpu)}"
+        )
     title = f"ratio of {what}; the nets are untrained"
     with _chart(title, "", height=0.9 + 0.36 * len(findings)) as (axes, svg):
         for row, finding in enumerate(findings):
@@ -78,11 +80,13 @@ def claims_chart(device: Device) -> str:
                 axes.plot((cell.measured.low, cell.measured.high), (row, row), color=colour)
                 size = 6 if cell.as_written else 3.5  # so that both show where they agree
                 axes.plot(cell.measured.value, row, "o", color=colour, markersize=size, label=label)
+            if finding.best:
+                axes.plot(finding.best.measured.value, row, "+", color=COLOURS[2], label="our best file")
         axes.set(xscale="log", yticks=(), ylim=(len(findings) - 0.6, -0.7))
         axes.spines["left"].set_visible(False)
         _plain_ticks(axes.xaxis)
         marks = {line.get_label(): line for line in axes.get_legend_handles_labels()[0]}
-        axes.legend(handles=marks.values(), loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0)
+        axes.legend(handles=marks.values(), loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
     return svg.getvalue()
 
 

@@ -9,7 +9,7 @@ from edgeproof.runtime_bench.report.markdown import code, escaped
 from edgeproof.runtime_bench.tables import number
 from edgeproof.spec.artifact import FORMATS
 from edgeproof.study.claims.claim import RULE
-from edgeproof.study.findings import PRECISIONS, Finding, Findings
+from edgeproof.study.findings import PRECISIONS, Best, Cell, Finding, Findings
 from edgeproof.study.report import tradeoffs, views
 
 MARKDOWN_TITLE = "# edgeproof report"
@@ -37,8 +37,12 @@ def _verdicts(findings: Findings) -> Iterator[str]:
         yield f"{escaped(str(device.machine))}. {counts.capitalize().replace('macs', 'MACs')}."
         runtimes = (f"{views.RUNTIMES[format_]} {precision}" for format_, precision in _COLUMNS)
         yield _table(
-            ("Claim", "Source", "Paper", "Counted", *runtimes, "Verdict"), map(_row, device.findings)
+            ("Claim", "Source", "Paper", "Counted", *runtimes, "Our best", "Verdict"),
+            map(_row, device.findings),
         )
+        if traffic := views.traffic_rows(device):
+            yield _table(list(traffic[0]), (list(map(escaped, row.values())) for row in traffic))
+            yield views.TRAFFIC
     if judged:
         yield f"Each cell is the net as written, then rewritten, with random weights. {RULE}"
     if findings.experiments:
@@ -55,12 +59,20 @@ def _row(finding: Finding) -> list[str]:
     pairs = ([found.get((*column, as_written)) for as_written in (True, False)] for column in _COLUMNS)
     cells = (" / ".join(views.figure(claim, one) or "none" for one in pair) * any(pair) for pair in pairs)
     figures = (views.figure(claim, value) for value in (claim.paper, finding.counted))
-    return [escaped(claim.says), escaped(claim.source), *figures, *cells, finding.verdict]
+    return [
+        escaped(claim.says),
+        escaped(claim.source),
+        *figures,
+        *cells,
+        views.best(finding),
+        finding.verdict,
+    ]
 
 
 def _files(findings: Findings) -> Iterator[str]:
     for device in findings.devices:
         yield from (f"## Files on {escaped(device.target)}", escaped(str(device.machine)))
+        yield from views.caveats_of(device)
         for (figure, basis), points in views.points_by_basis(device).items():
             title = figure.replace("top", "Top")
             yield f"The most accurate file within each time. {title} is {escaped(basis)}."
@@ -111,11 +123,14 @@ def files_csv(findings: Findings) -> str:
             *(getattr(file, field) for field in fields),
             *(file.interval or ("", "")),
             *((file.mean_ap.figure.value, file.mean_ap.at_50) if file.mean_ap else ("", "")),
+            file.memory_bytes,
         )
         for device in findings.devices
         for file in device.files
     )
-    return _csv(("target", "machine", *fields, "ms_low", "ms_high", "map50_95", "map50"), rows)
+    return _csv(
+        ("target", "machine", *fields, "ms_low", "ms_high", "map50_95", "map50", "memory_bytes"), rows
+    )
 
 
 def claims_csv(findings: Findings) -> str:
@@ -129,9 +144,10 @@ def claims_csv(findings: Findings) -> str:
                 *(getattr(one.claim, field) for field in fields),
                 one.counted,
             )
+            files: list[tuple[str, Cell | Best]] = [(views.title_of(cell), cell) for cell in one.cells]
+            files += [("our best", one.best)] if one.best else []
             cells: list[Sequence[object]] = [
-                (views.title_of(c), c.measured.value, c.measured.low, c.measured.high, c.verdict)
-                for c in one.cells
+                (title, c.measured.value, c.measured.low, c.measured.high, c.verdict) for title, c in files
             ]
             rows += [(*start, *cell) for cell in cells or [("", "", "", "", one.verdict)]]
     return _csv(("target", "machine", *fields, "counted", "file", "measured", "low", "high", "verdict"), rows)

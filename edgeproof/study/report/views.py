@@ -1,7 +1,7 @@
 """What the page, the Markdown and the CSV files share."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -12,6 +12,10 @@ from edgeproof.study.claims.claim import SHARES, Claim, Verdict
 from edgeproof.study.findings import Cell, Device, FileRow, Finding
 
 RUNTIMES = {"tflite": "LiteRT", "onnx": "ONNX Runtime"}
+TRAFFIC = (
+    "The formula is ShuffleNet v2's: each layer's input, output and weights, as if there were no cache. "
+    "Only a simulated board tells what passes its caches."
+)
 PUBLISHED = "published for the architecture, on ImageNet; these files are untrained"
 SMALL_RUNS = (
     "These runs are short, on small photos, with one seed. They show which net learns sooner, and not where "
@@ -98,6 +102,7 @@ def verdict_rows(device: Device) -> list[dict[str, str]]:
             "paper": figure(one.claim, one.claim.paper),
             "counted": figure(one.claim, one.counted),
             "here": here(one),
+            "our best": best(one),
             "verdict": one.verdict,
         }
         for one in device.findings
@@ -112,6 +117,30 @@ def here(finding: Finding) -> str:
     precision = "int8" if claim.quantity.startswith("int8") else "float32"
     is_usual = (cell.as_written, cell.format, cell.precision) == (True, "tflite", precision)
     return figure(claim, cell.measured.value) + ("" if is_usual else f" ({title_of(cell)})")
+
+
+def best(finding: Finding) -> str:
+    return figure(finding.claim, finding.best.measured.value) if finding.best else ""
+
+
+def traffic_rows(device: Device) -> list[dict[str, str]]:
+    """Each net of the claims that turn on memory, once."""
+    nets = {one.net: one for finding in device.findings for one in finding.traffic}
+    return [
+        {
+            "net": net,
+            "MB by the formula": number(one.formula / 1e6),
+            "MB past the last cache": "" if one.measured is None else number(one.measured / 1e6),
+        }
+        for net, one in nets.items()
+    ]
+
+
+def caveats_of(device: Device) -> Iterator[str]:
+    if device.machine.caveat:
+        yield device.machine.caveat
+    if error := device.estimate_error:
+        yield f"That error is {error.mean:.0%} on average, and {error.worst:.0%} at worst."
 
 
 def figure(claim: Claim, value: float | None) -> str:
