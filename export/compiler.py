@@ -221,8 +221,8 @@ class Compiler:
             band_gates=self._settings.band_gates and self._profile.runs_int8_on_cpu,
         )
         if (key := (frozenset(rewrites), settings)) not in self._quantizers:
-            graph, samples = network.graph, self._calibration.inputs
+            graph, spec = network.graph, network.spec_from(self._card.spec)
             if self._may_run_in_half(plan.files, "int8"):
                 graph = self._fit_for_half(graph, "int8")
-            self._quantizers[key] = Quantizer(graph, self._card.spec, samples, settings, network.ranges)
+            self._quantizers[key] = Quantizer(graph, spec, self._calibration.inputs, settings, network.ranges)
         return self._quantizers[key]

@@ -51,6 +51,7 @@ class Decoder:
     def decoded(self, outputs: Sequence[Array]) -> BoxesAndScores:
         """Before NMS."""
         read = [np.reshape(outputs[place], self._shapes[place]) for place in self.places]
+        read = list(map(self.detector.restored, self.detector.outputs, read))
         if self.detector.layout == "file":
             return self._user_decoder(read, self._height, self._width)
         return self._by_layout(read)

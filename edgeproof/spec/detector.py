@@ -1,5 +1,6 @@
 """How an app reads boxes from a detector's outputs. The card of each file holds this."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
@@ -7,6 +8,7 @@ from pydantic import PrivateAttr
 
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.record import Record
+from edgeproof.support.arrays import Array
 
 Layout: TypeAlias = Literal["yolov5", "yolov8", "end2end", "boxes-scores"]
 # A centre and a size; left, top, right and bottom; or top, left, bottom and right, as TensorFlow has them.
@@ -38,6 +40,7 @@ class Detector(Record):
 
     # Never stored, so that no card can make a command run code.
     _code: Path | None = PrivateAttr(None)
+    _divisors: Mapping[str, Array] = PrivateAttr({})
     _is_judged: bool = PrivateAttr(True)  # which holds for one command alone
 
     @property
@@ -64,6 +67,15 @@ class Detector(Record):
         trusted = self.model_copy(update={"file": code.name})
         trusted._code = code
         return trusted
+
+    def of_divided(self, divisors: Mapping[str, Array]) -> Self:
+        """For a network on its way to a file, whose outputs of these names have been divided so."""
+        divided = self.model_copy()
+        divided._divisors = divisors
+        return divided
+
+    def restored(self, output: str, values: Array) -> Array:
+        return values * self._divisors[output] if output in self._divisors else values
 
     def __str__(self) -> str:
         if self.layout == "file":

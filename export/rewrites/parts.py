@@ -88,6 +88,14 @@ class Levelled:
     ranges: Ranges = field(default_factory=dict)  # of the tensors that boxes are copied through
     parts: dict[str, tuple[Part, ...]] = field(default_factory=dict)  # by output, with divisors for scales
 
+    def spec_from(self, spec: ModelSpec) -> ModelSpec:
+        """With which the quantizer finds the original's detections in this graph's outputs."""
+        if not (spec.detector and self.parts):
+            return spec
+        shapes = {output.name: output.shape for output in spec.outputs}
+        divisors = {name: part_scales(parts, shapes[name]) for name, parts in self.parts.items()}
+        return spec.model_copy(update={"detector": spec.detector.of_divided(divisors)})
+
 
 def pieces_of(graph: Graph, y: Tensor) -> Array:
     """For each value of `y`, a number for the tensor that it is copied from."""

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from edgeproof.export.integer_outputs import IntegerOutputs
 from edgeproof.export.naming import with_plain_names
 from edgeproof.export.profiles import ALL_INT8, NPU
 from edgeproof.export.rewrites.box_decoding import adds_grid, decode_by_level
@@ -17,6 +18,7 @@ from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
 from edgeproof.spec.artifact import FORMATS
+from edgeproof.spec.decoding import Decoder
 from edgeproof.spec.manifest import Manifest
 from edgeproof.support.errors import EdgeproofError
 from tests import detectors
@@ -27,6 +29,7 @@ from tests.integer_files import compiler_of, int8_file, stemmed
 from tests.yolo_endings import LAYOUTS, WIDTH, card_of, network
 
 pytestmark = pytest.mark.usefixtures("no_child")
+PLAN = RewritePlan(Files.TFLITE_INT8, profile=NPU)
 each_ending = pytest.mark.parametrize("ending", LAYOUTS, ids=lambda ending: ending.__name__)
 
 
@@ -46,7 +49,7 @@ def parts_of(draft):
 @pytest.mark.parametrize("is_rewritten", [False, True], ids=["as exported", "rewritten"])
 def test_decoding_by_level_is_exact_and_adds_the_grid_last(ending, is_rewritten):
     graph = network(ending)
-    start = RewritePlan(Files.TFLITE_INT8, profile=NPU).before_quantizing(graph)[0] if is_rewritten else graph
+    start = PLAN.before_quantizing(graph)[0] if is_rewritten else graph
     decoded, images = decode_by_level(start), images_for(graph, 2)
     for ours, theirs in zip(Runner(decoded)(images), Runner(graph)(images), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
@@ -134,6 +137,16 @@ def test_a_grid_is_stored_exactly(tmp_path, cells):
     written = read_graph(int8_file(tmp_path, graph, NPU, card=card_of(graph)).read_bytes())
     [stored] = (op.inputs[1] for op in written.ops if op.kind == "ADD")
     np.testing.assert_allclose(real_values(stored, stored.value), grid, rtol=1e-5)
+
+
+def test_the_quantizer_sees_the_detections_of_the_original():
+    graph = network(endings.yolov8)
+    spec, samples = card_of(graph, LAYOUTS[endings.yolov8]).spec, list(zip(images_for(graph, 2)))
+    divided, _ = IntegerOutputs(spec, samples).prepared(graph, PLAN)
+    ours = Decoder(divided.spec_from(spec)).decoded(Runner(divided.graph).on_sample(samples[0]))
+    theirs = Decoder(spec).decoded(Runner(graph).on_sample(samples[0]))
+    assert divided.parts
+    np.testing.assert_allclose(np.hstack(ours), np.hstack(theirs), atol=1e-3)
 
 
 def test_other_files_are_neither_decoded_anew_nor_rescaled(tmp_path):
