@@ -128,6 +128,7 @@ class MeanApScore(Record):
         if found.photo_count >= FEWEST:
             margin = student(0.95, len(replicates) - 1) * standard_errors(replicates)[0]
         low, high = np.clip([found.mean - margin, found.mean + margin], 0, 100)
+        deviations = found.without_each_group - found.values
         columns = (one.tolist() for one in (found.classes, found.photos, found.values, found.at_50))
         return cls(
             output=output.name,
@@ -140,7 +141,7 @@ class MeanApScore(Record):
                 ClassAp(name=names[index], index=index, photos=photos, value=value, at_50=at_50)
                 for index, photos, value, at_50 in zip(*columns, strict=True)
             ),
-            jackknife=b64encode((replicates[:, 1:] - found.values).astype(_DEVIATION).tobytes()).decode(),
+            jackknife=b64encode(deviations.astype(_DEVIATION).tobytes()).decode(),
         )
 
     @property

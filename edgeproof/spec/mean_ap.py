@@ -44,9 +44,10 @@ class AveragePrecision:
     def replicates(self) -> Array:
         """A row for each group that is left out: the mean, and then each class."""
         is_left = ~np.isnan(self.without_each_group)
-        # A class that goes with its group keeps its figure: the mean stays one over the same classes.
         rows = np.where(is_left, self.without_each_group, self.values)
-        return np.column_stack([rows.mean(1), rows])
+        # A class that goes with its group leaves the mean, or its chance would count for nothing.
+        means = rows.mean(1, where=is_left | ~is_left.any(1, keepdims=True))
+        return np.column_stack([means, rows])
 
 
 def standard_errors(replicates: Array) -> Array:

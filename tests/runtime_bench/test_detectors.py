@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -216,6 +217,18 @@ def test_stored_replicates_give_the_bounds_of_the_live_test_in_any_order_of_clas
     assert 2 < live.least_loss < 3  # though each one's own interval is far wider
     assert (paired.least_loss, paired.most_loss) == pytest.approx((live.least_loss, live.most_loss), abs=0.01)
     assert stored(*worse, [0, 1, 2, 3], "others")[2].against(old, 0.05) is None
+
+
+def test_classes_of_one_photo_each_leave_the_map_as_unsure_as_a_mean_of_so_many():
+    values = np.random.default_rng(0).uniform(0, 100, 16)
+    found = AveragePrecision(
+        16, np.arange(16), np.ones(16, int), values, values, np.where(np.eye(16), np.nan, values)
+    )
+    score = MeanApScore.of(Output(name="d", shape=(1, 16), labels=Labels.numbered(16)), found, "photos", "")
+    assert score.figure.high - score.figure.value == pytest.approx(2.131 * values.std(ddof=1) / 4, rel=1e-3)
+    halved = replace(found, values=values / 2, without_each_group=found.without_each_group / 2)
+    worse = MeanApScore.of(Output(name="d", shape=(1, 16), labels=Labels.numbered(16)), halved, "photos", "")
+    assert worse.against(score, 0.025).least_loss == pytest.approx(score.figure.low / 2, rel=1e-3)
 
 
 def test_the_summary_tells_of_boxes_and_another_decoder_replaces_all_files(command, folder, tmp_path):
