@@ -34,7 +34,7 @@ class MisfitError(EdgeproofError):
 
 
 @dataclass(frozen=True)
-class Probe:
+class LayoutProbe:
     """A file's outputs on a few photos, and what they show."""
 
     artifact: Artifact
@@ -82,14 +82,7 @@ class Probe:
             found = detectors_for(decode, self.spec, answers, self._name)
         except EdgeproofError as error:
             raise MisfitError(str(error)) from None
-        if labelled := self._labelled(found):
-            return labelled
-        assert self._stated_labels
-        fix = "Name its own --decode" if self.spec.detector else "Give each class one line of --labels"
-        raise MisfitError(
-            f"There are {len(self._stated_labels)} labels, and --decode finds {found[0].classes} classes "
-            f"in {self._name}. {fix}."
-        )
+        return self._labelled(found)
 
     def _unasked(self) -> Detector | None:
         like = self.hints.like
@@ -104,17 +97,18 @@ class Probe:
         note(f"{self._name} does not give the boxes that its metadata tells of. Read them with --decode.")
         return None
 
-    @cached_property
-    def _stated_labels(self) -> Labels | None:
-        """Those that must fit."""
-        if self.spec.detector:
-            return self.spec.detector.labels
-        return Labels.read(self.hints.labels) if self.hints.labels else None
-
     def _labelled(self, detectors: Sequence[Detector]) -> list[Detector]:
-        if self._stated_labels:
-            return list(filter(None, (named(one, self._stated_labels) for one in detectors)))
-        return list(map(self._with_any_labels, detectors))
+        """Those that fit the card's labels or the user's, if there are any."""
+        built, path = self.spec.detector, self.hints.labels
+        stated = built.labels if built else Labels.read(path) if path else None
+        if not (stated and detectors):
+            return list(map(self._with_any_labels, detectors))
+        if fitting := list(filter(None, (named(one, stated) for one in detectors))):
+            return fitting
+        fix = "Name its own --decode" if built else "Give each class one line of --labels"
+        raise MisfitError(
+            f"There are {len(stated)} labels, and {self._name} gives {detectors[0].classes} classes. {fix}."
+        )
 
     def _with_any_labels(self, detector: Detector) -> Detector:
         sources = (

@@ -13,7 +13,7 @@ from edgeproof.data.arrays import Arrays
 from edgeproof.data.image_inputs import require_pixels, spans_in
 from edgeproof.data.samples import Sample
 from edgeproof.runtime_bench import foreign
-from edgeproof.runtime_bench.detection import MisfitError, Probe
+from edgeproof.runtime_bench.detection import LayoutProbe, MisfitError
 from edgeproof.runtime_bench.foreign import Hints
 from edgeproof.runtime_bench.signature import TensorSpec, signature_of
 from edgeproof.spec.artifact import Artifact
@@ -84,7 +84,7 @@ class Model:
     @cached_property
     def spec(self) -> ModelSpec:
         """A detector whose card does not say how to read it first runs on this machine, on a few photos."""
-        probe = Probe(self.artifact, self.ends, self.hints, self._yolo, self.photos, self._run_here)
+        probe = LayoutProbe(self.artifact, self.ends, self.hints, self._yolo, self.photos, self._run_here)
         return self.ends.model_copy(update={"detector": probe.detector()})
 
     @cached_property

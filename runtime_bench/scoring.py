@@ -124,7 +124,5 @@ def require_sound(model: Model, output: Output, values: Array) -> None:
 
 
 def _examples(model: Model, data: Dataset) -> Iterator[tuple[Sample, Truth]]:
-    is_plain_folder = isinstance(data, Photos) and not (
-        data.names or data.headers or data.has_masks or data.has_boxes
-    )
+    is_plain_folder = isinstance(data, Photos) and not data.has_truths
     return data.examples(model.spec, with_truths=not (is_plain_folder or model.untrained))

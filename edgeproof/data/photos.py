@@ -114,6 +114,10 @@ class Photos(Dataset):
         return any(photo.annotations for photo in self.photos[:1])
 
     @property
+    def has_truths(self) -> bool:
+        return bool(self.names or self.headers or self.has_masks or self.has_boxes)
+
+    @property
     def box_labels(self) -> Labels | None:
         """The names that the data set gives the classes of its boxes, in its own order."""
         return next((annotations.labels for annotations in self.by_annotations()), None)

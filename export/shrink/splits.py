@@ -75,9 +75,7 @@ def open_samples(data: Path, held_out: Path | None) -> tuple[Dataset, Dataset | 
 
 def has_truths(data: Dataset) -> bool:
     """`build` takes a plain folder of photos for a slip. Here the model's own outputs can serve."""
-    return not isinstance(data, Photos) or bool(
-        data.names or data.headers or data.has_masks or data.has_boxes
-    )
+    return not isinstance(data, Photos) or data.has_truths
 
 
 def decoded(data: Dataset, spec: ModelSpec, path: Path) -> Samples:
