@@ -43,7 +43,7 @@ def inputs_sha256(source: Source, options: object, datasets: Sequence[Dataset]) 
         net = sha256_of(source.net.layers)
     decode = source.request.decoding
     # The card holds a decoder's name.
-    decoder = (decode.name, sha256_of(decode)) if isinstance(decode, Path) else decode
+    decoder = (decode.name, sha256_of(decode)) if isinstance(decode, Path) else source.request.decode
     request = replace(source.request, model="", weights=None, labels=None, layers=None, decode=None)
     known = {field.name: getattr(source, field.name) for field in fields(source)} | {
         "net": net,

@@ -15,6 +15,7 @@ HeadChoice: TypeAlias = Literal["keep", "softmax", "sigmoid"]
 Size: TypeAlias = int | tuple[int, int]  # a saved model may be given a height and a width
 
 PROGRAM = "saved_model.pb"  # what makes a folder a SavedModel
+NO_DECODING = "none"  # for --decode: the raw outputs are judged, whatever the model's metadata says
 PIXELS_FIX = "Pass --pixels 0..255, 0..1, -1..1, imagenet or caffe, or --mean and --std"
 
 
@@ -41,7 +42,7 @@ class ModelRequest:
     std: ChannelValues | None = None
     bgr: bool | None = None
     pad_color: Color | None = None
-    decode: str | None = None  # a detector's layout, or the path of a Python file
+    decode: str | None = None  # a detector's layout, the path of a Python file, or NO_DECODING
 
     def __post_init__(self) -> None:
         _ = self.pixel_options, self.decoding  # each raises if it is wrong
@@ -55,7 +56,7 @@ class ModelRequest:
 
     @property
     def decoding(self) -> Decode | None:
-        return parse_decode(self.decode) if self.decode is not None else None
+        return parse_decode(self.decode) if self.decode is not None and self.decode != NO_DECODING else None
 
     @property
     def names_a_file(self) -> bool:

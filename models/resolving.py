@@ -134,7 +134,7 @@ def _changes(request: ModelRequest, variant: Variant) -> dict[str, str]:
 
 def _check(request: ModelRequest, variant: Variant) -> None:
     name, width, size, groups = variant.name, request.width, request.size, request.groups
-    if request.decode:
+    if request.decoding:
         raise EdgeproofError(f"{name} is a classifier, and has no boxes. Leave --decode out.")
     if isinstance(size, tuple):
         raise EdgeproofError(f"{name} takes square images. Give --size one number.")

@@ -84,6 +84,5 @@ class Detector(Record):
             f"{self.coordinates} in {'0..1' if self.normalized else 'pixels'}",
             *["logits of a softmax" if self.softmax else "logits"] * self.logits,
             *["background first"] * self.background,
-            *["with NMS"] * (self.layout == "end2end" and self.nms_iou is not None),
         ]
         return f"{self.layout} ({', '.join(remarks)})"

@@ -206,7 +206,9 @@ def _readings(detector: Detector, spec: ModelSpec, answers: Answers) -> Iterator
         rows = np.hstack([table(detector.outputs[0], 4), table(detector.outputs[1], detector.classes)])
     else:
         rows = table(detector.outputs[0], detector.classes + (4 if detector.layout == "yolov8" else 5))
-    if not np.isfinite(rows).all() or (scoring := _scoring(detector, rows[:, 4:])) is None:
+    if not np.isfinite(rows).all() or np.allclose(rows.sum(1), 1, atol=0.01):  # as a text's letters do
+        return
+    if (scoring := _scoring(detector, rows[:, 4:])) is None:
         return
     height, width, _ = spec.image.preprocess.shape
     is_grid = detector.layout != "end2end"

@@ -32,7 +32,7 @@ _OPTIONS = (
 # The word after a flag is its value if it is one of these, or is not plain English.
 _CHOICES = (
     "adb|antialiased|bicubic|bilinear|caffe|cpu|crop|gpu|imagenet|keep|mcu|micro|nearest|nnapi|npu|onnx"
-    "|pad|random|sigmoid|softmax|stretch|tflite"
+    "|none|pad|random|sigmoid|softmax|stretch|tflite"
 )
 _VALUE = rf"(?:{_CHOICES})\b(?![:=])|\w+(?= is unknown)|(?!--|[a-z]+\b(?![:=./|]\S)|\()[^\s`]*[^\s`.,:;)]"
 _FLAG = re.compile(

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from edgeproof.data import Dataset
+from edgeproof.data.photos import Photos
 from edgeproof.models.frontends.inputs import PixelRanges
 from edgeproof.models.frontends.network import Network
 from edgeproof.models.source import Source
@@ -28,14 +30,19 @@ from edgeproof.support.text import printable
 
 
 class Readings:
-    """`plain` takes one image, with no normalization yet. `names` are those that the data sets give."""
+    """`plain` takes one image, with no normalization yet. The data `sets` may name its classes."""
 
     def __init__(
-        self, network: Network, source: Source, plain: ModelSpec, ranges: PixelRanges, names: Sequence[Labels]
+        self,
+        network: Network,
+        source: Source,
+        plain: ModelSpec,
+        ranges: PixelRanges,
+        sets: Sequence[Dataset | None],
     ) -> None:
         assert plain.image
         self.network, self.plain, self.preprocess = network, plain, plain.image.preprocess
-        self._source, self._names = source, names
+        self._source, self._sets = source, sets
         self.decode, yolo = source.request.decoding, network.yolo
         self.layouts: Sequence[Layout] = yolo.layouts(plain.outputs) if yolo else LAYOUTS
         if isinstance(self.decode, str):
@@ -88,7 +95,8 @@ class Readings:
         if detector.layout == "end2end":
             detector = named(detector, Labels.numbered(self._classes_chosen_among)) or detector
         nearby = self._source.nearby_labels  # which may be another model's
-        candidates = nearby if nearby and len(nearby) == detector.classes else None, *self._names
+        of_data = (one.box_labels for one in self._sets if isinstance(one, Photos))
+        candidates = nearby if nearby and len(nearby) == detector.classes else None, *of_data
         return next(filter(None, (named(detector, labels) for labels in candidates)), detector)
 
     @cached_property

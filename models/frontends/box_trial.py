@@ -4,7 +4,7 @@ A reading is a whole ModelSpec. Readings are compared photo by photo, in growing
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -32,7 +32,7 @@ from edgeproof.support.progress import track
 
 FEW_PHOTOS = 4  # whose values show a layout, and which a hopeless reading gets
 _ROUNDS = FEW_PHOTOS, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192  # the photos seen so far
-_ENOUGH_PHOTOS = 20  # in the train split, to spare those that will be scored
+_ENOUGH_PHOTOS = 20  # to tell most readings apart
 _HOPELESS = 0.1, 0.3  # of the leader's fit: on the first few photos, and on more
 _SOME_FIT = 0.02  # FastestDet's is 0.26, and YOLOv5n's 0.38
 _NOTHING = Detections(np.empty((0, 4)), np.empty(0), np.empty(0, np.intp))
@@ -46,17 +46,10 @@ def fit_of(found: Detections, boxes: Array, classes: Array) -> float:
     return float(2 * hits / (found.scores @ found.scores + len(boxes) or 1))
 
 
-def labelled_photos(data: Dataset | None, calibration: Dataset | None) -> Photos | None:
-    """Some that have objects. Those that will be scored are only chosen on where there are no others."""
-
-    def sets() -> Iterator[Dataset | None]:
-        yield calibration
-        if isinstance(data, Photos):
-            yield data.train_split()
-        yield data
-
+def labelled_photos(sets: Iterable[Dataset | None]) -> Photos | None:
+    """Some that have objects: of the first set that has enough, or else of the one with most."""
     most = None
-    for photos in (one for one in sets() if isinstance(one, Photos) and one.has_boxes):
+    for photos in (one for one in sets if isinstance(one, Photos) and one.has_boxes):
         shuffled = photos.sample(len(photos), seed=0).photos
         with_objects = (one for one in shuffled if one.annotations and one.annotations.boxes_in(one.path))
         chosen = replace(photos, photos=tuple(islice(with_objects, _ROUNDS[-1])))
@@ -115,12 +108,16 @@ class BoxTrial:
         return left
 
     def challenge(
-        self, default: ModelSpec, rivals: Sequence[ModelSpec], most: int = _ROUNDS[-1]
+        self,
+        default: ModelSpec,
+        rivals: Sequence[ModelSpec],
+        least: int = _ROUNDS[1],
+        most: int = _ROUNDS[-1],
     ) -> ModelSpec | None:
         """The best rival, if it beats the default or is likely to. One that cannot gain much is dropped."""
         left = [default, *rivals]
         for count in self._rounds(left, most):
-            if count == FEW_PHOTOS < len(self.photos):  # too few for a standard error
+            if count < min(least, len(self.photos)):  # too few for a standard error
                 continue
             left[1:] = sorted(
                 (one for one in left[1:] if self._may_gain(one, default)),

@@ -56,8 +56,7 @@ class Detection:
     ) -> None:
         self._network, self._name, self._source = network, network.name, source
         self._data, self._calibration = data, calibration
-        names = (one.box_labels for one in (data, calibration) if isinstance(one, Photos))
-        self._readings = Readings(network, source, plain, ranges, list(filter(None, names)))
+        self._readings = Readings(network, source, plain, ranges, [data, calibration])
         self._ranges, request = self._readings.ranges, source.request
         self._is_resize_open = not (request.resize or request.crop or request.pad_color is not None)
 
@@ -65,7 +64,7 @@ class Detection:
         """None for a model that nothing shows to be a detector."""
         if not (self._readings.decode or self._readings.fitting):
             return None
-        photos = self._source.weights.trained and labelled_photos(self._data, self._calibration)
+        photos = self._source.weights.trained and labelled_photos(self._trial_sets())
         spec = self._by_labels(BoxTrial(self._network, photos)) if photos else None
         if not spec and self._readings.is_detector:
             spec = self._by_values()
@@ -87,6 +86,17 @@ class Detection:
                 )
 
     # With labels
+
+    def _trial_sets(self) -> Iterator[Dataset | None]:
+        """Those that will be scored come last. Where nothing is left to choose, they are as good as any."""
+        yield self._calibration
+        is_fed = self._ranges.presumed and not self._ranges.is_order_open
+        is_settled = (
+            self._readings.is_detector and is_fed and (self._network.yolo or not self._is_resize_open)
+        )
+        if isinstance(self._data, Photos) and not is_settled:
+            yield self._data.train_split()
+        yield self._data
 
     def _by_labels(self, trial: BoxTrial) -> ModelSpec | None:
         """The layout in the leading range, then the colours' order, the range, and last the resize."""
@@ -131,7 +141,7 @@ class Detection:
         if not self._ranges.is_order_open:
             return leader
         bgr = not normalization_of(leader).bgr
-        if not (rival := trial.challenge(leader, [in_order(leader, bgr)])):
+        if not (rival := trial.challenge(leader, [in_order(leader, bgr)], least=_FIRST_PHOTOS)):
             return leader
         take_order(self._name, bgr, f"it has {trial.figures(rival, leader)}", trial.beats(rival, leader))
         self._ranges = self._ranges.in_order(bgr)
@@ -160,7 +170,7 @@ class Detection:
             for option, change in _RESIZINGS.items()
         }
         most = max(_FIRST_PHOTOS, int(_RESIZING_MACS / max(1, macs(self._network.graph))))
-        best = trial.challenge(default, [one for one in options if one != default], most)
+        best = trial.challenge(default, [one for one in options if one != default], most=most)
         if not (best and trial.beats(best, default)):
             return default
         note(f"Taking {options[best]}, which clearly scores better: {trial.figures(best, default)}.")
@@ -186,7 +196,7 @@ class Detection:
             with_image(stated, normalization=one.in_order(bgr or one.bgr)): name
             for name, one in possible_ranges(self._readings.preprocess.channels).items()
         }
-        best = trial.challenge(stated, [one for one in names if one != stated], _FIRST_PHOTOS)
+        best = trial.challenge(stated, [one for one in names if one != stated], most=_FIRST_PHOTOS)
         if best and trial.beats(best, stated):
             raise EdgeproofError(
                 f"{self._name} scores clearly better in another range: {trial.figures(best, stated)} of "
@@ -227,7 +237,8 @@ class Detection:
         if is_trained and (samples := self._calibration or self._data):
             raise EdgeproofError(
                 f"{self._name} detects nothing in {count} {samples.kind} of {samples.root}: no score reaches "
-                f"{CONFIDENT}. Check --pixels and --decode, and that they show what it was trained to find."
+                f"{CONFIDENT}. Check --pixels and --decode, and that they show what it was trained to find. "
+                "--decode none judges it by its raw outputs."
             )
         if is_trained:
             note(f"{self._name} detects nothing in the sample photos, so it is judged by its raw outputs.")
@@ -239,7 +250,7 @@ class Detection:
     ) -> ModelSpec:
         """A mirror moves the boxes along x alone, which tells x from y."""
         layouts = [one.detector and one.detector.layout for one in readings]
-        alike = readings[: layouts.count(layouts[0])]
+        alike = [one for one, layout in zip(readings, layouts, strict=True) if layout == layouts[0]]
         if len(alike) == 1:
             return alike[0]
         mirrored = self._answers(alike[0], [(np.flip(pixels, -2),) for (pixels,) in photos])

@@ -25,6 +25,7 @@ from edgeproof.models.frontends.outputs import (
 )
 from edgeproof.models.frontends.plausibility import require_plausible_range
 from edgeproof.models.frontends.trial import Trial
+from edgeproof.models.request import NO_DECODING
 from edgeproof.models.source import Source
 from edgeproof.spec.labels import IMAGENET_SIZES, Labels
 from edgeproof.spec.model import ImageInput, Input, ModelSpec, Output, OutputKind
@@ -86,10 +87,10 @@ class _Inference:
     def detection(self, data: Dataset | None, calibration: Dataset | None) -> Detection | None:
         """Only a model of one image can be a detector."""
         plain = ModelSpec(inputs=tuple(self._inputs), outputs=tuple(self._plain))
-        if plain.image:
+        if plain.image and self._source.request.decode != NO_DECODING:
             ranges = self._ranges[plain.image.name]
             return Detection(self._network, self._source, plain, ranges, data, calibration)
-        if self._source.request.decode:
+        if self._source.request.decoding:
             raise EdgeproofError(
                 f"--decode is for a model of one image, and {self._network.name} is taken to have arrays or "
                 "several inputs. Leave --decode out or, if its one input is a photo, add --pixels."

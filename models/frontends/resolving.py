@@ -7,7 +7,7 @@ from typing import Any
 
 from edgeproof.models.frontends.outputs import labels_for, owner_of, with_head
 from edgeproof.models.limits import require_size
-from edgeproof.models.request import PROGRAM, ModelRequest
+from edgeproof.models.request import NO_DECODING, PROGRAM, ModelRequest
 from edgeproof.models.source import RANDOM, HeldNet, SavedNet, Source, file_name
 from edgeproof.models.trained import Training, training_of
 from edgeproof.spec.artifact import LABELS_NAME, Card, sha256_of, tflite_card
@@ -76,7 +76,7 @@ def _remembered(source: Source, training: Training) -> Source:
     is_resized = request.size not in (None, source.preprocess.height)
     if is_resized or request.head == "sigmoid":
         raise EdgeproofError(f"{source.name} remembers its size and head. Leave --size and --head out.")
-    if request.decode:
+    if request.decoding:
         raise EdgeproofError(f"{source.name} is a classifier, and has no boxes. Leave --decode out.")
     _require_raw_pixels(source, training.spec)
     labels = source.stated_labels and source.stated_labels.for_outputs(len(source.labels), source.name)
@@ -116,6 +116,8 @@ def _spec_of_shrunk(stored: ModelSpec, source: Source) -> ModelSpec:
 
 def _detector_of_shrunk(stored: Detector | None, source: Source) -> Detector | None:
     """A decoder of the user's own runs only if this command names it again."""
+    if source.request.decode == NO_DECODING:
+        return None
     decode, labels = source.request.decoding, source.stated_labels
     if decode and not (stored and stored.layout == ("file" if isinstance(decode, Path) else decode)):
         raise EdgeproofError(f"{source.name} remembers how its outputs are read. Leave --decode out.")

@@ -14,8 +14,10 @@ from edgeproof.data import open_dataset
 from edgeproof.export.pipeline import Options, cache_key
 from edgeproof.graph.runner import Runner
 from edgeproof.models.frontends.loading import load_model
+from edgeproof.models.frontends.resolving import _spec_of_shrunk
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
+from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.preprocess import PIXEL_RANGES, YOLO_GREY
 from edgeproof.support.errors import EdgeproofError
 from tests import detectors
@@ -135,6 +137,11 @@ def test_options_go_before_metadata(made, settle, unlabelled, tmp_path):
     assert (spec.image.preprocess.fit, spec.image.normalization.bgr) == ("stretch", True)
 
 
+def test_decode_none_ignores_metadata_and_labels(made, settle, labelled):
+    spec, told = settle(made(metadata=True), labelled, decode="none", pixels="0..1")
+    assert not spec.detector and "--decode" not in told
+
+
 @pytest.mark.parametrize("task", ["segment", "pose", "obb"])
 def test_another_task_is_no_detector(task, made, settle, labelled):
     model = made(metadata={"task": task})
@@ -244,6 +251,20 @@ def test_no_detection_at_all(has_labels, made, settle, tmp_path):
         EdgeproofError, match=r"net.onnx detects nothing in 2 photos of .*Check --pixels and --decode"
     ):
         settle(made(), data if has_labels else data.parent / "images" / "val", decode="yolov8", **STATED)
+
+
+def test_a_shrunk_detector_remembers_its_decoder(made, settle, unlabelled, tmp_path):
+    decoder = detectors.write_decoder(tmp_path / "cells.py")
+    spec, _ = settle(model := made("raw"), unlabelled, decode=decoder, **STATED)
+    stored = ModelSpec.model_validate_json(spec.model_dump_json())
+
+    def again(**options):
+        return _spec_of_shrunk(stored, resolve(ModelRequest(str(model), **options)))
+
+    assert again(decode=str(decoder)).has_boxes
+    assert again().detector and not again().has_boxes
+    with pytest.raises(EdgeproofError, match="remembers how its outputs are read"):
+        again(decode="yolov8")
 
 
 def test_a_zoo_net_has_no_boxes():
