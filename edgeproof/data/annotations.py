@@ -24,8 +24,8 @@ from edgeproof.support.text import plain_name, printable, some_of
 ClassId: TypeAlias = int | str  # as a label gives it: YOLO's number, COCO's category id, or VOC's name
 
 OVERSHOOT = 0.05  # of a photo's side. Real exports go a little past the edge, and are clipped.
-LEAST_PIXELS = 2  # a coordinate from here on is no share of a side
 
+_LEAST_PIXELS = 2  # a coordinate from here on is no share of a side
 _PLACEHOLDER = re.compile(r"(class[ _]?)?\d+", re.IGNORECASE)  # Ultralytics's, where a data set has no names
 _CLASS_FILES = "classes.txt", "*.names", "_darknet.labels", "labels.txt"
 _LISTS = "*.yaml", "*.yml", "*.txt", "*.names", "*.labels", "ImageSets/Main/*.txt"  # of classes, or of photos
@@ -93,7 +93,7 @@ class Annotations(ABC):
         self._check_strays(has_boxes=bool(first_boxes))
         if not first_boxes:
             return {}
-        if self.in_pixels and reach < LEAST_PIXELS:
+        if self.in_pixels and reach < _LEAST_PIXELS:
             raise EdgeproofError(
                 f"The boxes of {self.source} run from 0 to {reach:.2g}, and its format has them in pixels. "
                 "Multiply them by the photo's width and height."
@@ -213,7 +213,7 @@ class Annotations(ABC):
     def _check_strays(self, has_boxes: bool) -> None:
         if not (strays := self.strays()):
             return
-        others = f", nor have {len(strays) - 1} more labels" * (len(strays) > 1)
+        others = f" ({len(strays)} labels have none)" * (len(strays) > 1)
         message = (
             f"{printable(strays[0])} has no photo{others}. Give each label its photo's name, or remove it."
         )

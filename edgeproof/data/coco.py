@@ -2,6 +2,7 @@
 
 import codecs
 import mmap
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -67,11 +68,13 @@ class CocoLabels(Annotations):
     @cached_property
     def names(self) -> Mapping[ClassId, str]:
         """Without the dummy that Roboflow puts first, as the parent of all others, or a background class."""
-        first, *others = sorted(self._index.categories, key=lambda category: category.id) or [
-            _Category(0, "")
-        ]
+        if not self._index.categories:
+            raise EdgeproofError(
+                f"{self.source} has no `categories`. Give it an id and a name for each class."
+            )
+        first, *others = sorted(self._index.categories, key=lambda category: category.id)
         is_parent = {category.supercategory for category in others} == {first.name} != {first.supercategory}
-        is_dummy = is_parent or first.name.strip("_").lower() in ("", "background")
+        is_dummy = is_parent or first.name.strip("_").lower() == "background"
         if is_dummy and any(one.category_id == first.id for one in self._objects):
             is_dummy = False
         return {one.id: " ".join(one.name.split()) for one in ([] if is_dummy else [first]) + others}
@@ -147,7 +150,8 @@ class CocoLabels(Annotations):
         if not names:
             raise EdgeproofError(f"{self.source} lists no photo. Name a file whose `images` do.")
         # A tool may write its own machine's folders into each name.
-        for own in (names, [PurePosixPath(name.name) for name in names]):
+        bare = [PurePosixPath(name.name) for name in names]
+        for own in (names, bare) if len(set(bare)) == len(set(names)) else (names,):
             tried = own[:: max(1, len(own) // _PHOTOS_TRIED)]
             for folder in self._likely_folders():
                 if any((folder / name).is_file() for name in (own if folder == self._folder else tried)):
@@ -162,7 +166,7 @@ class CocoLabels(Annotations):
         here, split = self.source.parent, split_named(self.source.stem)
         above = here.parent if here.name not in ("", "..") else here / ".."
         yield from filter(None, [self._folder])
-        homes = [home for base in (here, above) for home in (base, base / "images") if home.is_dir()]
+        homes = [home for base in (here, above) for home in (base, base / "images") if _can_list(home)]
         folders = [home / name for home in homes for name in class_folders(home)]
         for folder in (one for one in folders if split and split_named(one.name) == split):
             yield from (folder, folder / "images")
@@ -187,6 +191,10 @@ def _is_coco(file: Path) -> bool:
             return all(content.find(key) >= 0 for key in (b'"file_name"', b'"bbox"', b'"category_id"'))
     except (OSError, ValueError):  # it is empty, or no file
         return False
+
+
+def _can_list(folder: Path) -> bool:
+    return os.access(folder, os.R_OK) and folder.is_dir()
 
 
 def _mapped(file: Path) -> mmap.mmap:

@@ -114,8 +114,8 @@ def _mask(truth: Any, photo: Path, folder: Path) -> Image.Image:
     values = np.squeeze(truth)
     if values.shape[1] in _BOX_COLUMNS and values.shape[::-1] != read_image(photo).size:
         raise EdgeproofError(
-            f"A truth in {folder} has the shape {values.shape}, as boxes do, and those are not scored. "
-            "Give the pictures alone or, for a fixed number of values, flatten each truth."
+            f"A truth in {folder} has the shape {values.shape}, as boxes do. For those, name a data.yaml or "
+            "a COCO file. Or give the pictures alone or, for a fixed number of values, flatten each truth."
         )
     if values.dtype.kind not in "fiub" or not np.isin(values, range(UNLABELLED, VOID + 1)).all():
         raise EdgeproofError(

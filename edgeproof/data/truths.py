@@ -155,7 +155,7 @@ def _by_boxes(photos: "Photos", output: Output, preprocess: Preprocess) -> dict[
     if not any(places.values()):
         raise EdgeproofError(
             f"No photo of {photos.root} has a box in its labels, so there is nothing to score. "
-            "Give labelled photos, or name these in --calibration."
+            "Check that the labels are filled in, and in their place. Or name these photos in --calibration."
         )
 
     def read(photo: Photo) -> Array:

@@ -11,14 +11,7 @@ from typing import Any, Self
 
 import yaml  # type: ignore[import-untyped]
 
-from edgeproof.data.annotations import (
-    LEAST_PIXELS,
-    OVERSHOOT,
-    ClassId,
-    LabelFiles,
-    LabelledBox,
-    class_file_in,
-)
+from edgeproof.data.annotations import OVERSHOOT, ClassId, LabelFiles, LabelledBox, class_file_in
 from edgeproof.data.listing import SplitName, pictures_under
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.preprocess import Corners, Size
@@ -93,9 +86,8 @@ class DataYaml:
         if isinstance(names, str) and (file := self._place(names)):
             names = list(Labels.read(file).names)
         pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
-        if isinstance(names, str) or not all(
-            str(key).isdecimal() and isinstance(one, str) for key, one in pairs
-        ):
+        are_names = all(str(key).isdecimal() and isinstance(name, str) for key, name in pairs)
+        if isinstance(names, str) or not are_names:
             raise EdgeproofError(f"{self.path} has no list of `names`. Write it like `names: [cat, dog]`.")
         if pairs and self.class_count not in (0, len(pairs)):
             raise EdgeproofError(f"{self.path} has {len(pairs)} `names`, and another `nc`. Make them agree.")
@@ -104,19 +96,19 @@ class DataYaml:
     @property
     def class_count(self) -> int:
         """0 if it is not stated."""
-        return int(count) if re.fullmatch(r"\d{1,5}", count := str(self.settings.get("nc"))) else 0
+        return int(count) if re.fullmatch(r"\d{1,5}", count := self._text("nc")) else 0
 
     @property
     def _root(self) -> Path:
-        return self.path.parent / _slashed(self.settings.get("path") or "")
+        return self.path.parent / _slashed(self._text("path"))
+
+    def _text(self, key: str) -> str:
+        return text if isinstance(text := self.settings.get(key), str) else ""
 
     def _entries(self, split: SplitName) -> list[str]:
         entry: object = next(filter(None, map(self.settings.get, _KEYS[split])), [])
-        return [
-            _slashed(one)
-            for one in (entry if isinstance(entry, list) else [entry])
-            if one not in ("null", "~")
-        ]
+        entries = entry if isinstance(entry, list) else [entry]
+        return [_slashed(one) for one in entries if isinstance(one, str) and one not in ("", "null", "~")]
 
     def _place(self, entry: str) -> Path | None:
         """`path` is often another machine's, and Roboflow writes ../train/images for one beside the file."""
@@ -124,7 +116,7 @@ class DataYaml:
         stated = [beside / entry.removeprefix("../")] * entry.startswith("../") + [self._root / entry]
         # The entry may be another machine's too. Its last part alone, such as images, could be any split's.
         moved = [beside.joinpath(*parts[start:]) for start in range(max(1, len(parts) - 1))]
-        from_here = Path(_slashed(self.settings.get("path") or ""), entry)
+        from_here = Path(_slashed(self._text("path")), entry)
         return next(filter(os.path.exists, [*stated, *moved, from_here]), None)
 
     def _listed_in(self, text: Path) -> list[Path]:
@@ -204,10 +196,9 @@ def _corners(values: list[float], has_keypoints: bool, where: str) -> Corners:
         )
     shares = values[:4] if is_box else values[: count - count % 2]
     if wrong := [f"{one:g}" for one in shares if not -OVERSHOOT <= one <= 1 + OVERSHOOT]:
-        fix = "If they are pixels, divide" if max(shares) >= LEAST_PIXELS else "Mend it: divide pixels"
         raise EdgeproofError(
             f"{where}, has {some_of(wrong, 4)}, and YOLO's coordinates run from 0 to 1. "
-            f"{fix} by the photo's width and height."
+            "Mend the box or, if they are pixels, divide them by the photo's width and height."
         )
     if is_box:
         x, y, width, height = shares
@@ -221,5 +212,5 @@ def _clipped(share: float) -> float:
     return min(max(share, 0.0), 1.0)
 
 
-def _slashed(path: object) -> str:
-    return str(path).replace("\\", "/")
+def _slashed(path: str) -> str:
+    return path.replace("\\", "/")
