@@ -23,8 +23,8 @@ from edgeproof.support.text import some_of
 MIN_SPARSITY = 0.67  # XNNPACK's sparse kernels need over two zeros in three
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5000
 _SMALLEST_DEFAULT_SIZE = 128
-_NO_DETECTORS = (
-    "Only classifiers are trained here, on a folder for each class. "
+_WHAT_IS_TRAINED = (
+    "Only classifiers of Keras or the zoo are trained here, on a folder for each class. "
     "Train a detector with its own tools, and give its export to `edgeproof build`."
 )
 
@@ -101,14 +101,17 @@ class TrainingJob:
 def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> TrainingJob:
     photos, network = Photos.open(data), None
     if photos.has_boxes and not photos.names:
-        raise EdgeproofError(f"{data} has boxes, and no classes of whole photos. {_NO_DETECTORS}")
+        raise EdgeproofError(f"{data} has boxes, and no classes of whole photos. {_WHAT_IS_TRAINED}")
     photos = photos.readable()
     if request.names_a_file:
         photos.class_names()  # tells of a folder that is no good for training, before Keras is imported
-        loaded = load_model(resolve(request), photos)
+        source = resolve(request)
+        if Path(request.model).suffix.lower() in (".onnx", ".tflite"):
+            raise EdgeproofError(
+                f"{Path(request.model).name} is an export, and not a Keras 3 model. {_WHAT_IS_TRAINED}"
+            )
+        loaded = load_model(source, photos)
         source, network = loaded.source, loaded.adapter.network
-        if loaded.spec.detector:
-            raise EdgeproofError(f"{network.name} is a detector. {_NO_DETECTORS}")
         if (
             not (loaded.spec.image and loaded.spec.labels and len(loaded.spec.outputs) == 1)
             or loaded.spec.outputs[0].kind == "values"
