@@ -15,7 +15,6 @@ HeadChoice: TypeAlias = Literal["keep", "softmax", "sigmoid"]
 Size: TypeAlias = int | tuple[int, int]  # a saved model may be given a height and a width
 
 PROGRAM = "saved_model.pb"  # what makes a folder a SavedModel
-NO_DECODING = "none"  # for --decode: the raw outputs are judged, whatever the model's metadata says
 PIXELS_FIX = "Pass --pixels 0..255, 0..1, -1..1, imagenet or caffe, or --mean and --std"
 
 
@@ -56,7 +55,7 @@ class ModelRequest:
 
     @property
     def decoding(self) -> Decode | None:
-        return parse_decode(self.decode) if self.decode is not None and self.decode != NO_DECODING else None
+        return parse_decode(self.decode)
 
     @property
     def names_a_file(self) -> bool:

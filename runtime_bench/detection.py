@@ -16,7 +16,15 @@ from edgeproof.spec.boxes import GroundTruth
 from edgeproof.spec.decoding import Decoder
 from edgeproof.spec.detector import Detector, Layout
 from edgeproof.spec.labels import Labels
-from edgeproof.spec.layouts import Answers, by_shapes, by_values, detectors_for, named, with_detector
+from edgeproof.spec.layouts import (
+    NO_DECODING,
+    Answers,
+    by_shapes,
+    by_values,
+    detectors_for,
+    named,
+    with_detector,
+)
 from edgeproof.spec.mean_ap import MeanAp
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.tflite_metadata import packed_labels
@@ -46,6 +54,8 @@ class LayoutProbe:
 
     def detector(self) -> Detector | None:
         built, decode = self.spec.detector, self.hints.decoding
+        if self.hints.decode == NO_DECODING:
+            return built.unjudged() if built else None
         if not decode:
             return built or self._unasked()
         if not built:

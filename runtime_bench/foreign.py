@@ -50,7 +50,7 @@ class Hints:
     bgr: bool | None = None
     pad_color: Color | None = None
     spans: Mapping[str, Span] = field(default_factory=dict)  # of the samples' arrays, by name
-    decode: str | None = None  # a detector's layout, or the path of a Python file
+    decode: str | None = None  # a detector's layout, the path of a Python file, or NO_DECODING
     like: Detector | None = None  # that of the file which it is compared with, for its own outputs
 
     def __post_init__(self) -> None:
@@ -63,7 +63,7 @@ class Hints:
 
     @property
     def decoding(self) -> Decode | None:
-        return None if self.decode is None else parse_decode(self.decode)
+        return parse_decode(self.decode)
 
     def resized(self, default: Preprocess) -> Preprocess:
         return default.overridden(self.resize, self.crop, self.resample, self.pad_color)
@@ -77,7 +77,7 @@ def spec_of(
     is_yolo: bool,
 ) -> ModelSpec:
     """With no detector yet. A file `is_yolo` if its metadata says so."""
-    if is_yolo or hints.decode or hints.like:
+    if is_yolo or hints.decoding or hints.like:
         described = [Output(name=tensor.name, shape=tensor.shape) for tensor in outputs]
     else:
         channels_first = any(is_channels_first(tensor.shape[1:]) for tensor in inputs)

@@ -18,7 +18,7 @@ from edgeproof.runtime_bench.foreign import Hints
 from edgeproof.runtime_bench.signature import TensorSpec, signature_of
 from edgeproof.spec.artifact import Artifact
 from edgeproof.spec.labels import Labels
-from edgeproof.spec.layouts import by_shapes, named
+from edgeproof.spec.layouts import NO_DECODING, by_shapes, named
 from edgeproof.spec.model import ImageInput, ModelSpec, Output
 from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization
 from edgeproof.spec.yolo_metadata import YoloMetadata
@@ -168,7 +168,9 @@ class Model:
     @cached_property
     def _yolo(self) -> YoloMetadata | None:
         """Of a foreign file, if it tells of boxes."""
-        metadata = None if self.artifact.card else YoloMetadata.in_file(self.artifact.path.read_bytes())
+        if self.artifact.card or self.hints.decode == NO_DECODING:
+            return None
+        metadata = YoloMetadata.in_file(self.artifact.path.read_bytes())
         return metadata if metadata and metadata.layouts(self.raw_outputs) else None
 
     def _run_here(self, samples: Iterable[Sample]) -> list[Outputs]:

@@ -7,7 +7,7 @@ import typer
 
 MODEL_HELP = "A variant or family from `edgeproof list`, or your .keras, .h5, .onnx, .tflite or SavedModel."
 PIXELS_HELP = "0..255, 0..1, -1..1, imagenet or caffe. May be repeated, for several inputs."
-DECODE_HELP = "How to read a detector's outputs: yolov5, yolov8, end2end, boxes-scores, or your own file."
+DECODE_HELP = "How to read a detector's outputs: yolov5, yolov8, end2end, boxes-scores, a file, or none."
 MEAN_HELP = "Taken from each pixel: one value or three, in 0..1 or in 0..255. Red is first, even with --bgr."
 STD_HELP = "What each pixel is then divided by, in the same range and order."
 

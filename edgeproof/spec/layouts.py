@@ -26,6 +26,7 @@ Decode: TypeAlias = Layout | Path
 Answers: TypeAlias = Sequence[Sequence[Array]]  # all of a model's outputs, for each of a few photos
 
 LAYOUTS: tuple[Layout, ...] = get_args(Layout)
+NO_DECODING = "none"  # for --decode: the raw outputs are judged, whatever the model's metadata says
 
 _FIELDS_BEFORE_CLASSES: dict[Layout, int] = {"yolov8": 4, "yolov5": 5}
 _END2END_FIELDS = 6
@@ -48,7 +49,9 @@ _OVER_OBJECTNESS = 10
 _PRIOR = 0.01  # the score that a classifying layer starts from
 
 
-def parse_decode(text: str | Path) -> Decode:
+def parse_decode(text: str | Path | None) -> Decode | None:
+    if text is None or text == NO_DECODING:
+        return None
     if text in LAYOUTS:
         return text
     path = Path(text).expanduser()

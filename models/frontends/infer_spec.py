@@ -25,9 +25,9 @@ from edgeproof.models.frontends.outputs import (
 )
 from edgeproof.models.frontends.plausibility import require_plausible_range
 from edgeproof.models.frontends.trial import Trial
-from edgeproof.models.request import NO_DECODING
 from edgeproof.models.source import Source
 from edgeproof.spec.labels import IMAGENET_SIZES, Labels
+from edgeproof.spec.layouts import NO_DECODING
 from edgeproof.spec.model import ImageInput, Input, ModelSpec, Output, OutputKind
 from edgeproof.spec.predictions import probabilities
 from edgeproof.support.errors import EdgeproofError

@@ -7,13 +7,13 @@ from typing import Any
 
 from edgeproof.models.frontends.outputs import labels_for, owner_of, with_head
 from edgeproof.models.limits import require_size
-from edgeproof.models.request import NO_DECODING, PROGRAM, ModelRequest
+from edgeproof.models.request import PROGRAM, ModelRequest
 from edgeproof.models.source import RANDOM, HeldNet, SavedNet, Source, file_name
 from edgeproof.models.trained import Training, training_of
 from edgeproof.spec.artifact import LABELS_NAME, Card, sha256_of, tflite_card
 from edgeproof.spec.detector import Detector
 from edgeproof.spec.labels import Labels
-from edgeproof.spec.layouts import wrong_label_count
+from edgeproof.spec.layouts import NO_DECODING, wrong_label_count
 from edgeproof.spec.manifest import Weights
 from edgeproof.spec.model import ImageInput, ModelSpec
 from edgeproof.spec.preprocess import PIXEL_RANGES

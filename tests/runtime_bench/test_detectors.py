@@ -75,6 +75,11 @@ def test_ultralytics_metadata_gives_the_layout_the_names_the_range_and_the_lette
     assert (model.normalizations[0].std, model.spec.image.preprocess.pad_color) == ((255,), (114, 114, 114))
 
 
+def test_decode_none_leaves_any_file_with_its_raw_outputs(folder, tmp_path):
+    for path in (built(folder, "yolov8"), detectors.write_detector(tmp_path / "net.onnx", metadata=True)):
+        assert [one.name for one in Model.open(path, Hints(decode="none")).spec.judged] == ["output0"]
+
+
 def test_push_finds_a_foreign_detectors_labels_without_running_it(folder, tmp_path):
     assert (
         Model.open(detectors.write_detector(tmp_path / "a.onnx", metadata=True)).labels.names
@@ -242,9 +247,12 @@ def test_the_summary_tells_of_boxes_and_another_decoder_replaces_all_files(comma
     assert [path.suffix for path in tmp_path.glob("out/raw.*")] == [".onnx"]
 
 
-def test_train_says_that_it_takes_no_boxes(folder, tmp_path):
+def test_train_takes_neither_boxes_nor_a_detector(folder, colour_photos, tmp_path):
     with pytest.raises(EdgeproofError, match=r"has boxes.* Only classifiers"):
         edgeproof.train("lenet", folder / "squares/data.yaml", out=tmp_path / "a.keras")
+    model = detectors.write_detector(tmp_path / "net.onnx", metadata=True)
+    with pytest.raises(EdgeproofError, match=r"is an export.* Only classifiers"):
+        edgeproof.train(model, colour_photos, out=tmp_path / "a.keras")
 
 
 def test_a_detectors_labels_belong_to_the_file_and_to_no_output(folder):
