@@ -117,7 +117,8 @@ class UserDecoder:
 
     def __call__(self, outputs: Sequence[Array], height: int, width: int) -> BoxesAndScores:
         try:
-            result = self._decode([values.copy() for values in outputs], height, width)  # it may edit them
+            with np.errstate(all="ignore"):  # an overflow that matters shows in the result
+                result = self._decode([one.copy() for one in outputs], height, width)  # it may edit them
         except (Exception, SystemExit) as error:  # it is the user's code
             shapes = ", ".join(str(list(values.shape)) for values in outputs)
             raise EdgeproofError(

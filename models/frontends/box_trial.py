@@ -71,7 +71,8 @@ class BoxTrial:
     def __init__(self, network: Network, photos: Photos) -> None:
         self._network, self.photos = network, photos
         self._outcomes: dict[ModelSpec, dict[int, _Outcome]] = defaultdict(dict)  # by the photo's index
-        self._readers: dict[ModelSpec, tuple[Decoder, TruthOf]] = {}
+        self._decoders: dict[ModelSpec, Decoder] = {}
+        self._truth_readers: dict[tuple[object, ...], TruthOf] = {}
 
     def enter(
         self, plain: ModelSpec, readings_of: Callable[[Answers], Sequence[ModelSpec]]
@@ -83,7 +84,7 @@ class BoxTrial:
         entered, faults = [], []
         for reading in readings_of(list(answers.values())):
             try:
-                self._reader(reading)
+                self._truth_reader(reading)
             except EdgeproofError as fault:
                 faults.append(fault)
                 continue
@@ -125,10 +126,8 @@ class BoxTrial:
             )
             if len(left) == 1 or self.beats(left[1], default):
                 break
-        return next(
-            (one for one in left[1:2] if self.has_skill(one) and self.beats(one, default, DOUBTFUL_LEAD)),
-            None,
-        )
+        best = left[1] if left[1:] else None
+        return best if best and self.has_skill(best) and self.beats(best, default, DOUBTFUL_LEAD) else None
 
     def beats(self, reading: ModelSpec, other: ModelSpec, lead: float = CLEAR_LEAD) -> bool:
         """By so many standard errors, by enough to matter, and in mAP too."""
@@ -167,9 +166,8 @@ class BoxTrial:
 
     def _paired_fits(self, *pair: ModelSpec) -> Array:
         shared = self._shared(*pair)
-        return np.array(
-            [[outcomes[index].fit for index in shared] for outcomes in map(self._outcomes.__getitem__, pair)]
-        )
+        by_reading = (self._outcomes[reading] for reading in pair)
+        return np.array([[outcomes[index].fit for index in shared] for outcomes in by_reading])
 
     def _shared(self, *readings: ModelSpec) -> list[int]:
         return sorted(set.intersection(*(set(self._outcomes[one]) for one in readings)))
@@ -208,23 +206,24 @@ class BoxTrial:
             yield self._runner.on_sample(Adapter(self._network, spec).batches((pixels[resize],)))
 
     def _record(self, reading: ModelSpec, index: int, outputs: Sequence[Array]) -> None:
-        decoder, truth_of = self._reader(reading)
-        truth = GroundTruth.unpacked(truth_of(self.photos.photos[index]))
+        truth = GroundTruth.unpacked(self._truth_reader(reading)(self.photos.photos[index]))
+        if reading not in self._decoders:  # each runs the user's file
+            self._decoders[reading] = Decoder(reading)
         try:
-            found = decoder(outputs).detections.within(truth.photo)
-        except (
-            EdgeproofError
-        ):  # a wrong range may overflow. In the right one, the build meets the fault again.
+            found = self._decoders[reading](outputs).detections.within(truth.photo)
+        except EdgeproofError:  # a wrong range may overflow. In the right one, the build meets it again.
             found = _NOTHING
         fit = fit_of(found, truth.boxes[~truth.is_crowd], truth.classes[~truth.is_crowd])
         self._outcomes[reading][index] = _Outcome(found, truth, fit)
 
-    def _reader(self, reading: ModelSpec) -> tuple[Decoder, TruthOf]:
-        if reading not in self._readers:
-            truth_of = truth_readers(self.photos, reading)[0]
+    def _truth_reader(self, reading: ModelSpec) -> TruthOf:
+        """Making one reads all the labels."""
+        key = self.photos.input_in(reading).preprocess, reading.labels
+        if key not in self._truth_readers:
+            truth_of, *_ = truth_readers(self.photos, reading)
             assert truth_of
-            self._readers[reading] = Decoder(reading), truth_of
-        return self._readers[reading]
+            self._truth_readers[key] = truth_of
+        return self._truth_readers[key]
 
     @cached_property
     def _runner(self) -> Runner:
