@@ -89,13 +89,16 @@ def _work(job: BuildJob, inputs: str, parcels: dict[Path, list[Any]]) -> tuple[B
 
 def _moved(job: BuildJob, move: Callable[[Path], Path]) -> BuildJob:
     """With each path that the build reads put through `move`."""
-    net, options = job.source.net, job.options
+    net, request, options = job.source.net, job.source.request, job.options
+    if request.decode and request.decode.endswith(".py"):
+        request = replace(request, decode=str(move(Path(request.decode).expanduser())))
     if isinstance(net, SavedNet):
         net = replace(net, path=move(net.path), layers=net.layers and move(net.layers))
     elif isinstance(net, ZooNet) and net.file:
         net = replace(net, file=replace(net.file, path=move(net.file.path)))
     data, calibration = (path and move(path) for path in (options.data, options.calibration))
-    return BuildJob(replace(job.source, net=net), replace(options, data=data, calibration=calibration))
+    source = replace(job.source, net=net, request=request)
+    return BuildJob(source, replace(options, data=data, calibration=calibration))
 
 
 def _absolute(path: Path) -> Path:

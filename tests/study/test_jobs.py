@@ -7,12 +7,16 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from edgeproof.export.pipeline import Options, build, earlier_build
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
+from edgeproof.study import cluster
+from edgeproof.study.jobs import BuildJob
+from tests import detectors
 from tests.colours import colour_model
 from tests.runtime_bench import peers
 
@@ -76,3 +80,20 @@ def test_a_cluster_that_loses_a_worker_gives_the_files_of_a_local_run(tmp_path, 
     )
     assert "Killed a worker on a cluster of 2 nodes" in printed
     assert contents(tmp_path / "remote") == contents(tmp_path / "local") != {}
+
+
+def test_a_node_needs_none_of_a_detectors_own_files(tmp_path, monkeypatch, no_child):
+    def on_node(*arguments):
+        (tmp_path / "inputs").rename(tmp_path / "hidden")
+        return cluster._work(*arguments)
+
+    task = SimpleNamespace(remote=on_node)
+    ray = SimpleNamespace(put=lambda one: one, get=lambda one: one, remote=lambda **_: lambda _: task)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.chdir(tmp_path)
+    data = detectors.write_photos(Path("inputs/squares"), train=4, val=8)
+    model = detectors.write_detector(Path("inputs/raw.onnx"), "raw")
+    decode = detectors.write_decoder(Path("inputs/cells.py"))
+    source = resolve(ModelRequest(str(model), decode=str(decode), pixels="0..1", resize="pad"))
+    built = cluster._builder(ray)(BuildJob(source, Options(data=data, formats=("onnx",), out=Path("out"))))
+    assert built.manifest.spec.detector.labels.names == detectors.NAMES
