@@ -12,7 +12,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from edgeproof.spec.record import Record
+from edgeproof.spec.record import Extended, Record
 from edgeproof.support.arrays import Array
 
 
@@ -51,8 +51,10 @@ class Summary(Record):
     p95: PositiveFloat | None = None
 
 
-class Round(Record):
+class Round(Extended):
     """One file's runs in one fresh process: `burst` runs in each turn, between the other files' turns."""
+
+    newer = ("memory_bytes", "memory_share")
 
     ms: tuple[PositiveFloat, ...] = ()
     cpu_ms: tuple[PositiveFloat, ...] = ()  # the same runs by the process's own clock, for one CPU thread

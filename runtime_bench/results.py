@@ -17,7 +17,7 @@ from edgeproof.runtime_bench.profiling.op_profile import Profile
 from edgeproof.runtime_bench.signature import declared_needs
 from edgeproof.spec.artifact import Artifact
 from edgeproof.spec.manifest import Format, Precision
-from edgeproof.spec.record import Document, Record
+from edgeproof.spec.record import Document, Extended, Record
 from edgeproof.support.errors import EdgeproofError
 
 HARNESS = 1  # goes up with any change to how runs are timed: times from different harnesses do not compare
@@ -50,8 +50,10 @@ class FileFacts(Record):
         )
 
 
-class Measurement(Record):
+class Measurement(Extended):
     """One file at one thread count."""
+
+    newer = ("memory_bytes", "memory_share", "estimate_error")
 
     file: FileFacts
     threads: int

@@ -5,7 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from edgeproof.spec.migrations import Json
 from edgeproof.support.atomic import replacing
@@ -25,6 +32,17 @@ class Summarized(Record):
         if not isinstance(fields, dict):
             return fields
         return {name: value for name, value in fields.items() if name not in cls.model_computed_fields}
+
+
+class Extended(Record):
+    """A record that gained fields within its format. An older release reads it while they are None."""
+
+    newer: ClassVar[tuple[str, ...]]
+
+    @model_serializer(mode="wrap")
+    def _without_unused_fields(self, as_usual: SerializerFunctionWrapHandler) -> Any:
+        fields = as_usual(self)
+        return {name: value for name, value in fields.items() if value is not None or name not in self.newer}
 
 
 class _Header(BaseModel):

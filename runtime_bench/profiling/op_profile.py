@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any, Literal, TypeAlias
 
 from edgeproof.runtime_bench.placement import ORT_FLOAT_WEIGHTS, ORT_INTEGER_WEIGHTS
-from edgeproof.spec.record import Record
+from edgeproof.spec.record import Extended, Record
 
 Arithmetic: TypeAlias = Literal["float", "int8"]
 
@@ -15,8 +15,10 @@ KERNEL_EVENT = "_kernel_time"  # ends the name of a node's event in ONNX Runtime
 _NOTABLE = 0.1  # of the time
 
 
-class OpTime(Record):
+class OpTime(Extended):
     """One op, or all `count` ops of a kind."""
+
+    newer = ("memory_bytes", "memory_share")
 
     kind: str
     name: str = ""

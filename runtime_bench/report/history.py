@@ -6,11 +6,13 @@ from pathlib import Path
 
 from edgeproof.runtime_bench.compare.comparison import Comparison
 from edgeproof.runtime_bench.latency import Interval
-from edgeproof.spec.record import Document, Record
+from edgeproof.spec.record import Document, Extended
 from edgeproof.support.errors import EdgeproofError
 
 
-class Point(Record):
+class Point(Extended):
+    newer = ("mean_ap",)
+
     name: str
     machine: str
     verdict: str
@@ -67,11 +69,8 @@ def read_history(path: Path) -> list[Entry]:
 def append_to_history(path: Path, entry: Entry) -> None:
     """In one write, which keeps the lines of two jobs apart."""
     is_open_ended = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
-    # Branches share a history, so a line without detectors stays one that an older release reads.
-    unused = {place: {"mean_ap"} for place, point in enumerate(entry.files) if point.mean_ap is None}
-    line = entry.model_dump_json(exclude={"files": unused})
     with path.open("ab", buffering=0) as file:
-        file.write(b"\n" * is_open_ended + line.encode() + b"\n")
+        file.write(b"\n" * is_open_ended + entry.model_dump_json().encode() + b"\n")
 
 
 def _checked_out_commit() -> str:

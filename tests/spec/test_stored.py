@@ -131,3 +131,8 @@ def test_a_stored_map_is_still_a_pair_with_itself():
     score = Results.read(STORED / "results-1-detector.json").runs[0].measurements[0].mean_ap
     paired = score.against(score, risk=0.05)
     assert (paired.original, paired.least_loss) == (pytest.approx(score.figure.value), 0)
+
+
+def test_results_of_no_detector_and_no_board_gain_no_field():
+    written = Results.read(STORED / "results-1-scores.json").to_json()
+    assert not any(field in written for field in ("memory_bytes", "estimate_error", "mean_ap"))
