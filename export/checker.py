@@ -32,6 +32,7 @@ _WORST_LAYERS = 5
 _ENOUGH_TO_TELL = 20  # samples in equal classes, or as many as give the same precision
 _SKILL = 0.05  # over chance, or five times chance if that is less: below it, a model only guesses
 _FEW_TO_CALIBRATE = 50
+_FLOAT_OUTPUTS = "build --all-int8 without --for, whose outputs are float"
 
 
 class TooLossyError(CheckFailedError):
@@ -216,16 +217,15 @@ def _fix(draft: Draft, reference: Reference) -> str:
         return "Use the float32 file."
     if calibration.stand_in:
         return "Calibrate on real samples with --calibration."
-    if draft.quantization and (spec.detector or any(end.parts for end in draft.quantization.outputs)):
+    if draft.quantization and any(output.kind == "values" for output in spec.judged):
+        if any(end.parts for end in draft.quantization.outputs):
+            return (
+                "Each part of an output has only 8 bits here. "
+                f"Judge a detector by its boxes with --decode, or {_FLOAT_OUTPUTS}."
+            )
         return (
-            "In an integer output, a coordinate has only 256 steps across the image. End the model before it "
-            "decodes its boxes, and decode them with --decode FILE.py, or build --all-int8 without --for, "
-            "whose outputs are float."
-        )
-    if draft.quantization and any(output.kind == "values" for output in spec.outputs):
-        return (
-            "All of an output shares one 8-bit scale here. Give unlike values "
-            "outputs of their own, or build --all-int8 without --for, whose outputs are float."
+            "All of an output shares one 8-bit scale here. "
+            f"Give unlike values outputs of their own, or {_FLOAT_OUTPUTS}."
         )
     if not checking.stand_in and calibration.source != checking.source:
         return (
@@ -234,6 +234,11 @@ def _fix(draft: Draft, reference: Reference) -> str:
         )
     if calibration.count < _FEW_TO_CALIBRATE:
         return f"Calibrate on more than {calibration}."
+    if draft.quantization and spec.detector and spec.detector.layout != "file":
+        return (
+            "In an integer output, a coordinate has only 256 steps across the image. End the model before it "
+            f"decodes its boxes, and decode them with --decode FILE.py, or {_FLOAT_OUTPUTS}."
+        )
     fixes = ["`edgeproof train --qat`"] if spec.image and spec.labels and spec.outputs[0].is_vector else []
     if "mixed_precision" not in draft.recipe.passes and reference.source.weights.trained:
         fixes.insert(0, "--int8 alone, which keeps the layers that need it in float")
