@@ -7,9 +7,18 @@ import numpy as np
 from edgeproof.export.rewrites.activations import is_never_negative
 from edgeproof.export.rewrites.kernels import MAX_TAPS
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import NO_PADS, Graph, Op, Quantization, Tensor, constant
+from edgeproof.graph.graph import NO_PADS, Graph, Op, Quantization, Tensor, Window, constant
 from edgeproof.graph.layers import filters_of, is_pointwise, with_filters
 from edgeproof.support.arrays import Array
+
+
+def halving_as_pool(edit: Editor, op: Op) -> Tensor | None:
+    """bilinear(x, 1/2) = average_pool(x, 2x2). Vela resizes only upwards."""
+    if op.kind != "RESIZE_BILINEAR" or not op.options.halfPixelCenters or op.options.alignCorners:
+        return None
+    if op.input.shape[1:3] != tuple(2 * side for side in op.output.shape[1:3]):
+        return None
+    return edit.pool("AVERAGE_POOL_2D", op.input, Window((2, 2), (2, 2)))
 
 
 def pool_before_convolution(edit: Editor, op: Op) -> Tensor | None:

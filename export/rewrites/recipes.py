@@ -373,6 +373,7 @@ NPU_TFLITE_INT8 = Stages(
         response_norm.open_response_norm,
         centring.unframe_pixels,
         centring.centre_four_columns,
+        pools.halving_as_pool,
         strides.pad_before_long_stride,
         strips.gated_map_in_strips,
         if_faster(layout.pad_whole_rows),

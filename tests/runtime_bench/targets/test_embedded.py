@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert.schema_py_generated import ResizeBilinearOptionsT
 from PIL import Image
 
 from edgeproof.export.firmware import estimated_arena, write_sources
 from edgeproof.export.profiles import ALL_INT8, CPU, MCU, NPU
 from edgeproof.export.writers.c_sources import resolver_method
 from edgeproof.graph.flatbuffer import read_graph
+from edgeproof.graph.graph import constant
 from edgeproof.graph.memory import peak_bytes
 from edgeproof.graph.runner import Runner
 from edgeproof.quantize.kinds import FIXED, MOVES, RESCALES
@@ -109,9 +111,19 @@ def test_vela_takes_all_of_a_file_for_an_npu(run_cli, tmp_path, files, target):
     assert "estimated" in out and "Vela's estimates" in out and "simulated" not in out
 
 
+def long_stride(net, x):
+    return net.layer(x, size=5, stride=4)
+
+
+def halved(net, x):
+    size, options = (x.shape[1] // 2, x.shape[2] // 2), ResizeBilinearOptionsT(halfPixelCenters=True)
+    return net.emit("RESIZE_BILINEAR", [x, constant(size, np.int32)], (1, *size, x.channels), options=options)
+
+
 @with_vela
-def test_vela_takes_a_padded_layer_with_a_long_stride(tmp_path, cpu):
-    graph = stemmed(body=lambda net, x: net.layer(x, size=5, stride=4))
+@pytest.mark.parametrize("body", [long_stride, halved])
+def test_vela_takes_what_it_would_leave_to_the_cpu_as_written(tmp_path, cpu, body):
+    graph = stemmed(body=body)
     model, images = Model.open(int8_file(tmp_path, graph, NPU)), images_for(graph, 4)
     assert not open_target("ethos-u55").survey(Case(model)).placement.outside
     given = np.array(list(outputs(cpu, [model], zip(images)))).reshape(4, -1)
