@@ -71,15 +71,15 @@ BOARDS = {
     board.name: board
     for board in (
         Board("raspberry-pi-3", "Raspberry Pi 3 B+", CORES["cortex-a53"], 1.4, (32, 512), 4.0,
-              Costs(1.23, 4, 22, 39), EstimateError(mean=0.063, worst=0.13)),
+              Costs(1.07, 117, 24.6, 40.4), EstimateError(mean=0.042, worst=0.12)),
         Board("raspberry-pi-4", "Raspberry Pi 4", CORES["cortex-a72"], 1.8, (32, 1024), 12.8,
-              Costs(1.21, 33, 8, 33), EstimateError(mean=0.061, worst=0.22)),
+              Costs(1.15, 145, 9.09, 31.6), EstimateError(mean=0.057, worst=0.20)),
         Board("raspberry-pi-5", "Raspberry Pi 5", CORES["cortex-a76"], 2.4, (64, 512, 2048), 17.1,
-              Costs(1.0, 4, 4, 16), EstimateError(mean=0.049, worst=0.21)),
+              Costs(1.0, 4, 3.75, 11.6), EstimateError(mean=0.062, worst=0.20)),
         Board("rk3566", "RK3566", CORES["cortex-a55"], 1.8, (32, 512), 8.4,
-              Costs(1.0, 140, 22, 37), EstimateError(mean=0.05, worst=0.18)),
+              Costs(1.0, 156, 20.3, 41.3), EstimateError(mean=0.048, worst=0.17)),
         Board("rk3588", "RK3588", CORES["cortex-a76"], 2.4, (64, 512, 3072), 33.8,
-              Costs(1.0, 6, 2, 24), EstimateError(mean=0.061, worst=0.18)),
+              Costs(1.0, 4, 1.90, 22.6), EstimateError(mean=0.059, worst=0.18)),
     )
 }
 # fmt: on

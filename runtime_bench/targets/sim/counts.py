@@ -12,7 +12,7 @@ from edgeproof.runtime_bench.targets.sim.install import toolchain_folder, toolch
 from edgeproof.spec.record import Document
 from edgeproof.support.errors import EdgeproofError
 
-_METHOD = 2  # goes up with any change to what is counted, or to how that becomes cycles
+_METHOD = 3  # goes up with any change to what is counted, or to how that becomes cycles
 
 
 class Count(Document):

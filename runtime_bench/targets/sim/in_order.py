@@ -27,7 +27,7 @@ _INTEGER_TIMES = (
     (re.compile(r"[su]?m(ul|add|sub|neg)"), 1, 3),
     (re.compile(r""), 1, 1),
 )
-_HALF_RATE = re.compile(r"mul|ml[as]|sqr?dml?")  # on 128 bits
+_HALF_RATE = re.compile(r"mul|ml[as]|sqr?dml?|[su]adalp")  # on 128 bits
 _NO_RESULT = re.compile(r"st|prf|f?c?cm[pn]e?$|tst|b$|b\.|br|[ct]bn?z|ret")
 
 _REGISTER = re.compile(r"\b([wxbhsdqv])(\d+)\b")
