@@ -18,6 +18,7 @@ from edgeproof.quantize.ranges import (
     value_ranges,
     widen,
 )
+from edgeproof.quantize.salience import Salience
 from edgeproof.quantize.scales import Scales, choose_scales
 from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import ChannelRanges
@@ -43,6 +44,7 @@ def calibrate(
     judge: Judge,
     settings: Settings,
     is_classifier: bool,
+    salience: Salience | None = None,
 ) -> Calibrated:
     """The makers of `floats` stay in float."""
     if settings.prefer_float_kernels:
@@ -53,7 +55,7 @@ def calibrate(
         worth = settings.harm_for_time * settings.budget
         graph, channel_ranges = band_gates(graph, channel_ranges, floats, judge, worth)
     if settings.clip_ranges:
-        ranges = least_error_ranges(graph, channel_ranges, samples[:_HISTOGRAM_SAMPLES])
+        ranges = least_error_ranges(graph, channel_ranges, samples[:_HISTOGRAM_SAMPLES], salience)
     else:
         ranges = full_ranges(channel_ranges)
     # A class may hang on one rare peak. Values lose more to coarse steps than to a peak that is clipped.

@@ -11,6 +11,7 @@ from edgeproof.graph.graph import BOUNDS, Graph, Op
 from edgeproof.quantize.activations import Activations, peak_from_here_on
 from edgeproof.quantize.integer import IntegerGraph, real_values
 from edgeproof.quantize.layer_fit import draw_patches, fit_layer
+from edgeproof.quantize.salience import Salience
 from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import TINY
 from edgeproof.support.arrays import Array
@@ -30,7 +31,11 @@ class Fit:
 
 
 def fit_weights(
-    graph: Graph, integer_net: IntegerGraph, samples: Sequence[Sample], settings: Settings
+    graph: Graph,
+    integer_net: IntegerGraph,
+    samples: Sequence[Sample],
+    settings: Settings,
+    salience: Salience | None = None,
 ) -> Fit:
     """Early layers have large maps and few weights; samples join the walk as the maps shrink."""
     random = np.random.default_rng(0)
@@ -55,7 +60,8 @@ def fit_weights(
             integers.advance(op)
         elif op.has_weights:
             [targets] = floats.compute(replace(original, activation="NONE"))
-            patches = draw_patches(op, integers.values[op.input], targets, random)
+            weights = salience.by_pixel(op.output, joined) if salience else None
+            patches = draw_patches(op, integers.values[op.input], targets, random, weights)
             op = fit_layer(op, patches, as_they_are if original in kept else settings)
             if original.activation != "NONE":
                 np.clip(targets, *BOUNDS[original.activation], out=targets)

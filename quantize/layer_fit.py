@@ -17,6 +17,8 @@ _SAMPLES = 4096, 8192  # the fewest patches and the most
 _SAMPLES_PER_WEIGHT = 16  # of one filter, between those bounds
 _DEPTHWISE_SAMPLES = 1024  # its filters have few weights
 _MIN_MULTIPLIER = 2**-30  # XNNPACK requantizes down to 2^-32
+_MOST_ERROR = 6  # median deviations, or four standard ones
+_FOR_MEDIANS = 512  # patches
 _DISTRUST = 10  # samples for each unknown at which half of a refit is believed
 
 
@@ -26,13 +28,19 @@ class Patches:
     targets: Array  # (groups, samples, filters), before the activation
 
 
-def draw_patches(op: Op, inputs: Array, targets: Array, random: np.random.Generator) -> Patches:
-    """The patches that `op` reads at random positions, and what it should make of them."""
+def draw_patches(
+    op: Op, inputs: Array, targets: Array, random: np.random.Generator, weights: Array | None = None
+) -> Patches:
+    """The patches that `op` reads at random positions, and what it should make of them.
+
+    With `weights`, a position's chance goes by its own.
+    """
     fan_in = op.weights.size // op.output.channels
     positions = targets.size // op.output.channels
     is_depthwise = op.kind == "DEPTHWISE_CONV_2D"
     wanted = _DEPTHWISE_SAMPLES if is_depthwise else np.clip(_SAMPLES_PER_WEIGHT * fan_in, *_SAMPLES)
-    chosen = np.sort(random.choice(positions, min(positions, wanted), replace=False))
+    chances = None if weights is None else weights.ravel() / weights.sum(dtype=np.float64)
+    chosen = np.sort(random.choice(positions, min(positions, wanted), replace=False, p=chances))
     if op.kind == "FULLY_CONNECTED":
         patches = real_values(op.input, inputs.reshape(positions, 1, fan_in)[chosen])
     else:
@@ -66,6 +74,8 @@ def fit_layer(op: Op, patches: Patches, settings: Settings) -> Op:
     filters = filters_of(op)
     weights = filters.reshape(op.groups, -1, filters[0].size).transpose(0, 2, 1).copy()
     _, count, fan_in = patches.inputs.shape
+    if settings.weigh_detections:
+        patches = _winsorized(patches, weights)
     mean_input, mean_target = patches.inputs.mean(1, keepdims=True), patches.targets.mean(1, keepdims=True)
     centred = np.subtract(patches.inputs, mean_input, out=patches.inputs)
 
@@ -96,6 +106,16 @@ def fit_layer(op: Op, patches: Patches, settings: Settings) -> Op:
         weights = round_to_nearest(weights, steps, stride) * steps[:, None]  # also bounds pairs across blocks
     layer = with_filters(op, weights.transpose(0, 2, 1).reshape(filters.shape), bias().ravel())
     return layer if steps is None else _as_integers(layer, steps.ravel())
+
+
+def _winsorized(patches: Patches, weights: Array) -> Patches:
+    """A detector's ranges clip some background, whose large errors would decide a least-squares fit."""
+    said = patches.inputs @ weights
+    errors = patches.targets - said
+    some = errors[:, :: max(1, errors.shape[1] // _FOR_MEDIANS)]
+    usual = np.median(some, 1, keepdims=True)
+    reach = _MOST_ERROR * np.median(np.abs(some - usual), 1, keepdims=True)
+    return Patches(patches.inputs, said + np.clip(errors, usual - reach, usual + reach))
 
 
 def _gram(centred: Array, damping: float) -> Array:

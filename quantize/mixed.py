@@ -16,6 +16,7 @@ from edgeproof.quantize.costs import float_surcharge, most_float_weights, weight
 from edgeproof.quantize.fitting import Fit
 from edgeproof.quantize.kinds import MOVES
 from edgeproof.quantize.probing import PROBE_SAMPLES, Harms, Judge, with_rounding
+from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import TINY
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import Array
@@ -28,7 +29,9 @@ _SMALL_HARM = 1 / 16  # of the default limit: no sample like those of the calibr
 _HARDEST = 4  # samples that join the probes, so that a rare class is among them
 _STAGES = 48, 128  # the fewest and the most that a deep network is cut into. Each costs a run on the samples.
 _PROBING_WORK = 2e10  # for each sample, between those bounds
-_ROUNDS = 2  # each costs a fit. The second mends the first one's estimate.
+_DETECTOR_PROBING_WORK, _FEWEST_DETECTOR_STAGES = 7e10, 16  # a large one's run takes a tenth of a second
+_DETECTOR_WEIGHTS = 2**16  # that may be floats: its last layers take little time, and do most harm
+_ROUNDS = 2  # each costs a fit. The second mends the first one's estimate, unless that is mostly chance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,21 +72,27 @@ class MixedPrecision:
         outliers: Sequence[Sample],
         fit_without: Callable[[Collection[Op]], Fit],
     ) -> None:
-        """`samples` were kept out of the fit. `outliers` only help to rank the layers."""
-        self._outliers = outliers[:_HARDEST]
+        """`samples` were kept out of the fit. `outliers` only help to rank the layers.
+
+        A detector is judged on those too: where its ranges clip, it may see objects that are not there.
+        """
+        self._outliers, float_weights = outliers[:_HARDEST], most_float_weights(net.graph)
+        if spec.has_boxes:
+            samples, float_weights = [*samples, *self._outliers], max(float_weights, _DETECTOR_WEIGHTS)
         self._net, self._spec, self._samples, self._fit_without = net, spec, samples, fit_without
         self._judge, self._work = Judge(net.graph, spec, samples), work(net.graph.ops)
-        self._cheap = _Allowance(_FLOAT_WORK * self._work, most_float_weights(net.graph))
+        self._cheap = _Allowance(_FLOAT_WORK * self._work, float_weights)
         self._all_int8 = self._tried(set())
 
-    def fits(self, budget: float, max_drop: float) -> Iterator[Fit]:
+    def fits(self, settings: Settings) -> Iterator[Fit]:
         """The one with the fewest float layers that should pass the check, and then ones with more.
 
         They are the rungs of one ladder, on which `max_drop` only picks where to start. So a higher limit
         gets every fit that a lower one does.
         """
-        start = self._within_budget(budget)
-        if is_offered := start.harms.are_within(_NEAR_FAILING, max_drop):
+        start, max_drop = self._within_budget(settings.budget, settings.float_worth), settings.max_drop
+        # These samples hold too few detections to rule a fit out. The check has more.
+        if is_offered := self._spec.has_boxes or start.harms.are_within(_NEAR_FAILING, max_drop):
             yield start.fit
         *rungs, (most_floats, _) = [(start.floats, start.harms), *self._rungs(start)]
         for floats, foreseen in rungs[1:]:
@@ -98,16 +107,22 @@ class MixedPrecision:
         if top is not start:
             yield self._noted(top)
 
-    def _within_budget(self, budget: float) -> _Trial:
-        """As near to it as a few cheap float layers bring each output. Its parts need only pass the check."""
+    def _within_budget(self, budget: float, worth: float) -> _Trial:
+        """As near to it as a few cheap float layers bring each output. Its parts need only pass the check.
+
+        Once that is in sight, a layer must take off `worth` times the share of the time that it adds.
+        """
         best = last = self._all_int8
-        for _ in range(_ROUNDS):
+        for _ in range(1 if self._spec.has_boxes else _ROUNDS):
             if (harms := best.harms.of_wholes).worst <= budget:
                 break
-            floats = last.floats
+            floats, harm = last.floats, harms.worst
             for more, foreseen in self._ever_more(last.floats, harms, self._cheap):
-                floats = more
-                if foreseen.worst <= budget:
+                added_time = sum(map(float_surcharge, more - floats)) / self._work
+                if worth and harm <= _NEAR_FAILING and harm - foreseen.worst < worth * added_time:
+                    break
+                floats, harm = more, foreseen.worst
+                if harm <= budget:
                     break
             if floats != last.floats:
                 last = self._tried(floats)
@@ -154,7 +169,11 @@ class MixedPrecision:
         worst_parts = worst[harms.values[worst] > harms.of_wholes.worst]
         first = range(min(PROBE_SAMPLES, len(self._samples)))
         probes = [self._samples[index] for index in sorted({*first, *harms.hardest[worst_parts].tolist()})]
-        return _probed_stages(self._net, Judge(self._net.graph, self._spec, [*probes, *self._outliers]))
+        count = float(np.clip(_PROBING_WORK / self._work, *_STAGES))
+        if self._spec.has_boxes:
+            count = float(np.clip(_DETECTOR_PROBING_WORK / self._work, _FEWEST_DETECTOR_STAGES, count))
+        judge = Judge(self._net.graph, self._spec, [*probes, *self._outliers])
+        return _probed_stages(self._net, judge, count)
 
     def _tried(self, floats: set[Op]) -> _Trial:
         fit = self._fit_without(floats)
@@ -175,17 +194,16 @@ def _level(harms: Harms) -> int:
     return math.ceil(math.log2(max(harms.worst, TINY)))
 
 
-def _probed_stages(net: Calibrated, judge: Judge) -> list[_Stage]:
+def _probed_stages(net: Calibrated, judge: Judge, count: float) -> list[_Stage]:
     def probed(tensors: list[Tensor]) -> _Stage:
         harms = judge.mean_harms(with_rounding(net.graph, {x: net.scales[x] for x in tensors}))
         return _Stage(_ops_around(net.graph, tensors).intersection(net.integer_ops), harms)
 
-    return list(
-        map(probed, track(_stage_tensors(net.graph, net.scales), "Finding the layers that int8 harms"))
-    )
+    stages = _stage_tensors(net.graph, net.scales, count)
+    return list(map(probed, track(stages, "Finding the layers that int8 harms")))
 
 
-def _stage_tensors(graph: Graph, rounded: Collection[Tensor]) -> list[list[Tensor]]:
+def _stage_tensors(graph: Graph, rounded: Collection[Tensor], count: float) -> list[list[Tensor]]:
     """Each layer's output with those of the pointwise ops behind it; in a deep network, of several layers.
 
     A gate starts a stage of its own. The first stage is what array inputs go through on their way to a layer.
@@ -199,7 +217,7 @@ def _stage_tensors(graph: Graph, rounded: Collection[Tensor]) -> list[list[Tenso
         if op.kind not in MOVES and (arrays or layers[1:]):
             layers[-1].append(op.output)
     layers = [kept for layer in layers if (kept := [x for x in layer if x in rounded])]
-    step = math.ceil(len(layers) / np.clip(_PROBING_WORK / work(graph.ops), *_STAGES)) or 1
+    step = math.ceil(len(layers) / count) or 1
     return [list(chain(*layers[start : start + step])) for start in range(0, len(layers), step)]
 
 

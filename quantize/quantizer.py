@@ -22,8 +22,9 @@ from edgeproof.quantize.mixed import MixedPrecision
 from edgeproof.quantize.probing import PROBE_SAMPLES, Judge, with_rounding
 from edgeproof.quantize.ranges import KnownRanges, Ranges
 from edgeproof.quantize.room import leave_room
+from edgeproof.quantize.salience import Salience
 from edgeproof.quantize.saturation import trim_channel_ranges
-from edgeproof.quantize.settings import VALUE_PASSES, Settings
+from edgeproof.quantize.settings import DETECTOR_PASSES, VALUE_PASSES, Settings
 from edgeproof.quantize.standardize import standardize_ends
 from edgeproof.quantize.statistics import TINY, ChannelRanges, measure_channel_ranges
 from edgeproof.spec.manifest import LayerError
@@ -82,6 +83,7 @@ def _ever_more_precise(
     graph, is_classifier = with_images_marked(graph, spec), _is_image_classifier(spec)
     if is_classifier:
         settings = settings.without(*VALUE_PASSES)
+    settings = settings.for_detectors() if spec.has_boxes else settings.without(*DETECTOR_PASSES)
     # A range that has to lie around zero no longer hits a grid's values.
     grids = {} if settings.symmetric else grid_ranges(graph, samples) | shifted_pixel_ranges(graph)
     arrays = set(graph.inputs) - graph.images - grids.keys()  # the inputs that int8 would round
@@ -89,7 +91,8 @@ def _ever_more_precise(
     standard_ranges: Ranges = {}
     if settings.standardize:
         graph, floats, standard_ranges = standardize_ends(graph, spec, arrays, floats, samples)
-    channel_ranges, samples, outliers = _ranges_without_outliers(graph, samples)
+    salience = Salience(spec) if settings.weigh_detections else None
+    channel_ranges, samples, salience, outliers = _ranges_without_outliers(graph, samples, salience)
     known = KnownRanges(
         grids | given, least=standard_ranges | either_answer_ranges(graph, spec, channel_ranges)
     )
@@ -111,16 +114,19 @@ def _ever_more_precise(
     @cache
     def calibrated(floats: frozenset[Tensor]) -> Calibrated:
         """Anew for each choice of float layers, whose channels then hold no others back."""
-        return calibrate(graph, channel_ranges, known, floats, samples, judge, settings, is_classifier)
+        return calibrate(
+            graph, channel_ranges, known, floats, samples, judge, settings, is_classifier, salience
+        )
 
     def fit_without(spared: Collection[Op]) -> Fit:
         net = calibrated(frozenset(floats).union(op.output for op in spared))
         integer_net = integer_graph(net.graph, net.scales, net.integer_ops)
-        return fit_weights(net.graph, integer_net, samples[judging:], settings)
+        of_fitted = salience and salience.take(range(judging, len(samples)))
+        return fit_weights(net.graph, integer_net, samples[judging:], settings, of_fitted)
 
     if judging:
         mixed = MixedPrecision(calibrated(frozenset(floats)), spec, samples[:judging], outliers, fit_without)
-        fits: Iterable[Fit] = mixed.fits(settings.budget, settings.max_drop)
+        fits: Iterable[Fit] = mixed.fits(settings)
     else:
         fits = [fit_without(())]
     for fit in fits:
@@ -148,17 +154,18 @@ def _kept_in_float(
 
 
 def _ranges_without_outliers(
-    graph: Graph, samples: Sequence[Sample]
-) -> tuple[ChannelRanges, Sequence[Sample], Sequence[Sample]]:
-    """The ranges, the samples that they are of, and the outliers."""
-    channel_ranges, outliers = measure_channel_ranges(graph, samples)
+    graph: Graph, samples: Sequence[Sample], salience: Salience | None
+) -> tuple[ChannelRanges, Sequence[Sample], Salience | None, Sequence[Sample]]:
+    """The ranges, the samples that they are of with their salience, and the outliers."""
+    channel_ranges, outliers = measure_channel_ranges(graph, samples, salience)
     if not outliers:
-        return channel_ranges, samples, ()
+        return channel_ranges, samples, salience, ()
     note(
         f"Leaving out {len(outliers)} of {len(samples)} calibration samples, which would stretch the ranges."
     )
-    usual = Lazy(samples.__getitem__, sorted(set(range(len(samples))) - set(outliers)))
-    return measure_channel_ranges(graph, usual)[0], usual, Lazy(samples.__getitem__, outliers)
+    kept = sorted(set(range(len(samples))) - set(outliers))
+    usual, unusual = Lazy(samples.__getitem__, kept), Lazy(samples.__getitem__, outliers)
+    return measure_channel_ranges(graph, usual)[0], usual, salience and salience.take(kept), unusual
 
 
 def _with_open_gates(

@@ -11,6 +11,7 @@ from edgeproof.data.samples import Sample
 from edgeproof.graph.graph import BOUNDS, Graph, Op, Tensor
 from edgeproof.quantize.ends import last_tensors
 from edgeproof.quantize.kinds import MOVES
+from edgeproof.quantize.salience import Salience
 from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import TINY, ChannelRanges, observe
 from edgeproof.support.arrays import Array
@@ -46,7 +47,9 @@ def full_ranges(channel_ranges: ChannelRanges) -> Ranges:
     }
 
 
-def least_error_ranges(graph: Graph, channel_ranges: ChannelRanges, samples: Sequence[Sample]) -> Ranges:
+def least_error_ranges(
+    graph: Graph, channel_ranges: ChannelRanges, samples: Sequence[Sample], salience: Salience | None = None
+) -> Ranges:
     ranges = full_ranges(channel_ranges)
     counts = {
         tensor: np.zeros(BINS)
@@ -54,23 +57,26 @@ def least_error_ranges(graph: Graph, channel_ranges: ChannelRanges, samples: Seq
         if high > low and tensor not in graph.images and tensor.size > tensor.channels
     }
     random = np.random.default_rng(0)
+    by_pixel = {x: salience.by_pixel(x, len(samples)) for x in counts} if salience else {}
+    maps = {x: iter(rows) for x, rows in by_pixel.items() if rows is not None}
 
     def visit(tensor: Tensor, values: Array) -> None:
         low, high = ranges[tensor]
         pixels = values.reshape(-1, tensor.channels)
         step = max(1, tensor.size // _VALUES) | 1  # odd, or it would keep to a few columns
-        drawn = np.clip(
-            pixels[random.integers(min(step, len(pixels))) :: step], channel_ranges[tensor].low, high
-        )
+        chosen = slice(random.integers(min(step, len(pixels))), None, step)
+        drawn = np.clip(pixels[chosen], channel_ranges[tensor].low, high)
+        weights = np.repeat(next(maps[tensor])[chosen], tensor.channels) if tensor in maps else None
         bins = ((drawn.ravel() - low) * ((BINS - 1) / (high - low)) + 0.5).astype(np.intp)
-        counts[tensor] += np.bincount(bins, minlength=BINS)
+        counts[tensor] += np.bincount(bins, weights, minlength=BINS)
 
     if counts:
         observe(graph, list(counts), samples, "Choosing ranges", visit)
-    return ranges | {tensor: _least_error(count, *ranges[tensor]) for tensor, count in counts.items()}
+    penalty = 1.0 if salience else _CLIP_PENALTY  # its weights say which values carry the meaning
+    return ranges | {x: _least_error(count, *ranges[x], penalty) for x, count in counts.items()}
 
 
-def _least_error(counts: Array, low: float, high: float) -> tuple[float, float]:
+def _least_error(counts: Array, low: float, high: float, penalty: float) -> tuple[float, float]:
     """Tries every pair of a lower and an upper bound. Rounding adds a twelfth of the step's square."""
     values = np.linspace(low, high, BINS)
     lows, highs = low * _SHARES, high * _SHARES
@@ -78,7 +84,7 @@ def _least_error(counts: Array, low: float, high: float) -> tuple[float, float]:
     above = np.square(np.maximum(values - highs, 0)) @ counts
     rounded = counts.sum() - counts[np.abs(values).argmin()]  # zero is always exact
     steps = (highs.T - lows) / 255
-    errors = _CLIP_PENALTY * (below[:, None] + above) + rounded * np.square(steps) / 12
+    errors = penalty * (below[:, None] + above) + rounded * np.square(steps) / 12
     i, j = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[i, 0]), float(highs[j, 0])
 

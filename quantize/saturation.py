@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgeproof.graph.graph import BOUNDS, Graph, Op, Tensor
+from edgeproof.graph.graph import BOUNDS, COPIES, Graph, Op, Tensor
 from edgeproof.quantize.statistics import ChannelRanges
 from edgeproof.support.arrays import Array
 
@@ -35,6 +35,9 @@ def trim_channel_ranges(graph: Graph, channel_ranges: ChannelRanges) -> ChannelR
 def _needed_by(op: Op, x: Tensor, graph: Graph) -> tuple[Array | float, float]:
     if op.kind in _FLAT_BEYOND:
         return _FLAT_BEYOND[op.kind]
+    if op.kind in COPIES and op.output not in graph.outputs:  # as between a detector's layers and sigmoids
+        needs = [_needed_by(reader, op.output, graph) for reader in graph.consumers[op.output]]
+        return min(np.min(low) for low, _ in needs), max(high for _, high in needs)
     if op.kind == "MUL" and len(op.variables) == 2:
         other = op.inputs[1] if op.inputs[0] is x else op.inputs[0]
         op = graph.producers.get(other, op)  # x is not needed where its own gate is shut

@@ -17,6 +17,7 @@ PASSES = (
 )
 # An image classifier does without these: rounding seldom changes the order of its logits.
 VALUE_PASSES = ("float_ends", "standardize")
+DETECTOR_PASSES = ("weigh_detections",)
 _MANY_ADDITIONS = 150  # up to which the rounding of the shortcuts stays small
 
 
@@ -32,12 +33,14 @@ class Settings:
     mixed_precision: bool = True
     float_ends: bool = True
     standardize: bool = True
+    weigh_detections: bool = True
     band_gates: bool = True  # so that XNNPACK runs swish and hard-swish as tables
     harm_for_time: float = 2.0  # bands may take 2% of the budget for each 1% of the time that they save
     prefer_float_kernels: bool = True  # for an op that a CPU runs faster on them
     symmetric: bool = False  # every range lies evenly around zero, as TensorRT asks
     integer_outputs: bool = False  # so that not even the ops behind the last layers stay in float
     budget: float = 1 / 4  # points of top-1, beyond which layers stay in float: a KL of 0.021 on ImageNet
+    float_worth: float = 0.0  # points that float layers must save, if they were to double the time
     max_drop: float = 1.0  # points beyond which the file fails its check
     damping: float = 0.003  # added to the diagonal of each least-squares fit, as a share of it
     margin: float = 1.0  # each range is widened this many times
@@ -45,13 +48,17 @@ class Settings:
 
     @property
     def passes(self) -> tuple[str, ...]:
-        return tuple(name for name in PASSES + VALUE_PASSES if getattr(self, name))
+        return tuple(name for name in PASSES + VALUE_PASSES + DETECTOR_PASSES if getattr(self, name))
 
     def without(self, *passes: str) -> "Settings":
         return replace(self, **dict.fromkeys(passes, False))
 
     def without_float_layers(self) -> "Settings":
         return self.without("mixed_precision", "float_ends", "prefer_float_kernels")
+
+    def for_detectors(self) -> "Settings":
+        """Their harm is spread over many layers, which would all go to float for little."""
+        return replace(self, float_worth=2.5)
 
     def for_integer_ends(self) -> "Settings":
         return replace(self.without_float_layers(), standardize=False, integer_outputs=True)
@@ -82,4 +89,4 @@ class Settings:
 
 
 # Minimum-to-maximum ranges and nearest rounding, as the stock tools do.
-PLAIN = Settings().without(*PASSES, *VALUE_PASSES)
+PLAIN = Settings().without(*PASSES, *VALUE_PASSES, *DETECTOR_PASSES)

@@ -9,12 +9,14 @@ import numpy as np
 from edgeproof.data.samples import Sample
 from edgeproof.graph.graph import FLOAT32, Graph, Tensor
 from edgeproof.graph.runner import Runner
+from edgeproof.quantize.salience import Salience
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import track
 
 TINY = 1e-30  # keeps a dead channel from dividing by zero
 OUTLIER = 4.0  # times the peak that nine samples in ten stay under
+_MANY_MAPS = 0.1  # a sample that is loud in this share of them is more than a rare object
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,26 @@ def observe(
     samples: Sequence[Sample],
     description: str,
     visit: Callable[[Tensor, Array], None],
+    read_outputs: Callable[[Sequence[Array]], None] | None = None,
 ) -> None:
-    runner = Runner(replace(graph, outputs=tuple(tensors)))
+    watched = dict.fromkeys([*tensors, *(graph.outputs if read_outputs else ())])
+    runner = Runner(replace(graph, outputs=tuple(watched)))
     for sample in track(samples, description):
-        for tensor, values in zip(tensors, runner.peek(*sample), strict=True):
-            visit(tensor, values)
+        values = dict(zip(watched, runner.peek(*sample), strict=True))
+        for tensor in tensors:
+            visit(tensor, values[tensor])
+        if read_outputs:
+            read_outputs([values[y] for y in graph.outputs])
         del values
 
 
-def measure_channel_ranges(graph: Graph, samples: Sequence[Sample]) -> tuple[ChannelRanges, list[int]]:
-    """The ranges, and the indices of samples so unlike the rest that they would waste most of a range."""
+def measure_channel_ranges(
+    graph: Graph, samples: Sequence[Sample], salience: Salience | None = None
+) -> tuple[ChannelRanges, list[int]]:
+    """The ranges, and the indices of samples so unlike the rest that they would waste most of a range.
+
+    An empty `salience` is filled on the way, which spares a run of the network.
+    """
     tensors = [x for x in (*graph.inputs, *graph.producers) if x.dtype == FLOAT32 and x not in graph.images]
     channel_ranges = {tensor: ChannelRange(*np.zeros((3, tensor.channels), np.float32)) for tensor in tensors}
     peaks = np.zeros(len(samples) * len(tensors), np.float32)
@@ -74,7 +86,7 @@ def measure_channel_ranges(graph: Graph, samples: Sequence[Sample]) -> tuple[Cha
         np.add(seen.usual, peak / len(samples), out=seen.usual)
         peaks[next(slots)] = peak.max()
 
-    observe(graph, tensors, samples, "Measuring ranges", visit)
+    observe(graph, tensors, samples, "Measuring ranges", visit, salience.add if salience else None)
     for tensor, seen in channel_ranges.items():
         if not np.isfinite(seen.size).all():
             raise EdgeproofError(
@@ -85,7 +97,8 @@ def measure_channel_ranges(graph: Graph, samples: Sequence[Sample]) -> tuple[Cha
             white = np.full(image.channels, 255.0)
             channel_ranges[image] = ChannelRange(np.zeros(image.channels), white, white)
     feature_maps = [tensor.size > tensor.channels for tensor in tensors]
-    return channel_ranges, _outliers(peaks.reshape(len(samples), -1)[:, feature_maps])
+    weights = salience.by_sample if salience else None
+    return channel_ranges, _outliers(peaks.reshape(len(samples), -1)[:, feature_maps], weights)
 
 
 def measure_extremes(
@@ -110,7 +123,16 @@ def _channel_extremes(values: Array, channels: int) -> tuple[Array, Array]:
     return rows.min(0).reshape(-1, channels).min(0), rows.max(0).reshape(-1, channels).max(0)
 
 
-def _outliers(peaks: Array) -> list[int]:
-    usual = np.quantile(peaks, 0.9, axis=0, method="lower")
-    found = np.flatnonzero(((peaks > OUTLIER * usual) & (usual > 0)).any(axis=1))
-    return found.tolist() if len(found) <= len(peaks) // 10 else []  # more are a kind of their own
+def _outliers(peaks: Array, weights: Array | None) -> list[int]:
+    """Too many are a kind of their own. `weights` tell a loud kind that matters from one that does not."""
+
+    def are_beyond(usual: Array) -> Array:
+        return np.asarray((peaks > OUTLIER * usual) & (usual > 0))
+
+    found = are_beyond(np.quantile(peaks, 0.9, axis=0, method="lower")).any(axis=1)
+    found &= found.sum() <= len(peaks) // 10
+    if weights is not None and peaks.size:
+        median = np.quantile(peaks, 0.5, axis=0, weights=weights, method="inverted_cdf")
+        loud = are_beyond(median).mean(axis=1) > _MANY_MAPS
+        found |= loud & (loud.sum() <= len(peaks) // 4)
+    return list(np.flatnonzero(found).tolist())

@@ -5,6 +5,7 @@ not matter which of two like boxes wins. How far it has moved tells the mAP that
 """
 
 import numpy as np
+from scipy.special import huber
 
 from edgeproof.spec.boxes import CONFIDENT, Candidates, Detections, iou, sizes
 from edgeproof.spec.figures import ClassDistance, Distance
@@ -15,9 +16,10 @@ from edgeproof.support.arrays import Array
 
 CLASS_ROOM = 10  # times the limit of the whole, for one class. A class that is lost has about 100.
 
-# These three are fitted to the mAP that real files lose: docs/detectors.md has the figures.
+# These four are fitted to the mAP that real files lose: docs/detectors.md has the figures.
 _WORTH_POWER = 4  # of its score, by which a detection adds to the mAP. Most that are unsure are wrong anyway.
-_EDGE_ERROR = 0.15  # of a box's size: a shift far under this is lost in the error that the edge has anyway
+_SHIFT_COST = 13.0  # times half the square of a small shift, which mostly drowns in the box's own error
+_SMALL_SHIFT = 0.04  # of a box's size. A larger one is often between two guesses that are as good.
 _POINTS = 200  # that go with a cost of 1, for a detector that is sure of its boxes
 
 _SAME_OBJECT = 0.5  # the IoU from which a detection counts as kept
@@ -108,13 +110,10 @@ def _shifts(boxes: Array, moved: Array) -> Array:
 
 
 def _cost(found: Detections, twins: Detections) -> Array:
-    """From 0 to 1, and growing with the square of a small error."""
+    """1 for a detection that is gone. It grows with the square of a small error."""
     of_score = np.square(1 - np.sqrt(twins.scores / found.scores))
-    shifts = _shifts(found.boxes, twins.boxes)
-    # What a shift adds to the mean size of an error that has Laplace's distribution.
-    lost_iou = (shifts + _EDGE_ERROR * np.expm1(-shifts / _EDGE_ERROR)).sum(-1)
-    lost_thresholds = 2 * lost_iou  # those of mAP lie between 0.5 and 1
-    return np.asarray(np.minimum(of_score + lost_thresholds, 1))
+    shift = np.linalg.norm(_shifts(found.boxes, twins.boxes), axis=-1)
+    return np.asarray(of_score + _SHIFT_COST * huber(_SMALL_SHIFT, shift))
 
 
 def _difference(found: Detections, twins: Detections) -> float:

@@ -12,6 +12,7 @@ CONFIDENT = 0.25  # the score from which apps usually show a box
 MOST_DETECTIONS = 100  # in one photo, as COCO counts them
 
 _MOST_CANDIDATES = 3000  # that NMS looks at. The best hundred detections come from far fewer.
+_AT_ONCE = 192  # candidates whose overlaps NMS works out together
 _LEAST_RIVAL = 0.01  # the score from which a box that NMS drops is remembered
 _PHOTO = -1  # the class of the row that holds the photo's own extent
 _TINY_AREA = 1e-9  # so that two empty boxes do not divide by zero
@@ -98,9 +99,10 @@ def sizes(boxes: Array) -> Array:
 
 def iou(some: Array, others: Array) -> Array:
     """Intersection over union, with a row for each of `some` and a column for each of `others`."""
-    starts = np.maximum(some[:, None, :2], others[:, :2])
-    ends = np.minimum(some[:, None, 2:], others[:, 2:])
-    shared = np.maximum(ends - starts, 0).prod(-1)
+    (left, top, right, bottom), theirs = some.T[..., None], others.T
+    width = np.minimum(right, theirs[2]) - np.maximum(left, theirs[0])
+    height = np.minimum(bottom, theirs[3]) - np.maximum(top, theirs[1])
+    shared = np.maximum(width, 0) * np.maximum(height, 0)
     either = sizes(some).prod(-1)[:, None] + sizes(others).prod(-1) - shared
     return np.asarray(shared / np.maximum(either, _TINY_AREA))
 
@@ -113,13 +115,20 @@ def _highest(scores: Array, least: float) -> Array:
 
 def _unsuppressed(best_first: Detections, nms_iou: float) -> Array:
     """The places of those that no better box of their class overlaps by more than that."""
-    boxes, classes = best_first.boxes, best_first.classes
+
+    def are_duplicates(some: Array, others: Array) -> Array:
+        one, other = best_first.take(some), best_first.take(others)
+        return np.asarray((iou(one.boxes, other.boxes) > nms_iou) & (one.classes[:, None] == other.classes))
+
     kept: list[int] = []
-    left = np.arange(len(best_first))
-    while left.size and len(kept) < MOST_DETECTIONS:
-        best, left = left[0], left[1:]
-        kept.append(best)
-        is_duplicate = classes[left] == classes[best]
-        is_duplicate[is_duplicate] = iou(boxes[[best]], boxes[left[is_duplicate]])[0] > nms_iou
-        left = left[~is_duplicate]
-    return np.array(kept, np.intp)
+    for start in range(0, len(best_first), _AT_ONCE):
+        batch = np.arange(start, min(start + _AT_ONCE, len(best_first)))
+        batch = batch[~are_duplicates(np.array(kept, np.intp), batch).any(0)]
+        is_suppressed = np.zeros(len(batch), bool)
+        for place, duplicates in enumerate(are_duplicates(batch, batch)):
+            if not is_suppressed[place]:
+                kept.append(batch[place])
+                is_suppressed |= duplicates
+        if len(kept) >= MOST_DETECTIONS:
+            break
+    return np.array(kept[:MOST_DETECTIONS], np.intp)

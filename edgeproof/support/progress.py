@@ -1,7 +1,9 @@
 """Progress and notes, on stderr."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from operator import length_hint
 from typing import TypeVar
 
 from rich.console import Console
@@ -10,6 +12,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from edgeproof.support.wording import for_caller
 
 T = TypeVar("T")
+
+_SILENCE, _REPEAT = 4, 15  # seconds until a log hears of a loop, and until it hears of it again
 
 # Markup is off because users' names and paths pass through here.
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -20,8 +24,14 @@ def note(message: str) -> None:
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """A log gets a line now and then in place of the bar."""
+    due = time.monotonic() + _SILENCE
     with _bar() as bar:
-        yield from bar.track(items, total=total, description=for_caller(description))
+        for done, item in enumerate(bar.track(items, total=total, description=for_caller(description))):
+            if not stderr.is_terminal and time.monotonic() > due:
+                due = time.monotonic() + _REPEAT
+                note(f"{description}: {done} of {total or length_hint(items) or 'many'} ...")
+            yield item
 
 
 @contextmanager
