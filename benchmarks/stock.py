@@ -93,7 +93,7 @@ def write_all(source: Source, images: Sequence[Pixels], folder: Path) -> None:
 
 
 def _write_saved(source: Source, calibration: Dataset | None, folder: Path) -> None:
-    """The converter takes no .tflite, so one of those gets the two steps with which it quantizes its own."""
+    """The converter takes no .tflite or .onnx, so their Graph gets the two steps with which it quantizes."""
     import onnx
     import tensorflow as tf
     from tensorflow.lite.python.convert import mlir_quantize
@@ -106,8 +106,8 @@ def _write_saved(source: Source, calibration: Dataset | None, folder: Path) -> N
     else:
         samples = stand_in_samples(adapter.spec, CALIBRATION_PHOTOS, TIMING_IMAGES, seed=0).inputs
     batches = [adapter.batches(sample)[0] for sample in samples]
-    if saved.suffix == ".tflite":
-        shutil.copyfile(saved, folder / "float32.tflite")
+    if saved.suffix in (".tflite", ".onnx"):
+        shutil.copyfile(saved, folder / f"float32{saved.suffix}")
         calibrator = Calibrator(write_graph(adapter.network.graph))  # which needs float32 weights
         (folder / "int8.tflite").write_bytes(mlir_quantize(calibrator.calibrate(lambda: _rows(batches))))
     elif saved.is_dir():
@@ -115,7 +115,10 @@ def _write_saved(source: Source, calibration: Dataset | None, folder: Path) -> N
     else:
         model = for_one_sample(adapter.network.model)
         _write_tflite(partial(tf.lite.TFLiteConverter.from_keras_model, model), batches, folder)
-    _onnx_from_tflite(folder)
+    if saved.suffix == ".onnx":  # weights with a scale for each channel need opset 13
+        onnx.save(onnx.version_converter.convert_version(onnx.load(saved), _OPSET), folder / "float32.onnx")
+    else:
+        _onnx_from_tflite(folder)
     try:
         onnx.checker.check_model(folder / "float32.onnx")
     except onnx.checker.ValidationError:  # tf2onnx has no GELU

@@ -142,7 +142,7 @@ class BoxEvaluator:
 
     def __init__(self, output: Output) -> None:
         self.output, self.metric = output, BoxDrift(output)
-        self.mean_ap, self._original_mean_ap = MeanAp(), MeanAp()
+        self.mean_ap, self.original_mean_ap = MeanAp(), MeanAp()
 
     def add(self, actual: Array, original: Array | None, truth: Array | None) -> None:
         ours, real = Candidates.unpacked(actual), None if truth is None else GroundTruth.unpacked(truth)
@@ -152,9 +152,9 @@ class BoxEvaluator:
             theirs = Candidates.unpacked(original)
             self.metric.add(theirs, ours)
             if real:
-                self._original_mean_ap.add(theirs.detections, real)
+                self.original_mean_ap.add(theirs.detections, real)
 
     def result(self) -> OutputCheck:
-        original, actual = self._original_mean_ap.result(), self.mean_ap.result()
+        original, actual = self.original_mean_ap.result(), self.mean_ap.result()
         score = paired_score(self.output, original, actual) if original and actual else None
         return OutputCheck(name=self.output.name, distance=self.metric.distance(), score=score)

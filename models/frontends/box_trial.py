@@ -59,6 +59,10 @@ def labelled_photos(sets: Iterable[Dataset | None]) -> Photos | None:
     return most
 
 
+class UnfitLabelsError(EdgeproofError):
+    """The photos' labels are not of this model's classes."""
+
+
 class _Outcome(NamedTuple):
     """Of one reading on one photo."""
 
@@ -92,7 +96,7 @@ class BoxTrial:
             for index, outputs in answers.items():
                 self._record(reading, index, outputs)
         if faults and not entered:
-            raise faults[0]
+            raise UnfitLabelsError(str(faults[0]))
         return entered
 
     def race(self, readings: Sequence[ModelSpec], most: int = _ROUNDS[-1]) -> list[ModelSpec]:

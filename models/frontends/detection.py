@@ -15,7 +15,13 @@ from edgeproof.data.stand_ins import HELD_OUT_PHOTOS, stand_in_samples
 from edgeproof.models.cost import macs
 from edgeproof.models.frontends.adapter import Adapter
 from edgeproof.models.frontends.box_readings import Readings, normalization_of, with_image
-from edgeproof.models.frontends.box_trial import FEW_PHOTOS, BoxTrial, fit_of, labelled_photos
+from edgeproof.models.frontends.box_trial import (
+    FEW_PHOTOS,
+    BoxTrial,
+    UnfitLabelsError,
+    fit_of,
+    labelled_photos,
+)
 from edgeproof.models.frontends.colour_order import in_order, take_order
 from edgeproof.models.frontends.inputs import PixelRanges, possible_ranges, tell_rgb
 from edgeproof.models.frontends.network import Network
@@ -64,8 +70,7 @@ class Detection:
         """None for a model that nothing shows to be a detector."""
         if not (self._readings.decode or self._readings.fitting):
             return None
-        photos = self._source.weights.trained and labelled_photos(self._trial_sets())
-        spec = self._by_labels(BoxTrial(self._network, photos)) if photos else None
+        spec = self._on_labelled_photos(self._calibration) if self._source.weights.trained else None
         if not spec and self._readings.is_detector:
             spec = self._by_values()
         if spec:
@@ -87,9 +92,21 @@ class Detection:
 
     # With labels
 
-    def _trial_sets(self) -> Iterator[Dataset | None]:
+    def _on_labelled_photos(self, calibration: Dataset | None) -> ModelSpec | None:
+        """Photos to calibrate on may well have been labelled for another model."""
+        if not (photos := labelled_photos(self._trial_sets(calibration))):
+            return None
+        try:
+            return self._by_labels(BoxTrial(self._network, photos))
+        except UnfitLabelsError:
+            if not calibration or photos.root != calibration.root:
+                raise
+        note(f"The labels of {photos.root} are not of the model's classes, so only its photos are used.")
+        return self._on_labelled_photos(None)
+
+    def _trial_sets(self, calibration: Dataset | None) -> Iterator[Dataset | None]:
         """Those that will be scored come last. Where nothing is left to choose, they are as good as any."""
-        yield self._calibration
+        yield calibration
         is_fed = self._ranges.presumed and not self._ranges.is_order_open
         is_settled = (
             self._readings.is_detector and is_fed and (self._network.yolo or not self._is_resize_open)

@@ -9,10 +9,11 @@ from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.graph.gates import gates_in
 from edgeproof.graph.graph import Tensor, constant
 from edgeproof.graph.runner import Runner
-from edgeproof.quantize.settings import PASSES, VALUE_PASSES, Settings
+from edgeproof.quantize.settings import DETECTOR_PASSES, PASSES, VALUE_PASSES, Settings
 from tests import blocks
 from tests.blocks import Net
 from tests.graphs import classifier, images_for, quantize_classifier
+from tests.quantize import glare
 from tests.quantize.nets import WIDTH, dense, error_with, network, one_layer
 from tests.quantize.parts import SIDE, at_defect, in_int8, inspector, photos
 
@@ -43,6 +44,11 @@ def leave_room(settings):
     return np.abs(
         at_defect(in_int8(graph, photos(40), in_int8_throughout(settings))) - at_defect(graph)
     ).max()
+
+
+@cost_of
+def weigh_detections(settings):
+    return glare.drift_with(in_int8_throughout(settings))
 
 
 @cost_of
@@ -148,4 +154,4 @@ def test_a_pass_is_on_by_default_and_takes_a_third_off_its_cost(name):
 
 def test_every_pass_has_a_case():
     switches = {field.name for field in fields(Settings) if field.type is bool}
-    assert COSTS.keys() == (switches - CONSTRAINTS) | {*PASSES, *VALUE_PASSES}
+    assert COSTS.keys() == (switches - CONSTRAINTS) | {*PASSES, *VALUE_PASSES, *DETECTOR_PASSES}

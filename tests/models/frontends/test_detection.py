@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+import yaml
 from onnx import numpy_helper
 from PIL import Image
 
@@ -304,3 +305,13 @@ def test_describe_names_the_layout(made, tmp_path):
     assert edgeproof.describe(made("raw"), decode=decoder).boxes == "cells.py, 3 classes"
     with pytest.raises(EdgeproofError, match='Use decode="yolov8"'):
         edgeproof.describe(made(), decode="boxes-scores")
+
+
+def test_photos_to_calibrate_on_may_be_labelled_for_another_model(made, tmp_path, capsys):
+    others = detectors.write_photos(tmp_path / "others")
+    others.write_text(yaml.safe_dump(yaml.safe_load(others.read_text()) | {"names": list("abcdefg")}))
+    source = resolve(ModelRequest(str(made()), decode="yolov8", **STATED))
+    assert load_model(source, calibration=open_dataset(others)).spec.detector.classes == len(NAMES)
+    assert "only its photos are used" in capsys.readouterr().err
+    with pytest.raises(EdgeproofError, match="has 7 classes"):
+        load_model(source, data=open_dataset(others))
