@@ -1,6 +1,6 @@
 """How often the check refuses damaged files, and good ones.
 
-    python -m benchmarks.damage [--cifar DIR --resnet8 FILE] [--draws 100] [--seed 0] [--keep DIR]
+    python -m benchmarks.damage [--cifar DIR --resnet8 FILE] [--boxes] [--draws 100] [--seed 0] [--keep DIR]
 
 Each kind of model is built as a real int8 file, and answers a population of unseen samples, on which any loss
 is known. Each kind of damage is then scaled to the edge of each promise, and the check sees folders that are
@@ -18,8 +18,16 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binom
 
+from benchmarks.damage.boxes import candidates_in, truths_in
 from benchmarks.damage.damages import loss_of, scaled_files
-from benchmarks.damage.subjects import Subject, resnet_answers, resnet_subjects, scene_answers, scene_subjects
+from benchmarks.damage.subjects import (
+    Subject,
+    box_subject,
+    resnet_answers,
+    resnet_subjects,
+    scene_answers,
+    scene_subjects,
+)
 from benchmarks.in_process import in_this_process
 from edgeproof.spec.check import worst_finding, worst_retrained_finding
 from edgeproof.spec.evaluator import evaluate
@@ -42,13 +50,22 @@ def refused(subject: Subject, answers: Array, count: int, draws: int, retrained:
     random, output, verdicts = np.random.default_rng(0), subject.output, []
     for _ in range(draws):
         drawn = random.choice(len(answers), count, replace=False)
-        truth = None if subject.truth is None else subject.truth[drawn]
-        [check] = evaluate([output], [[answers[drawn]]], [[subject.original[drawn]]], [[truth]]).result()
+        [check] = evaluate([output], *_rows(subject, answers, drawn)).result()
         rule = partial(worst_retrained_finding, samples=count) if retrained else worst_finding
         verdicts.append(
             [rule(output, one).exceeds(1) for one in (check, check.model_copy(update={"score": None}))]
         )
     return np.mean(verdicts, 0)
+
+
+def _rows(subject: Subject, answers: Array, drawn: Array) -> list[list[list[Array | None]]]:
+    """The file's, the original's and the truth's. Boxes come a sample at a time, and all else at once."""
+    actual, original = answers[drawn], subject.original[drawn]
+    truth = None if subject.truth is None else subject.truth[drawn]
+    if not subject.has_boxes:
+        return [[[actual]], [[original]], [[truth]]]
+    columns = candidates_in(actual), candidates_in(original), truths_in(truth)
+    return [[[one.packed()] for one in column] for column in columns]
 
 
 @dataclass(frozen=True)
@@ -131,6 +148,9 @@ def main() -> None:
         "--cifar", type=Path, help="with train/ and test/, for the classifier and the embedding"
     )
     parser.add_argument("--resnet8", type=Path, help="MLPerf Tiny's .h5, for the same")
+    parser.add_argument(
+        "--boxes", action="store_true", help="the detector, alone: it takes a second a folder"
+    )
     parser.add_argument("--draws", type=int, default=100, help="folders for each figure")
     parser.add_argument(
         "--keep", type=Path, help="keep the files' answers here, and take up an earlier run's"
@@ -144,7 +164,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(arguments.keep or scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        subjects = list(scene_subjects(_kept(folder / f"scenes-{seed}.npz", partial(scene_answers, seed))))
+        scenes = _kept(folder / f"scenes-{seed}.npz", partial(scene_answers, seed))
+        subjects = [box_subject(scenes)] if arguments.boxes else list(scene_subjects(scenes))
         if arguments.cifar and arguments.resnet8:
             make = partial(resnet_answers, arguments.resnet8, arguments.cifar)
             subjects += resnet_subjects(_kept(folder / "resnet8.npz", make), seed)

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 from scipy.special import expit, softmax
 
-from benchmarks.damage.subjects import COORDINATES, Subject
+from benchmarks.damage.boxes import COORDINATES, PICTURE
+from benchmarks.damage.subjects import Subject
 from edgeproof.support.arrays import Array
 
 Damage = Callable[[Subject, float], Array]  # from nothing at a strength of 0, to all of it at 1
@@ -61,6 +62,25 @@ def memorized(subject: Subject, strength: float) -> Array:
     return _towards(subject, subject.student, 4 * strength)
 
 
+def boxes_jittered(subject: Subject, strength: float) -> Array:
+    boxes = subject.int8[:, :COORDINATES]
+    sizes = np.tile(boxes[:, 2:], (1, 2, 1))
+    return _with_boxes(subject, boxes + strength * sizes * np.random.default_rng(0).normal(size=boxes.shape))
+
+
+def boxes_coarsened(subject: Subject, strength: float) -> Array:
+    step = strength * PICTURE
+    return _with_boxes(subject, np.rint(subject.int8[:, :COORDINATES] / step) * step)
+
+
+def sizes_clipped(subject: Subject, strength: float) -> Array:
+    """As when the calibration photos lack large objects."""
+    most = (1 - strength) * subject.int8[:, 2:COORDINATES].max()
+    return _with_boxes(
+        subject, np.minimum(subject.int8[:, :COORDINATES], [[np.inf], [np.inf], [most], [most]])
+    )
+
+
 def now_and_then(damage: Damage) -> Damage:
     """All of it on a share of the samples, or some of it on the least share that a folder can show."""
 
@@ -85,13 +105,19 @@ DAMAGES: dict[str, Damage] = {
     "wrong range": miscalibrated,
     "memorized": memorized,
 }
+BOX_DAMAGES: dict[str, Damage] = {
+    "boxes jittered": boxes_jittered,
+    "boxes jittered in some samples": now_and_then(boxes_jittered),
+    "boxes coarsened": boxes_coarsened,
+    "sizes clipped": sizes_clipped,
+}
 
 
 @dataclass(frozen=True)
 class Loss:
     """On the whole population."""
 
-    overall: float = 0.0  # points of top-1, F1 or mean IoU
+    overall: float = 0.0  # points of top-1, F1, mean IoU or mAP
     in_worst_class: float = 0.0  # points
     share_of_rare: float = 0.0  # of the rare class's own figure
     relative_error: float = 0.0  # of the worst quantity
@@ -117,10 +143,14 @@ def loss_of(subject: Subject, answers: Array) -> Loss:
         error = float(np.sqrt(squares / subject.original[:, rows].var(0).mean(1)).max())
         if not is_wide:
             return Loss(relative_error=error)
-    (before, classes_before), (after, classes_after) = (
-        _figures(subject, one) for one in (subject.original, answers)
-    )
-    lost, rare = classes_before - classes_after, subject.rare - COORDINATES * is_wide
+    if subject.has_boxes:
+        figures = [
+            (one.mean, one.values) for one in (subject.original_precision, subject.precision_of(answers))
+        ]
+    else:
+        figures = [_figures(subject, one) for one in (subject.original, answers)]
+    (before, classes_before), (after, classes_after) = figures
+    lost, rare = classes_before - classes_after, subject.rare - COORDINATES * (is_wide or subject.has_boxes)
     return Loss(
         before - after,
         lost.max(),
@@ -136,8 +166,8 @@ def scaled_files(subject: Subject) -> Iterator[tuple[str, Array | None, Array | 
     sound = (
         subject if loss_of(subject, subject.int8).is_negligible else replace(subject, int8=subject.original)
     )
-    for name, damage in DAMAGES.items():
-        if "shifted" in name and subject.output.is_vector:
+    for name, damage in (DAMAGES | BOX_DAMAGES if subject.has_boxes else DAMAGES).items():
+        if "shifted" in name and subject.int8.shape[2] == 1:
             continue
         good, _ = _edge(sound, damage, lambda loss: not loss.is_negligible)
         _, bad = _edge(subject, damage, lambda loss: loss.is_damage)
@@ -194,6 +224,10 @@ def _with_rare(subject: Subject, values: Array) -> Array:
     answers = subject.int8.copy()
     answers[:, subject.rare] = values
     return answers
+
+
+def _with_boxes(subject: Subject, boxes: Array) -> Array:
+    return np.concatenate([boxes, subject.int8[:, COORDINATES:]], 1, dtype=np.float32)
 
 
 def _towards(subject: Subject, damaged: Array, strength: float) -> Array:

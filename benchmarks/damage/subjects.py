@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,15 @@ from PIL import Image
 from scipy.special import expit
 from skimage import data as sample_photos
 
+from benchmarks.damage.boxes import COORDINATES, PICTURE, average_precision, candidates_in, truths_in
 from edgeproof.export.pipeline import Options, build_model
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.runner import Runner
+from edgeproof.spec.mean_ap import AveragePrecision
 from edgeproof.spec.model import Output
 from edgeproof.support.arrays import Array
 
 RARE_SHARE = 1 / 6  # so that 300 samples hold 50
-COORDINATES = 4  # the first rows of the wide output. The rest are scores.
 FILES = ("original", "int8", "dimmed", "student")
 
 _SIDE, _MASK, _GRID = 32, 16, 8
@@ -28,6 +30,7 @@ _SCORES = 20  # most of which never fire, as in a detector that meets few of its
 _TRAINING, _POPULATION, _CALIBRATING, _MEMORIZED = 4000, 6000, 200, 80
 _MEANS, _SPREADS = [16, 16, 100, 0.5], [8, 8, 40, 0.2]  # of the patches' centre and area, and the brightness
 _DIMMING = 0.3
+_BOX_POPULATION = 1500  # each strength of each damage costs one mAP over them
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,25 @@ class Subject:
     int8: Array
     dimmed: Array  # int8, calibrated on darker photos
     student: Array  # trained to answer as the original does, on a few photos
+
+    @property
+    def has_boxes(self) -> bool:
+        return self.output.kind == "boxes"
+
+    @cached_property
+    def original_precision(self) -> AveragePrecision:
+        return self.precision_of(self.original)
+
+    def precision_of(self, answers: Array) -> AveragePrecision:
+        assert self.truth is not None
+        return average_precision(candidates_in(answers), truths_in(self.truth))
+
+
+def box_subject(answers: dict[str, Array]) -> Subject:
+    """The same head as that of pixels and scores, with a decoder."""
+    truth, *files = (answers[f"{name} pixels and scores"][:_BOX_POPULATION] for name in ("truth", *FILES))
+    output = Output(name="detections", shape=(1, _SCORES), kind="boxes")
+    return Subject("boxes", output, COORDINATES, truth, *map(_decoded, files))
 
 
 def scene_subjects(answers: dict[str, Array]) -> Iterator[Subject]:
@@ -225,9 +247,9 @@ def _cell_loss(truth: Any, guess: Any) -> Any:
 
 
 def _decoded(cells: Array) -> Array:
-    """As a YOLO export ends: centres and sizes in the pixels of a picture of 320, and scores from 0 to 1."""
+    """As a YOLO export ends: centres and sizes in pixels, and scores from 0 to 1."""
     grid = np.stack([*np.divmod(np.arange(_GRID**2), _GRID), *np.zeros((2, _GRID**2))])
-    boxes = (cells[:, :COORDINATES] + grid) * 320 / _GRID
+    boxes = (cells[:, :COORDINATES] + grid) * PICTURE / _GRID
     return np.concatenate([boxes, expit(cells[:, COORDINATES:])], 1)
 
 
