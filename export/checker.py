@@ -15,16 +15,18 @@ from edgeproof.graph.half_floats import SMALLEST
 from edgeproof.graph.runner import Runner
 from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import open_target
+from edgeproof.spec.boxes import CONFIDENT, Candidates
 from edgeproof.spec.check import Finding, retrained_shortfall, shortfall
 from edgeproof.spec.decoding import as_judged
 from edgeproof.spec.evaluator import evaluate
+from edgeproof.spec.losses import FEWEST
 from edgeproof.spec.manifest import LayerError, Precision, Verification
 from edgeproof.spec.model import ModelSpec, Output
 from edgeproof.spec.predictions import probabilities
 from edgeproof.spec.significance import balanced_mean, chance_level, class_weights
 from edgeproof.spec.tasks import task_for
 from edgeproof.support.arrays import Array
-from edgeproof.support.errors import CheckFailedError
+from edgeproof.support.errors import CheckFailedError, EdgeproofError
 from edgeproof.support.progress import track
 from edgeproof.support.text import printable
 
@@ -52,6 +54,8 @@ class Checker:
         outputs of the model that `reference` was distilled from, to which each file is then held as well."""
         if teacher is None:
             require_skill(reference)
+        if reference.calibration and reference.spec.has_boxes:
+            _require_objects(reference)
         self._reference, self._max_drop, self._teacher = reference, max_drop, teacher
         self._scratch = scratch
         self._results: dict[Draft, list[Verification]] = {}
@@ -163,6 +167,20 @@ def require_skill(reference: Reference) -> None:
                 f"{reference.source.name} itself scores {accuracy:.1%} over its classes, and guessing "
                 f"would score {chance:.1%}. Check --pixels, the order of the labels, and the classes' names."
             )
+
+
+def _require_objects(reference: Reference) -> None:
+    """On photos that show nothing, a file that finds nothing would pass."""
+    origin, count = reference.checking.origin, 0
+    for boxes, *_ in reference.expected:
+        count += len(Candidates.unpacked(boxes).detections.at_least(CONFIDENT))
+        if count >= FEWEST:
+            return
+    raise EdgeproofError(
+        f"{reference.source.name} detects {count} objects in the {origin} of {printable(origin.source)} that "
+        f"it is checked on, and the check needs {FEWEST}. Add photos that show what it was trained to find. "
+        "--decode none judges it by its raw outputs."
+    )
 
 
 def _guesses_and_classes(output: Output, index: int, samples: Samples, outputs: Outputs) -> Array | None:

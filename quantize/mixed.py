@@ -16,7 +16,6 @@ from edgeproof.quantize.costs import float_surcharge, most_float_weights, weight
 from edgeproof.quantize.fitting import Fit
 from edgeproof.quantize.kinds import MOVES
 from edgeproof.quantize.probing import PROBE_SAMPLES, Harms, Judge, with_rounding
-from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import TINY
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import Array
@@ -27,11 +26,27 @@ _FLOAT_WORK_TO_PASS = 0.85  # where it would fail its check otherwise. Beyond th
 _NEAR_FAILING, _SAFE = 0.75, 0.5  # shares of the check's limit, which is measured on other samples
 _SMALL_HARM = 1 / 16  # of the default limit: no sample like those of the calibration then fails a file
 _HARDEST = 4  # samples that join the probes, so that a rare class is among them
-_STAGES = 48, 128  # the fewest and the most that a deep network is cut into. Each costs a run on the samples.
-_PROBING_WORK = 2e10  # for each sample, between those bounds
-_DETECTOR_PROBING_WORK, _FEWEST_DETECTOR_STAGES = 7e10, 16  # a large one's run takes a tenth of a second
-_DETECTOR_WEIGHTS = 2**16  # that may be floats: its last layers take little time, and do most harm
-_ROUNDS = 2  # each costs a fit. The second mends the first one's estimate, unless that is mostly chance.
+_MOST_STAGES = 128  # that a deep network is cut into. Each costs a run on the samples.
+
+
+@dataclass(frozen=True)
+class _Policy:
+    fewest_stages: int = 48
+    probing_work: float = 2e10  # for each sample, if that makes more stages
+    rounds: int = 2  # each costs a fit. The second mends the first one's estimate.
+    float_weights: int = 0  # that any network may have
+    worth: float = 0.0  # the harm that float layers must take off, were they to double the time
+    hopeful: float = _NEAR_FAILING  # the share of the limit, up to which a fit is put to the check
+
+
+_FOR_DETECTORS = _Policy(
+    fewest_stages=16,  # a run of a large one takes a tenth of a second
+    probing_work=4e10,
+    rounds=1,  # these samples hold too few detections for a second to see more than chance
+    float_weights=2**16,  # its last layers take little time, and may do most harm
+    worth=2.5,  # its harm is spread over many layers, which would all go to float for little
+    hopeful=1.5,  # the check has more detections to go by
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,29 +91,28 @@ class MixedPrecision:
 
         A detector is judged on those too: where its ranges clip, it may see objects that are not there.
         """
-        self._outliers, float_weights = outliers[:_HARDEST], most_float_weights(net.graph)
-        if spec.has_boxes:
-            samples, float_weights = [*samples, *self._outliers], max(float_weights, _DETECTOR_WEIGHTS)
+        self._outliers, self._policy = outliers[:_HARDEST], _FOR_DETECTORS if spec.has_boxes else _Policy()
+        samples = [*samples, *self._outliers] if spec.has_boxes else samples
+        float_weights = max(most_float_weights(net.graph), self._policy.float_weights)
         self._net, self._spec, self._samples, self._fit_without = net, spec, samples, fit_without
         self._judge, self._work = Judge(net.graph, spec, samples), work(net.graph.ops)
         self._cheap = _Allowance(_FLOAT_WORK * self._work, float_weights)
         self._all_int8 = self._tried(set())
 
-    def fits(self, settings: Settings) -> Iterator[Fit]:
+    def fits(self, budget: float, max_drop: float) -> Iterator[Fit]:
         """The one with the fewest float layers that should pass the check, and then ones with more.
 
         They are the rungs of one ladder, on which `max_drop` only picks where to start. So a higher limit
         gets every fit that a lower one does.
         """
-        start, max_drop = self._within_budget(settings.budget, settings.float_worth), settings.max_drop
-        # These samples hold too few detections to rule a fit out. The check has more.
-        if is_offered := self._spec.has_boxes or start.harms.are_within(_NEAR_FAILING, max_drop):
+        start = self._within_budget(budget)
+        if is_offered := self._may_pass(start, max_drop):
             yield start.fit
         *rungs, (most_floats, _) = [(start.floats, start.harms), *self._rungs(start)]
         for floats, foreseen in rungs[1:]:
             if is_offered or foreseen.are_within(_SAFE, max_drop):
                 trial = self._tried(floats)
-                if trial.harms.are_within(_NEAR_FAILING, max_drop):
+                if self._may_pass(trial, max_drop):
                     yield self._noted(trial)
         top = self._tried(most_floats) if rungs else start
         # If even that does no better on these samples, the faster fit has its turn first.
@@ -107,13 +121,17 @@ class MixedPrecision:
         if top is not start:
             yield self._noted(top)
 
-    def _within_budget(self, budget: float, worth: float) -> _Trial:
+    def _may_pass(self, trial: _Trial, max_drop: float) -> bool:
+        return trial.harms.are_within(self._policy.hopeful, max_drop)
+
+    def _within_budget(self, budget: float) -> _Trial:
         """As near to it as a few cheap float layers bring each output. Its parts need only pass the check.
 
-        Once that is in sight, a layer must take off `worth` times the share of the time that it adds.
+        Once that is in sight, a layer must be worth the time that it adds.
         """
         best = last = self._all_int8
-        for _ in range(1 if self._spec.has_boxes else _ROUNDS):
+        worth = self._policy.worth
+        for _ in range(self._policy.rounds):
             if (harms := best.harms.of_wholes).worst <= budget:
                 break
             floats, harm = last.floats, harms.worst
@@ -169,9 +187,9 @@ class MixedPrecision:
         worst_parts = worst[harms.values[worst] > harms.of_wholes.worst]
         first = range(min(PROBE_SAMPLES, len(self._samples)))
         probes = [self._samples[index] for index in sorted({*first, *harms.hardest[worst_parts].tolist()})]
-        count = float(np.clip(_PROBING_WORK / self._work, *_STAGES))
-        if self._spec.has_boxes:
-            count = float(np.clip(_DETECTOR_PROBING_WORK / self._work, _FEWEST_DETECTOR_STAGES, count))
+        count = float(
+            np.clip(self._policy.probing_work / self._work, self._policy.fewest_stages, _MOST_STAGES)
+        )
         judge = Judge(self._net.graph, self._spec, [*probes, *self._outliers])
         return _probed_stages(self._net, judge, count)
 

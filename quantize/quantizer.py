@@ -83,7 +83,8 @@ def _ever_more_precise(
     graph, is_classifier = with_images_marked(graph, spec), _is_image_classifier(spec)
     if is_classifier:
         settings = settings.without(*VALUE_PASSES)
-    settings = settings.for_detectors() if spec.has_boxes else settings.without(*DETECTOR_PASSES)
+    # Each part of a detector's head has a layer of its own, so `standardize` would only cost it a bit.
+    settings = settings.without("standardize") if spec.has_boxes else settings.without(*DETECTOR_PASSES)
     # A range that has to lie around zero no longer hits a grid's values.
     grids = {} if settings.symmetric else grid_ranges(graph, samples) | shifted_pixel_ranges(graph)
     arrays = set(graph.inputs) - graph.images - grids.keys()  # the inputs that int8 would round
@@ -126,7 +127,7 @@ def _ever_more_precise(
 
     if judging:
         mixed = MixedPrecision(calibrated(frozenset(floats)), spec, samples[:judging], outliers, fit_without)
-        fits: Iterable[Fit] = mixed.fits(settings)
+        fits: Iterable[Fit] = mixed.fits(settings.budget, settings.max_drop)
     else:
         fits = [fit_without(())]
     for fit in fits:

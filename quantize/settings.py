@@ -40,7 +40,6 @@ class Settings:
     symmetric: bool = False  # every range lies evenly around zero, as TensorRT asks
     integer_outputs: bool = False  # so that not even the ops behind the last layers stay in float
     budget: float = 1 / 4  # points of top-1, beyond which layers stay in float: a KL of 0.021 on ImageNet
-    float_worth: float = 0.0  # points that float layers must save, if they were to double the time
     max_drop: float = 1.0  # points beyond which the file fails its check
     damping: float = 0.003  # added to the diagonal of each least-squares fit, as a share of it
     margin: float = 1.0  # each range is widened this many times
@@ -55,10 +54,6 @@ class Settings:
 
     def without_float_layers(self) -> "Settings":
         return self.without("mixed_precision", "float_ends", "prefer_float_kernels")
-
-    def for_detectors(self) -> "Settings":
-        """Their harm is spread over many layers, which would all go to float for little."""
-        return replace(self, float_worth=2.5)
 
     def for_integer_ends(self) -> "Settings":
         return replace(self.without_float_layers(), standardize=False, integer_outputs=True)

@@ -162,9 +162,12 @@ def _worst_detection_finding(output: Output, check: OutputCheck) -> Finding:
 
 def _distance_findings(output: Output, distance: Distance) -> Iterator[Finding]:
     if distance.metric == "box drift":
-        yield Finding(distance.value, f"moves its detections by what costs about {distance.value:.1f} mAP")
+        cause = f"moves its detections by a drift of {distance.value:.1f}, which estimates the mAP lost"
+        yield Finding(distance.value, cause)
         if part := distance.worst_class:
-            cause = f"moves its detections of {printable(part.name)} by what costs about {part.value:.0f} AP"
+            cause = (
+                f"moves its detections of {printable(part.name)} by a drift of {part.value:.0f}, in its AP"
+            )
             yield Finding(part.value / box_drift.CLASS_ROOM, cause)
     elif distance.metric == "KL":
         kl = distance.value if distance.beyond_chance is None else distance.beyond_chance

@@ -315,3 +315,13 @@ def test_photos_to_calibrate_on_may_be_labelled_for_another_model(made, tmp_path
     assert "only its photos are used" in capsys.readouterr().err
     with pytest.raises(EdgeproofError, match="has 7 classes"):
         load_model(source, data=open_dataset(others))
+
+
+def test_an_int8_file_is_not_checked_on_photos_that_show_nothing(made, unlabelled, tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+    for seed in range(8):
+        noise = np.random.default_rng(seed).integers(0, 60, (96, 96, 3), np.uint8)
+        Image.fromarray(noise).save(empty / f"{seed}.png")
+    options = {"decode": "yolov8", "calibration": unlabelled, "data": empty, "out": tmp_path / "out"}
+    with pytest.raises(EdgeproofError, match="detects 0 objects in the 8 photos of empty"):
+        edgeproof.build(made(), int8=True, **options, **STATED)
