@@ -2,19 +2,23 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from edgeproof.data.samples import Sample, Samples
 from edgeproof.export.integer_outputs import IntegerOutputs
+from edgeproof.export.naming import with_named_ends
 from edgeproof.export.profiles import Profile
+from edgeproof.export.resizing import smaller_inputs
 from edgeproof.export.rewrites.dense import centre_logits
 from edgeproof.export.rewrites.integer_ends import ends_of, with_integer_ends
 from edgeproof.export.rewrites.layout import fold_pad
 from edgeproof.export.rewrites.parts import Levelled
 from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.export.rewrites.response_norm import open_response_norm
+from edgeproof.export.tiling.budget import RamBudget, fitted, too_large
 from edgeproof.export.writers.onnx_file import OLDEST_RUNTIME, write_onnx
 from edgeproof.export.writers.tflite_file import write_tflite
 from edgeproof.graph.editor import apply_rule
@@ -27,11 +31,12 @@ from edgeproof.quantize.half_range import in_half_range, keep_epsilon
 from edgeproof.quantize.quantizer import Quantizer, with_images_marked
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
-from edgeproof.spec.manifest import Format, IntegerEnds, Part, Precision, Recipe
+from edgeproof.spec.manifest import Format, IntegerEnds, Part, Precision, Ram, Recipe
 from edgeproof.support.errors import EdgeproofError
 
 # The type that the 8-bit kernels of each format compute in.
 _END_TYPES = {"tflite": np.dtype(np.int8), "onnx": np.dtype(np.uint8)}
+_ANY_RAM = RamBudget()
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Draft:
     quantization: IntegerEnds | None = None
     on_gpu: bool = False
     half_graph: Graph | None = field(default=None, repr=False)  # its own, if a device may run it in float16
+    ram: Ram | None = None
 
 
 def file_name_of(model: str, format_: Format, precision: Precision, as_written: bool = False) -> str:
@@ -63,11 +69,14 @@ class Compiler:
         stored: tuple[Graph, Recipe] | None = None,
         half_math: bool = False,
         range_samples: Sequence[Sample] = (),
+        ram: RamBudget = _ANY_RAM,
     ) -> None:
         """Without `calibration`, int8 files come from `stored`, the network that `train` kept. With
         `half_math`, the float16 .tflite asks to compute in half precision. Each file that may do so is
         brought into float16's range, as far as `range_samples` show it."""
         self._half_math, self._range_samples = half_math, range_samples
+        self._ram = ram
+        self._exacter: set[Files] = set()  # kinds of file that have failed their check
         self._graph = with_images_marked(graph, card.spec)
         self._card, self._calibration, self._profile, self._stored = card, calibration, profile, stored
         self._settings = settings if profile.allows_float_ops else settings.without_float_layers()
@@ -98,9 +107,13 @@ class Compiler:
             recipe = Recipe(rewrites=early, half_math=plan.files is Files.TFLITE_HALF)
             if in_half and rescales:
                 graph = self._fit_for_half(graph, precision)
+        unlowered, ram = graph, None
         graph, late = plan.after_quantizing(graph)
         if precision == "int8":
             graph = self._finished(graph, format_)
+        if self._profile.for_micro and plan.files is Files.TFLITE_INT8:
+            graph, ram = self._in_ram(graph, unlowered, plan)
+            late += ("tile",) * bool(ram.added_ops)
         recipe = recipe.model_copy(update={"rewrites": tuple(dict.fromkeys(recipe.rewrites + late))})
 
         has_integer_ends = precision == "int8" and self._profile.integer_ends
@@ -110,11 +123,10 @@ class Compiler:
             update={"precision": precision, "quantization": ends, "is_source": is_source}
         )
         path = folder / file_name_of(card.name, format_, precision, as_written)
-        path.write_bytes(self._encoded(graph, card, format_, recipe.half_math))
+        path.write_bytes(self._encoded(graph, card, format_, recipe.half_math, plans_arena=bool(ram)))
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
-        return Draft(
-            path, format_, precision, runtime, recipe, ends, self._profile.on_gpu, graph if in_half else None
-        )
+        half_graph = graph if in_half else None
+        return Draft(path, format_, precision, runtime, recipe, ends, self._profile.on_gpu, half_graph, ram)
 
     def drafts(
         self, folder: Path, format_: Format, precision: Precision, as_written: bool = False
@@ -127,6 +139,10 @@ class Compiler:
         if precision == "int8" and self._calibration:
             plan = self._plan(format_, precision, as_written=as_written)
             if self._integer_outputs and self._integer_outputs.rescale(plan):
+                yield self.write(folder, format_, precision, as_written=as_written)
+            if plan.exacter and any(op.kind == "FULLY_CONNECTED" for op in self._in_int8(plan)[0].ops):
+                self._exacter.add(plan.files)
+                plan = self._plan(format_, precision, as_written=as_written)
                 yield self.write(folder, format_, precision, as_written=as_written)
             quantizer = self._quantizer(plan, *self._for_quantizer(plan))
             while quantizer.keep_more_in_float():
@@ -156,20 +172,35 @@ class Compiler:
         graph = in_half_range(graph, self._range_samples, by_channel=precision != "int8")
         return apply_rule(graph, keep_epsilon)
 
-    def _encoded(self, graph: Graph, card: Card, format_: Format, half_math: bool) -> bytes:
+    def _encoded(
+        self, graph: Graph, card: Card, format_: Format, half_math: bool, plans_arena: bool
+    ) -> bytes:
         if format_ == "onnx":
             return write_onnx(graph, card, symmetric=self._profile.on_gpu)
         if self._profile.on_gpu and (obstacle := next(obstacles(graph), None)):
             raise EdgeproofError(
                 f"{obstacle}. Replace that layer, or build with --format onnx or without --for gpu."
             )
-        return write_tflite(graph, card, half_math)
+        return write_tflite(graph, card, half_math, plans_arena)
 
     def _finished(self, graph: Graph, format_: Format) -> Graph:
         if self._profile.integer_ends:
             graph = with_integer_ends(graph, _END_TYPES[format_])
             self._refuse([op for op in graph.ops if op.kind != "DEQUANTIZE" and not op.output.quantization])
         return in_leanest_order(graph) if self._profile.saves_memory and format_ == "tflite" else graph
+
+    def _in_ram(self, graph: Graph, unlowered: Graph, plan: RewritePlan) -> tuple[Graph, Ram]:
+        """`graph` is `unlowered` as the file would hold it without strips."""
+        spec, budget = self._card.spec, RamBudget(tile=False) if plan.as_written else self._ram
+        arena, ram = fitted(with_named_ends(graph, spec), budget)
+        if budget.allows(arena.size) or not budget.is_strict:
+            return arena.graph, ram
+
+        def lowered(resized: Graph) -> Graph:
+            return self._finished(plan.after_quantizing(resized)[0], "tflite")
+
+        smaller = [(own, partial(lowered, resized)) for resized, own in smaller_inputs(unlowered, spec)]
+        raise too_large(graph, spec, arena.size, budget, smaller)
 
     def _refuse(self, float_ops: Sequence[Op]) -> None:
         if float_ops:
@@ -183,7 +214,8 @@ class Compiler:
         self, format_: Format, precision: Precision, flipped: Collection[str] = (), as_written: bool = False
     ) -> RewritePlan:
         files = Files.of(format_, precision, self._half_math)
-        return RewritePlan(files, flipped, self._profile, as_written)
+        plan = RewritePlan(files, flipped, self._profile, as_written)
+        return replace(plan, flipped=[*flipped, *plan.exacter]) if files in self._exacter else plan
 
     def _in_int8(self, plan: RewritePlan) -> tuple[Graph, Recipe, dict[str, tuple[Part, ...]]]:
         """With the parts of its outputs that it has divided."""
@@ -218,6 +250,7 @@ class Compiler:
         settings = replace(
             self._settings,
             symmetric=self._profile.on_gpu and plan.files in Files.ONNX,
+            one_dense_scale=self._profile.for_micro,
             band_gates=self._settings.band_gates and self._profile.runs_int8_on_cpu,
         )
         if (key := (frozenset(rewrites), settings)) not in self._quantizers:

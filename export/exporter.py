@@ -61,7 +61,7 @@ class Exporter:
     def _entry(self, draft: Draft, inputs: str) -> File:
         checker, profile = self._checker, self._options.profile
         verification = checker.require_pass(draft)
-        is_firmware = profile.writes_c and (draft.format, draft.precision) == ("tflite", "int8")
+        is_firmware = profile.for_micro and (draft.format, draft.precision) == ("tflite", "int8")
         return File(
             name=draft.path.name,
             format=draft.format,
@@ -77,7 +77,8 @@ class Exporter:
             in_half_math=self._in_half_math(draft),
             held_out=checker.held_out(draft),
             quantization=draft.quantization,
-            sources=write_sources(draft.path) if is_firmware else (),
+            sources=write_sources(draft.path, self._options.ram.most_bytes) if is_firmware else (),
+            ram=draft.ram,
         )
 
     def _in_half_math(self, draft: Draft) -> Verification | None:
@@ -128,4 +129,5 @@ def compiler_for(
         stored,
         options.half_math,
         range_samples(reference),
+        options.ram,
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edgeproof.data.arrays import ARRAY_SUFFIXES
 from edgeproof.export.profiles import PROFILES, Profile, profile_for
+from edgeproof.export.tiling.budget import RamBudget
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import FORMATS
 from edgeproof.spec.manifest import (
@@ -35,6 +36,7 @@ class Options:
     settings: Settings = Settings()  # noqa: RUF009 (it is frozen)
     for_: Device = "cpu"  # "npu" and "mcu" imply int8
     half_math: bool = False  # implies float16
+    ram: RamBudget = RamBudget()  # noqa: RUF009 (it is frozen)
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.max_drop) and 0 <= self.max_drop <= 100):
@@ -49,6 +51,10 @@ class Options:
             raise EdgeproofError(
                 "--half-math is for a .tflite on a CPU or a GPU. Leave it out, or --format and --for."
             )
+        if self.ram and ("tflite" not in self.formats or not self.profile.for_micro):
+            flag = "--max-ram-kb" if self.ram.tile else "--no-tile"
+            fix = "Leave out --format onnx." if self.profile.for_micro else "Leave it out, or give --for mcu."
+            raise EdgeproofError(f"{flag} is for a microcontroller's .tflite. {fix}")
         # Arrays also say what the inputs are, which a float file needs to know too.
         has_photos = self.calibration and self.calibration.suffix.lower() not in ARRAY_SUFFIXES
         if has_photos and "int8" not in self.precisions:

@@ -147,5 +147,5 @@ def file_names(model: str, options: Options) -> list[str]:
         file_name_of(model, format_, precision, as_written)
         for as_written, precision, format_ in options.files
     ]
-    has_firmware = options.profile.writes_c and "tflite" in options.formats
+    has_firmware = options.profile.for_micro and "tflite" in options.formats
     return [*files, *source_names(model)] if has_firmware else files

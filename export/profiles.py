@@ -18,7 +18,7 @@ class Profile:
     on_gpu: bool = False  # a .tflite keeps to what LiteRT's delegate takes, an .onnx to TensorRT's
     integer_ends: bool = False  # of an int8 file, in place of uint8 pixels in and float32 out
     saves_memory: bool = False  # by the order of an int8 .tflite's ops
-    writes_c: bool = False  # the int8 .tflite as an array too, with all that it takes to run it
+    for_micro: bool = False  # the int8 .tflite is fitted to TFLite Micro's arena, and comes as C++ too
 
 
 CPU = Profile(
@@ -71,7 +71,16 @@ NPU = Profile(
     integer_ends=True,
     saves_memory=True,
 )
-MCU = replace(NPU, name="mcu", writes_c=True)
+MCU = replace(
+    NPU,
+    name="mcu",
+    recipes={
+        **NPU.recipes,
+        Files.TFLITE_INT8: recipes.MCU_TFLITE_INT8,
+        Files.ONNX_INT8: recipes.MCU_ONNX_INT8,
+    },
+    for_micro=True,
+)
 ALL_INT8 = replace(
     NPU,
     name="all-int8",

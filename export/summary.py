@@ -1,5 +1,6 @@
 """The table with which a build ends."""
 
+import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from edgeproof.spec.boxes import CONFIDENT
 from edgeproof.spec.detector import Detector
 from edgeproof.spec.figures import ClassScore, Score
 from edgeproof.spec.losses import FEWEST
-from edgeproof.spec.manifest import Encoding, File, Manifest
+from edgeproof.spec.manifest import Encoding, File, Manifest, Ram
 from edgeproof.spec.tasks import TaskName
 from edgeproof.support.progress import step
 from edgeproof.support.text import some_of
@@ -209,10 +210,30 @@ def _choices(rows: Sequence[_Row]) -> Iterator[str]:
             takes, gives = (", ".join(map(str, side)) for side in (ends.inputs, ends.outputs))
             yield f"{row.file.name} takes {takes}, and gives {gives}."
             yield from (_rescaling(end) for end in ends.outputs if end.parts)
+        if ram := row.file.ram:
+            yield from _on_ram(row.file.name, row.file.size, ram)
         if sources := row.file.sources:
             yield f"For TensorFlow Lite Micro: {', '.join(source.name for source in sources)}."
         if tuning := row.file.recipe.tuning:
             yield f"{row.file.name}, {tuning[-1]}."
+
+
+def _on_ram(name: str, flash_bytes: int, ram: Ram) -> Iterator[str]:
+    def kb(size: int) -> str:
+        return f"{math.ceil(size / 1000):,} kB"
+
+    yield (
+        f"{name} needs {kb(flash_bytes)} of flash and an arena of {kb(ram.arena_bytes)}, or by their own "
+        f"rules {kb(ram.cmsis_nn_arena_bytes)} with CMSIS-NN and {kb(ram.esp_nn_arena_bytes)} with ESP-NN."
+    )
+    if ram.added_ops:
+        macs = f"{ram.added_macs:,}" if ram.added_macs > 0 else "no"
+        yield (
+            f"It is tiled in strips of rows, which adds {ram.added_ops:,} ops and {macs} MACs. "
+            f"With --no-tile the arena is {kb(ram.untiled_arena_bytes)}."
+        )
+    else:
+        yield "It is not tiled, so no work is added."
 
 
 def _rescaling(end: Encoding) -> str:

@@ -85,8 +85,10 @@ def fit_layer(op: Op, patches: Patches, settings: Settings) -> Op:
         return op.bias.reshape(op.groups, -1)
 
     def safe_steps() -> Array:
-        return _safe_steps(op, weight_steps(weights, stride), bias())
+        steps = _safe_steps(op, weight_steps(weights, stride), bias())
+        return np.full_like(steps, steps.max()) if has_one_scale else steps
 
+    has_one_scale = settings.one_dense_scale and op.kind == "FULLY_CONNECTED"
     stride, is_integer, steps = pair_stride(op), op.output.quantization is not None, None
     if settings.refit:
         # What the layer still owes its targets. With few samples for each unknown, most of that is chance.
@@ -105,7 +107,7 @@ def fit_layer(op: Op, patches: Patches, settings: Settings) -> Op:
         steps = safe_steps() if steps is None else steps
         weights = round_to_nearest(weights, steps, stride) * steps[:, None]  # also bounds pairs across blocks
     layer = with_filters(op, weights.transpose(0, 2, 1).reshape(filters.shape), bias().ravel())
-    return layer if steps is None else _as_integers(layer, steps.ravel())
+    return layer if steps is None else _as_integers(layer, steps.ravel()[: 1 if has_one_scale else None])
 
 
 def _winsorized(patches: Patches, weights: Array) -> Patches:

@@ -38,6 +38,7 @@ class Settings:
     harm_for_time: float = 2.0  # bands may take 2% of the budget for each 1% of the time that they save
     prefer_float_kernels: bool = True  # for an op that a CPU runs faster on them
     symmetric: bool = False  # every range lies evenly around zero, as TensorRT asks
+    one_dense_scale: bool = False  # older TFLite Micro gives all outputs of a dense layer the first one's
     integer_outputs: bool = False  # so that not even the ops behind the last layers stay in float
     budget: float = 1 / 4  # points of top-1, beyond which layers stay in float: a KL of 0.021 on ImageNet
     max_drop: float = 1.0  # points beyond which the file fails its check

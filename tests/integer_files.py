@@ -29,11 +29,11 @@ def stemmed(filters=16, colour=IMAGENET_MEAN, side=16, size=3, same=True, body=l
     return with_plain_names(replace(graph, images=frozenset([pixels])))
 
 
-def compiler_of(graph, profile, card=None, inputs=None, stored=None):
+def compiler_of(graph, profile, card=None, inputs=None, stored=None, **options):
     inputs = inputs or [(image,) for image in images_for(graph, 16)]
     samples = None if stored else Samples(inputs, Origin(source="noise", count=len(inputs), stand_in=False))
     card = card or card_for(graph).model_copy(update={"trained": True})
-    return Compiler(graph, card, samples, PLAIN, profile, stored)
+    return Compiler(graph, card, samples, PLAIN, profile, stored, **options)
 
 
 def int8_file(folder, graph, profile, format_="tflite", **options):

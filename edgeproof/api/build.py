@@ -31,6 +31,7 @@ from edgeproof.export import pipeline
 from edgeproof.export.options import Options
 from edgeproof.export.pipeline import Build
 from edgeproof.export.summary import report_of
+from edgeproof.export.tiling.budget import RamBudget
 from edgeproof.models.frontends.resolving import resolve_held
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
@@ -62,6 +63,8 @@ class BuildKeywords(Architecture, Pictures, OwnCode, total=False):
     half_math: bool
     all_int8: bool
     for_: Device
+    max_ram_kb: float | None
+    tile: bool
     out: File | None
     format: Format | None
     calibration: Samples
@@ -103,6 +106,7 @@ def build(model: Any, **keywords: Unpack[BuildKeywords]) -> BuildResult | list[B
             Options,
             formats=(call["format"],) if "format" in call else FORMATS,
             tune=call.get("target", "cpu") if call.get("tune") else None,
+            ram=call.make(RamBudget),
             calibration=None,
             data=None,
         )

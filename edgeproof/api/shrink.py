@@ -62,6 +62,7 @@ class ShrinkKeywords(Architecture, Pictures, OwnCode, total=False):
     minutes: float
     target: str
     for_: Device
+    tile: bool
     keep_size: bool
     held_out: Samples
     out: File | None

@@ -28,6 +28,10 @@ def command(
         Literal["cpu", "gpu", "npu", "mcu"],
         Option("--for", help="The kind of device. npu and mcu imply int8, from input to output."),
     ] = "cpu",
+    max_ram_kb: Annotated[
+        float | None, Option(metavar="N", help="With --for mcu: the most that TFLite Micro's arena may take.")
+    ] = None,
+    tile: model_options.Tile = True,
     out: Annotated[Path | None, Option(metavar="DIR", show_default="artifacts/<name>")] = None,
     format: Annotated[Literal["tflite", "onnx"] | None, Option("--format", show_default="both")] = None,
     calibration: Annotated[

@@ -49,6 +49,9 @@ Activation: TypeAlias = Annotated[
 Shuffle: TypeAlias = Annotated[
     bool, _option("--shuffle/--no-shuffle", None, "The channel shuffle of shufflenet_v1.")
 ]
+Tile: TypeAlias = Annotated[
+    bool, _option("--tile/--no-tile", None, "With --for mcu: compute wide maps in strips, to save RAM.")
+]
 Resize: TypeAlias = Annotated[
     Literal["stretch", "crop", "pad"] | None, _option("--resize", None, "How a photo is brought to size.")
 ]

@@ -23,13 +23,16 @@ def command(
     faster: Annotated[float | None, _limit("X", "So many times as fast as its own int8 file.")] = None,
     max_ms: Annotated[float | None, _limit("T", "Milliseconds on one thread of the target.")] = None,
     max_kb: Annotated[float | None, _limit("N", "The size of the int8 .tflite.")] = None,
-    max_ram_kb: Annotated[float | None, _limit("N", "The peak of its live activations.")] = None,
+    max_ram_kb: Annotated[
+        float | None, _limit("N", "With --for mcu, its arena. Otherwise the peak of its activations.")
+    ] = None,
     max_drop: model_options.MaxDrop = 1.0,
     minutes: Annotated[float, Option(metavar="M", help="The most that the run may take.")] = 15.0,
     target: Annotated[str, Option(help=f"Where it must be fast: {TARGET_HELP}")] = "cpu",
     for_: Annotated[
         Literal["cpu", "gpu", "npu", "mcu"], Option("--for", help="The kind of device, as in build.")
     ] = "cpu",
+    tile: model_options.Tile = True,
     keep_size: Annotated[bool, Option("--keep-size", help="Leave the input's size as it is.")] = False,
     held_out: Annotated[
         Path | None,

@@ -1,6 +1,6 @@
 """Graph to and from the bytes of a .tflite."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,6 +41,7 @@ _DTYPES = {
 _TYPE_CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _LAST_SHORT_CODE = schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES  # the old field is one byte
 _ALIGNMENT = 16  # of weights, which a runtime maps straight from the file
+_OFFLINE_PLAN = "OfflineMemoryAllocation"
 
 ABSENT = constant([])  # an optional input that is left out
 
@@ -97,6 +98,11 @@ def op_versions_in(content: bytes) -> set[tuple[str, int]]:
     }
 
 
+def has_arena_plan(content: bytes) -> bool:
+    model = schema.Model.GetRootAs(content)
+    return any(model.Metadata(i).Name() == _OFFLINE_PLAN.encode() for i in range(model.MetadataLength()))
+
+
 def _read_op(operator: Any, model: Any, tensors: list[Tensor]) -> Op:
     kind = kind_of(operator, model)
     inputs = [tensors[i] for i in operator.inputs]
@@ -116,13 +122,19 @@ def _read_op(operator: Any, model: Any, tensors: list[Tensor]) -> Op:
     return with_options_read(op)
 
 
-def write_graph(graph: Graph, metadata: dict[str, bytes] | None = None) -> bytes:
+def write_graph(
+    graph: Graph, metadata: dict[str, bytes] | None = None, offsets: Mapping[Tensor, int] | None = None
+) -> bytes:
+    """`offsets` are those of the activations in TensorFlow Lite Micro's arena."""
     writer = _Writer(ends=(*graph.inputs, *graph.outputs))
     subgraph = schema.SubGraphT(name="main")
     subgraph.inputs = [writer.index(tensor) for tensor in graph.inputs]
     subgraph.operators = [writer.operator(op) for op in stored_ops(graph)]
     subgraph.outputs = [writer.index(tensor) for tensor in graph.outputs]
     subgraph.tensors = writer.tensors
+
+    if offsets:
+        metadata = {**(metadata or {}), _OFFLINE_PLAN: writer.offline_plan(offsets)}
 
     model = schema.ModelT(version=3, description="edgeproof", subgraphs=[subgraph])
     model.operatorCodes = [
@@ -231,6 +243,11 @@ class _Writer:
                 stored.quantization = _Scales(quantization, self._zero_points)
             self.tensors.append(stored)
         return self._indices[tensor]
+
+    def offline_plan(self, offsets: Mapping[Tensor, int]) -> bytes:
+        """Its version, the subgraphs, the tensors, and the offset of each, or -1 for a constant."""
+        places = [offsets.get(tensor, -1) for tensor in self._indices if tensor is not ABSENT]
+        return np.array([0, 1, len(places), *places], "<i4").tobytes()
 
     def operator(self, op: Op) -> Any:
         code = getattr(schema.BuiltinOperator, op.kind), version_of(op)

@@ -8,7 +8,7 @@ and compare by identity. TRANSPOSE_CONV alone differs from the file: it has CONV
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -26,6 +26,13 @@ WEIGHTED = CONVOLUTIONS | {"FULLY_CONNECTED", "TRANSPOSE_CONV"}
 POOLS = frozenset({"AVERAGE_POOL_2D", "MAX_POOL_2D"})
 RESIZES = frozenset({"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"})
 COPIES = frozenset({"CONCATENATION", "GATHER", "PAD", "RESHAPE", "SLICE", "STRIDED_SLICE", "TRANSPOSE"})
+REDUCTIONS = frozenset({"MEAN", "REDUCE_MAX", "SUM"})
+ELEMENTWISE = frozenset(
+    {"ADD", "DIV", "MAXIMUM", "MINIMUM", "MUL", "POW", "SQUARED_DIFFERENCE", "SUB"}
+    | {"ABS", "DEQUANTIZE", "EXP", "LOG", "NEG", "QUANTIZE", "RSQRT", "SQRT", "SQUARE"}
+    | {"ELU", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "PRELU", "TANH"}
+    | {"RELU", "RELU6", "RELU_N1_TO_1"}
+)
 BOUNDS: dict[str, tuple[float, float]] = {
     "NONE": (-math.inf, math.inf),
     "RELU": (0.0, math.inf),
@@ -72,6 +79,15 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @cached_property
+    def row_axis(self) -> int:
+        """The first that is longer than 1: a run of indices along it is one stretch of bytes."""
+        return next((axis for axis, side in enumerate(self.shape) if side > 1), len(self.shape) - 1)
 
     @property
     def channels(self) -> int:
@@ -195,6 +211,11 @@ class Op:
             return 0
         swept = self.inputs[0] if self.kind == "TRANSPOSE_CONV" else self.output
         return swept.size // swept.channels * self.inputs[1].size
+
+
+def with_operands(op: Op, *integers: object) -> Op:
+    """`op` with other indices, pads or shapes behind its first input."""
+    return replace(op, inputs=(op.inputs[0], *(constant(one, np.int32) for one in integers)))
 
 
 @dataclass(frozen=True, eq=False)

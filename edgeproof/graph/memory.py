@@ -1,7 +1,7 @@
 """The RAM that a Graph's activations take, and the order of ops that takes the least."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from edgeproof.graph.flatbuffer import stored_ops
@@ -67,7 +67,7 @@ class _Search:
         self._readers = {x: sum(map(bits.__getitem__, graph.consumers[x])) for x in (*graph.inputs, *makers)}
 
     def start(self) -> _Order:
-        alive = sum(map(_bytes, self._graph.inputs))
+        alive = _bytes(self._graph.inputs)
         return _Order((), 0, tuple(op for op in self._graph.ops if not self._needs[op]), alive, alive)
 
     def steps(self, order: _Order) -> Iterator[_Order]:
@@ -77,10 +77,10 @@ class _Search:
             ready = [other for other in order.ready if other is not op]
             ready += [reader for reader in readers if not self._needs[reader] & ~finished]
             spent = {x for x in (*op.variables, *op.outputs) if not self._readers[x] & ~finished}
-            during = order.alive + sum(map(_bytes, op.outputs))
-            after = during - sum(map(_bytes, spent.difference(self._graph.outputs)))
+            during = order.alive + _bytes(op.outputs)
+            after = during - _bytes(spent.difference(self._graph.outputs))
             yield _Order((*order.ops, op), finished, tuple(ready), after, max(order.peak, during))
 
 
-def _bytes(tensor: Tensor) -> int:
-    return tensor.size * tensor.dtype.itemsize
+def _bytes(tensors: Iterable[Tensor]) -> int:
+    return sum(x.nbytes for x in tensors)

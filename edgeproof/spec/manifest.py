@@ -155,6 +155,17 @@ class SourceFile(Record):
     sha256: str
 
 
+class Ram(Record):
+    """TFLite Micro's arena for a file, as worked out, and the work that its strips add."""
+
+    arena_bytes: int  # with the reference kernels
+    untiled_arena_bytes: int
+    cmsis_nn_arena_bytes: int
+    esp_nn_arena_bytes: int
+    added_macs: int
+    added_ops: int
+
+
 class File(Record):
     name: str
     format: Format
@@ -171,6 +182,7 @@ class File(Record):
     in_half_math: Verification | None = None  # in emulated float16 arithmetic
     quantization: IntegerEnds | None = None
     sources: tuple[SourceFile, ...] = ()  # the C++ beside it, for a microcontroller
+    ram: Ram | None = None  # of an int8 .tflite for a microcontroller
 
     @property
     def hashes(self) -> dict[str, str]:

@@ -17,7 +17,7 @@ class Costs(Record):
 
     ms: float
     kb: float
-    ram_kb: float  # the peak of its live activations
+    ram_kb: float  # the peak of its live activations, or for a microcontroller its arena
 
     @property
     def vector(self) -> Array:

@@ -20,7 +20,7 @@ CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 # Only our own flags are reworded, since a message may quote another program.
 _SWITCHES = "all-int8|cluster|float16|gate-latency|gate-timed|int8|mirror|mlperf|profile|prune|qat|shuffle"
-_SWITCHES += "|half-math|keep-size|trust-code|tune|verbose|bgr"
+_SWITCHES += "|half-math|keep-size|tile|trust-code|tune|verbose|bgr"
 _OPTIONS = (
     "accelerator|activation|batch|bencher|benchmark-binary|calibration|calibration-images|chart|classes"
     "|clusters|commit|cooldown|crop|data|epochs|for|format|ghz|github-benchmark|groups|head|history|html"

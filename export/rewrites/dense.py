@@ -29,9 +29,26 @@ def dense_in_cnn_as_convolution(edit: Editor, op: Op) -> Tensor | None:
 
 def convolution_as_dense(edit: Editor, op: Op) -> Tensor | None:
     """The reverse, on one pixel. There ONNX Runtime's convolution does under one MAC a cycle on ARM."""
-    is_on_a_vector = is_pointwise(op) and op.groups == 1 and op.input.size == op.input.channels
-    if not is_on_a_vector or op.weights.size < _MANY_WEIGHTS:
+    return _as_dense(edit, op) if _is_on_a_vector(op) and op.weights.size >= _MANY_WEIGHTS else None
+
+
+def head_as_dense(edit: Editor, op: Op) -> Tensor | None:
+    """The same behind the last map. ESP-NN copies all of a convolution's weights into the arena."""
+    if not _is_on_a_vector(op):
         return None
+    later = {op.output}
+    while later:
+        if any(y.size > y.channels for y in later):
+            return None
+        later = {y for x in later for reader in edit.consumers(x) for y in reader.outputs}
+    return _as_dense(edit, op)
+
+
+def _is_on_a_vector(op: Op) -> bool:
+    return is_pointwise(op) and op.groups == 1 and op.input.size == op.input.channels
+
+
+def _as_dense(edit: Editor, op: Op) -> Tensor:
     y = edit.dense(edit.reshape(op.input, (1, op.input.size)), filters_of(op)[:, 0], op.bias, op.activation)
     return edit.reshape(y, op.output.shape)
 

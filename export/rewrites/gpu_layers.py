@@ -9,6 +9,7 @@ from edgeproof.export.rewrites.selections import gathered, runs_in
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.gpu_delegates import is_one_sample, is_plain_dense
 from edgeproof.graph.graph import Op, Tensor, Window, constant
+from edgeproof.graph.layers import take_filters
 
 _MOST_SLICES = 16  # each is a kernel launch, and more take longer than one small convolution
 _WIDEST_IDENTITY = 512  # whose weights, a quarter of a million, are as many as a middling layer's
@@ -19,15 +20,13 @@ def split_groups(edit: Editor, op: Op) -> Tensor | None:
     """A convolution in groups = concat(conv(each group's channels))"""
     if op.kind != "CONV_2D" or not op.has_weights or op.groups == 1:
         return None
-    width = op.input.channels // op.groups
-    layers = zip(np.split(op.weights, op.groups), np.split(op.bias, op.groups), strict=True)
-    inputs = (edit.slice(op.input, start, start + width) for start in range(0, op.input.channels, width))
-    return edit.concat(
-        [
-            edit.weighted(op.kind, x, weights, bias, op.window, op.activation)
-            for x, (weights, bias) in zip(inputs, layers, strict=True)
-        ]
-    )
+    width, parts = op.input.channels // op.groups, []
+    for group, filters in enumerate(np.split(np.arange(op.output.channels), op.groups)):
+        x = edit.slice(op.input, group * width, (group + 1) * width)
+        inputs, shape = [x, *take_filters(op, filters).inputs[1:]], (*op.output.shape[:3], len(filters))
+        y = edit.emit(op.kind, inputs, shape, window=op.window, activation=op.activation)
+        parts.append(edit.on_scale(y, op.output.quantization))
+    return edit.concat(parts)
 
 
 def flattening_dense_as_convolution(edit: Editor, op: Op) -> Tensor | None:

@@ -30,6 +30,11 @@ class RewritePlan:
     def tunable(self) -> list[str]:
         return [rewrite.name for rewrite in self.stages if rewrite.is_tunable]
 
+    @property
+    def exacter(self) -> list[str]:
+        """Those to flip for a file that fails its check."""
+        return [rewrite.name for rewrite in self.stages if rewrite.follows_check]
+
     def before_quantizing(self, graph: Graph) -> tuple[Graph, tuple[str, ...]]:
         """The rewritten graph, and the names of the rewrites that matched."""
         matched: list[str] = []

@@ -32,7 +32,14 @@ from edgeproof.export.rewrites import (
     tiles,
     upsampling,
 )
-from edgeproof.export.rewrites.stages import Stages, if_faster, if_small, unless_slower
+from edgeproof.export.rewrites.stages import (
+    Stages,
+    if_faster,
+    if_inexact,
+    if_small,
+    unless_inexact,
+    unless_slower,
+)
 
 UNDO_CONVERTER = (
     upsampling.tiles_as_resize,
@@ -431,6 +438,38 @@ NPU_ONNX_INT8 = Stages(
         layout.merge_reshapes,
     ),
 )
+
+# A microcontroller's kernels are TFLite Micro's, CMSIS-NN's or ESP-NN's. None of Vela's forms helps them, and
+# ESP-NN has no grouped convolution. Its .onnx has the same layers, so that one quantizer serves both files.
+
+MCU_TFLITE_INT8 = Stages(
+    open=UNDO_CONVERTER,
+    simplify=(
+        *TIDY,
+        *FOLD_BACKWARDS,
+        *FOLD_FORWARDS,
+        if_faster(pools.average_pool_as_depthwise),
+        dense.centre_logits,
+        if_inexact(dense.dense_as_convolution),
+        *OPEN_GATES,
+        *FOLD_SHUFFLES,
+    ),
+    prepare=(*NPU_ONNX_INT8.prepare, unless_inexact(dense.head_as_dense)),
+    lower=(
+        *CLOSE_FLOAT_GATES,
+        selections.gather_as_transpose,
+        selections.gather_as_slices,
+        gpu_layers.split_groups,
+        if_faster(upsampling.transposed_as_subpixel),
+        activations.unfuse_transposed,
+        concats.concat_as_tree,
+        response_norm.open_response_norm,
+        centring.unframe_pixels,
+        pools.halving_as_pool,
+        layout.merge_reshapes,
+    ),
+)
+MCU_ONNX_INT8 = replace(MCU_TFLITE_INT8, lower=NPU_ONNX_INT8.lower)
 
 # A net "as written" gets only what any converter does, and what it takes to get raw pixels in.
 

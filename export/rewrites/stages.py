@@ -36,6 +36,7 @@ class Rewrite:
     is_on: bool = True
     is_tunable: bool = False
     must_stay_small: bool = False
+    follows_check: bool = False
 
     @property
     def name(self) -> str:
@@ -53,6 +54,16 @@ def unless_slower(step: Step) -> Rewrite:
 def if_faster(step: Step) -> Rewrite:
     """Applied only if `--tune` finds the file faster with it."""
     return replace(_as_rewrite(step), is_tunable=True, is_on=False)
+
+
+def unless_inexact(step: Step) -> Rewrite:
+    """Applied, unless the file fails its check with it."""
+    return replace(_as_rewrite(step), follows_check=True)
+
+
+def if_inexact(step: Step) -> Rewrite:
+    """Applied only if the file fails its check without it."""
+    return replace(_as_rewrite(step), follows_check=True, is_on=False)
 
 
 def if_small(step: Step) -> Rewrite:

@@ -6,12 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgeproof.graph.channel_groups import ChannelGroups, Ids, Links, linked_channels, moved_channels
-from edgeproof.graph.graph import POOLS, RESIZES, Graph, Op, Tensor, constant
+from edgeproof.graph.graph import POOLS, REDUCTIONS, RESIZES, Graph, Op, Tensor, constant, with_operands
 from edgeproof.graph.layers import filters_of, mixes_channels, reads_whole_pixels, with_filters
 from edgeproof.quantize.optimization.simulation import ELEMENTWISE
 from edgeproof.support.arrays import Array
-
-REDUCTIONS = frozenset({"MEAN", "REDUCE_MAX", "SUM"})
 
 
 def tie_channels(graph: Graph) -> ChannelGroups:
@@ -108,8 +106,3 @@ def _with_narrow_constants(op: Op, reads: Array, writes: Array, output: Tensor) 
         case "RESHAPE":
             return replace(with_operands(op, output.shape), options=None)
     return op
-
-
-def with_operands(op: Op, *integers: object) -> Op:
-    """`op` with other indices, pads or shapes behind its first input."""
-    return replace(op, inputs=(op.inputs[0], *(constant(one, np.int32) for one in integers)))

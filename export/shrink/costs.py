@@ -1,5 +1,6 @@
 """What a student's int8 file costs: measured on the target, and foretold from its layers' widths."""
 
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -7,8 +8,8 @@ import numpy as np
 from scipy.optimize import nnls
 
 from edgeproof.data.samples import Samples
-from edgeproof.export.compiler import Compiler
-from edgeproof.export.profiles import Profile
+from edgeproof.export.compiler import Compiler, Draft
+from edgeproof.export.options import Options
 from edgeproof.export.shrink.student import Student
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.graph import Graph
@@ -27,6 +28,7 @@ from edgeproof.support.errors import EdgeproofError
 _QUICK = Settings().without(
     "leave_room", "equalize", "clip_ranges", "refit", "gptq", "correct_bias", "mixed_precision"
 )
+_ONE_BYTE = 0.001  # kB
 _SECONDS, _ROUNDS = 0.6, 2
 # A phone CPU's cycles for each kind of work that `Workload.work` counts. The target's own times correct them.
 _USUAL_CYCLES = np.array([0.035, 0.25, 0.5, 6.0, 0.6, 0.05, 500.0])
@@ -39,28 +41,30 @@ class Meter:
     """Each file is timed beside the original's, so that a drifting device cancels."""
 
     def __init__(
-        self, original: Student, samples: Samples, target: Target, profile: Profile, folder: Path
+        self, original: Student, samples: Samples, target: Target, options: Options, folder: Path
     ) -> None:
         if not (machine := target.machine()).has_times:
             raise EdgeproofError(
                 f"{target.name} is {machine.emulation}, so its times mean nothing. "
                 "Shrink for a device or for sim:CORE."
             )
-        self._target, self._profile, self._folder, self._samples = target, profile, folder, samples
+        self._target, self._profile, self._folder, self._samples = target, options.profile, folder, samples
+        # What counts of a candidate is the least arena that it can have. The last file is tiled just enough.
+        self._ram = replace(options.ram, max_ram_kb=options.ram.max_ram_kb and _ONE_BYTE)
         self._base = self._quick_file(original, "original")
-        [timing] = time_files(target, [self._base], _SECONDS, _ROUNDS)
+        [timing] = time_files(target, [self._base.path], _SECONDS, _ROUNDS)
         self._ms = timing.latency.typical
         self.original = _costs_of(self._base, self._ms)
 
     def measure(self, student: Student) -> Costs:
         return self.measure_file(self._quick_file(student, "candidate"))
 
-    def measure_file(self, path: Path, care: int = 1) -> Costs:
+    def measure_file(self, draft: Draft, care: int = 1) -> Costs:
         """`care` multiplies the rounds."""
-        base, own = time_files(self._target, [self._base, path], care * _SECONDS, care * _ROUNDS)
-        return _costs_of(path, self._ms * own.over(base).value)
+        base, own = time_files(self._target, [self._base.path, draft.path], care * _SECONDS, care * _ROUNDS)
+        return _costs_of(draft, self._ms * own.over(base).value)
 
-    def _quick_file(self, student: Student, name: str) -> Path:
+    def _quick_file(self, student: Student, name: str) -> Draft:
         """Its ops are those of the real one, and its ranges are rough."""
         rows = [
             tuple(
@@ -71,13 +75,14 @@ class Meter:
         ]
         samples = Samples(rows, Origin(source=name, count=len(rows), stand_in=True))
         card = Card(name=name, precision="int8", trained=True, spec=student.spec)
-        compiler = Compiler(student.graph, card, samples, _QUICK, self._profile)
-        return compiler.write(self._folder, "tflite", "int8").path
+        compiler = Compiler(student.graph, card, samples, _QUICK, self._profile, ram=self._ram)
+        return compiler.write(self._folder, "tflite", "int8")
 
 
-def _costs_of(path: Path, ms: float) -> Costs:
-    content = path.read_bytes()
-    return Costs(ms=ms, kb=len(content) / 1000, ram_kb=peak_bytes(read_graph(content)) / 1000)
+def _costs_of(draft: Draft, ms: float) -> Costs:
+    content = draft.path.read_bytes()
+    ram = draft.ram.arena_bytes if draft.ram else peak_bytes(read_graph(content))
+    return Costs(ms=ms, kb=len(content) / 1000, ram_kb=ram / 1000)
 
 
 class Workload:

@@ -67,7 +67,7 @@ class Delivery:
         return exporter, costs
 
     def _costs(self, draft: Draft) -> Costs:
-        return self.meter.measure_file(draft.path, _CARE)
+        return self.meter.measure_file(draft, _CARE)
 
     def _reference(self, student: Student) -> Reference:
         """The student as an original in its own right."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeproof.export.options import Options
+from edgeproof.export.tiling.budget import RamBudget
 from edgeproof.spec.manifest import Device
 from edgeproof.spec.tradeoff import Costs
 from edgeproof.support.arrays import Array
@@ -68,6 +69,7 @@ class ShrinkOptions:
     held_out: Path | None = None  # samples that the model was not trained on
     out: Path | None = None  # by default artifacts/<name>_shrunk
     ray: str | None = None
+    tile: bool = True
 
     def __post_init__(self) -> None:
         if not 0 < self.minutes < math.inf:
@@ -76,7 +78,8 @@ class ShrinkOptions:
 
     @property
     def build(self) -> Options:
-        return Options(int8=True, max_drop=self.max_drop, for_=self.for_)
+        ram = RamBudget(self.budget.max_ram_kb if self.for_ == "mcu" else None, self.tile, is_strict=False)
+        return Options(int8=True, max_drop=self.max_drop, for_=self.for_, ram=ram)
 
     def folder_for(self, name: str) -> Path:
         return self.out or self.build.folder_for(f"{name}_shrunk")

@@ -75,7 +75,7 @@ class _Run:
         require_skill(Reference(source, loaded.spec, original.graph, None, None, checking, expected))
         samples = decoded(splits.training, loaded.spec, staging / "training")
         self._lessons = Lessons(original, samples, source.seed)
-        self._meter = Meter(original, samples, target, options.build.profile, staging)
+        self._meter = Meter(original, samples, target, options.build, staging)
         self._pruner = Pruner(self._lessons, self._meter, options.keep_size, rank)
         # A budget's search does not depend on --max-drop, so a run with a higher one goes on from it.
         aim = options.budget or options.max_drop, options.target, options.for_, options.keep_size

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from edgeproof.export.resizing import smaller_inputs
 from edgeproof.export.rewrites import activations, affine, layout, selections, sequences, slices, upsampling
 from edgeproof.export.shrink.hints import Hint, hints_of
-from edgeproof.export.shrink.resizing import smaller_inputs
 from edgeproof.graph.editor import apply_rule
 from edgeproof.graph.graph import Graph
 from edgeproof.spec.model import ModelSpec

@@ -14,12 +14,16 @@ _BYTES_A_LINE = 16
 
 
 @dataclass(frozen=True)
-class Arena:
-    size: int
-    is_measured: bool
+class ArenaSizes:
+    """With each library of kernels."""
+
+    reference: int
+    cmsis_nn: int
+    esp_nn: int
+    has_run: bool  # in the first
 
 
-def c_sources(content: bytes, card: Card, arena: Arena) -> dict[str, str]:
+def c_sources(content: bytes, card: Card, arena: ArenaSizes) -> dict[str, str]:
     """By file name. `content` is the .tflite, and `card` its card."""
     environment = Environment(
         loader=PackageLoader("edgeproof.export.writers", "micro"),

@@ -116,8 +116,9 @@ class Values:
             return self.constant(values, form.floats)
         if self.symmetric and values.dtype == np.int32:  # TensorRT quantizes a bias for itself
             return self.constant(values * quantization.scale, np.float32)
-        scale = self.constant(quantization.scale, np.float32)
-        zeros = [self.constant(np.zeros(len(quantization.scale)), np.int8)] if values.dtype == np.int8 else []
+        filters = values.shape[filter_axis]
+        scale = self.constant(np.resize(quantization.scale, filters), np.float32)
+        zeros = [self.constant(np.zeros(filters), np.int8)] if values.dtype == np.int8 else []
         return self.node(
             "DequantizeLinear", self.constant(values, values.dtype), scale, *zeros, axis=filter_axis
         )

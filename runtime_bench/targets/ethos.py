@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from edgeproof.data.samples import Sample
-from edgeproof.graph.flatbuffer import read_graph
+from edgeproof.graph.flatbuffer import has_arena_plan, read_graph
 from edgeproof.runtime_bench.footprint import Footprint
 from edgeproof.runtime_bench.latency import Round
 from edgeproof.runtime_bench.machine import Machine, State
@@ -13,6 +13,7 @@ from edgeproof.runtime_bench.profiling.op_profile import Arithmetic, OpTime
 from edgeproof.runtime_bench.targets.base import Case, NoOutputsError, Pace, Survey, Target, TargetOptions
 from edgeproof.runtime_bench.targets.vela import Report, compile_for, npu_named, vela_version
 from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.progress import note
 
 ENGINE = "Ethos-U"
 
@@ -107,6 +108,11 @@ class EthosTarget(Target):
             self._reports[artifact.sha256] = compile_for(
                 self.npu, artifact.path, "Performance", self.options.timeout
             )
+            if has_arena_plan(artifact.path.read_bytes()):
+                note(
+                    f"{model.name} plans its own arena, so TFLite Micro cannot load what Vela makes of it. "
+                    "For an Ethos-U, build it with --for npu: Vela does its own tiling."
+                )
         return self._reports[artifact.sha256]
 
 

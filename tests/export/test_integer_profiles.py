@@ -200,7 +200,9 @@ def test_the_sources_follow_their_file(tmp_path, colour_photos, monkeypatch):
     assert (file.profile, file.verification.top1) == ("mcu", 100)
     assert file.quantization == Artifact.open(built.paths[-1]).card.quantization
     header, _, example = (tmp_path / source.name for source in file.sources)
-    assert header.name == "net_3_colours_model.h" and "An estimate" in header.read_text()
+    assert (
+        header.name == "net_3_colours_model.h" and "Only worked out, for the reference" in header.read_text()
+    )
 
     example.write_text("// mine")
     with pytest.raises(EdgeproofError, match=r"would overwrite .*example.cc"):

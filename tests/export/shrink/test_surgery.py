@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 
+from edgeproof.export.resizing import smaller_inputs
 from edgeproof.export.shrink.allocation import Allocator, widths_under
 from edgeproof.export.shrink.blocks import residual_blocks, without_blocks
 from edgeproof.export.shrink.channels import pinning_ops, tie_channels, without_channels
 from edgeproof.export.shrink.costs import TimeModel, Workload
 from edgeproof.export.shrink.ranking import Ranking, bundles
-from edgeproof.export.shrink.resizing import smaller_inputs
 from edgeproof.export.shrink.student import Student, plain
 from edgeproof.export.shrink.tracing import runs_in_batches
 from edgeproof.graph.graph import Tensor, Window

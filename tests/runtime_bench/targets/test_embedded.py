@@ -13,9 +13,10 @@ import pytest
 from ai_edge_litert.schema_py_generated import ResizeBilinearOptionsT
 from PIL import Image
 
-from edgeproof.export.firmware import estimated_arena, write_sources
+from edgeproof.export.firmware import write_sources
 from edgeproof.export.profiles import ALL_INT8, CPU, MCU, NPU
 from edgeproof.export.writers.c_sources import resolver_method
+from edgeproof.graph.arena import Arena
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.graph import constant
 from edgeproof.graph.memory import peak_bytes
@@ -79,11 +80,11 @@ def measured(run_cli, tmp_path, *arguments):
 
 @with_micro
 @pytest.mark.parametrize("block", blocks.INTEGER_BLOCKS, ids=lambda block: block.__name__)
-def test_micro_gives_what_litert_does_within_the_estimated_arena(tmp_path, block):
+def test_micro_gives_what_litert_does_in_the_arena_that_was_worked_out(tmp_path, block):
     graph = classifier([block], seed=1)
     path = int8_file(tmp_path, graph, MCU)
     stored, pixels = read_graph(path.read_bytes()), [(images_for(graph, 1) - 128).view(np.int8)]
-    [given] = Micro(str(path), pixels, estimated_arena(stored)).run(pixels)
+    [given] = Micro(str(path), pixels, Arena(stored).size).run(pixels)
     np.testing.assert_allclose(given, Runner(stored).on_sample(pixels)[0].astype(int), atol=3)
 
 
@@ -109,6 +110,12 @@ def test_vela_takes_all_of_a_file_for_an_npu(run_cli, tmp_path, files, target):
     assert one.footprint.flash_bytes > 12 * 12 * 16 * CLASSES / 2
     assert sum(op.cycles for op in one.profile.ops) == pytest.approx(one.cycles, rel=0.05)
     assert "estimated" in out and "Vela's estimates" in out and "simulated" not in out
+
+
+@with_vela
+def test_a_file_for_a_microcontroller_sends_ethos_users_to_npu(run_cli, tmp_path, graph):
+    status, _, error = run_cli("bench", int8_file(tmp_path, graph, MCU), "--target", "ethos-u55")
+    assert status == 0 and "--for npu" in " ".join(error.split())
 
 
 def long_stride(net, x):
@@ -181,10 +188,10 @@ def test_a_missing_extra_is_named(run_cli, files, monkeypatch):
     assert status == 2 and ".[micro]" in error
 
 
-def detector_file(folder, ending):
+def detector_file(folder, ending, profile=MCU):
     graph = yolo_endings.network(ending)
     card = yolo_endings.card_of(graph, yolo_endings.LAYOUTS[ending])
-    return int8_file(folder, graph, MCU, card=card), images_for(graph, 1)
+    return int8_file(folder, graph, profile, card=card), images_for(graph, 1)
 
 
 @with_micro
@@ -192,7 +199,8 @@ def detector_file(folder, ending):
 @pytest.mark.parametrize("ending", [yolo_endings.yolov8, yolo_endings.yolov5_by_anchor])
 def test_a_detector_runs_on_micro_and_vela_takes_all_of_it(tmp_path, cpu, ending):
     path, images = detector_file(tmp_path, ending)
-    assert not open_target("ethos-u55").survey(Case(Model.open(path))).placement.outside
+    for_npu, _ = detector_file(tmp_path / "npu", ending, NPU)
+    assert not open_target("ethos-u55").survey(Case(Model.open(for_npu))).placement.outside
     with open_target("micro") as target:
         given, expected = (np.array(list(outputs(one, [path], zip(images)))) for one in (target, cpu))
     [end] = Model.open(path).artifact.card.quantization.outputs

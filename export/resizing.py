@@ -6,9 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgeproof.export.shrink.channels import REDUCTIONS, with_operands
-from edgeproof.graph.graph import CONVOLUTIONS, NO_PADS, POOLS, Graph, Op, Tensor
-from edgeproof.quantize.optimization.simulation import ELEMENTWISE
+from edgeproof.graph.graph import (
+    CONVOLUTIONS,
+    ELEMENTWISE,
+    NO_PADS,
+    POOLS,
+    REDUCTIONS,
+    Graph,
+    Op,
+    Tensor,
+    with_operands,
+)
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import Shape
 
