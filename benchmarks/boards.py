@@ -2,7 +2,7 @@
 
     python -m benchmarks.boards FOLDER
 
-FOLDER holds `times.csv` (board, ghz, net, input, ms) and each net's definition in `nets/`, both from ncnn's
+FOLDER holds `times.csv` (board, ghz, net, input, ms) and each net's `.param` in `nets/`, both from ncnn's
 benchmark folder. ncnn's ARM wheels are counted like our own runtimes, and each board's costs are fitted to
 the published times. The counts are kept in the cache, so that a second run only fits.
 """

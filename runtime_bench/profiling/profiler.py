@@ -73,7 +73,7 @@ def _in_company(ops: Sequence[OpTime], pieces: Sequence[_Piece], whole: Round) -
     """Alone, an op finds in the caches what the others would have pushed out.
 
     So the rest of the whole file's traffic is shared out, and with it the rest of its waiting: first to the
-    weights, which a whole inference lies between two uses of, and then by the size of the activations.
+    weights, which are used only once in an inference, and then by the size of the activations.
     """
     assert whole.cycles and whole.memory_bytes
     alone = np.array([op.memory_bytes or 0 for op in ops], float)

@@ -66,18 +66,16 @@ class Study:
         for target in targets:
             target.check_threads(self.threads)
             target.machine()  # one that does not answer shows now, and not after the builds
-        nets = describe_all(
-            dict.fromkeys(net for claim in claims for net in claim.nets), _folder() / "counts"
-        )
+        names = dict.fromkeys(net for claim in claims for net in claim.nets)
+        nets = describe_all(names, _folder() / "counts")
         profiles = dict.fromkeys(target.built_for for target in targets)
         built = {for_: self._build_for(for_, claims) for for_ in profiles}
         plan = Plan(threads=(self.threads,), seconds=0.3 if self.quick else 0.6, rounds=ROUNDS)
 
         def judged_on(target: Target) -> Device:
             timed, scored, _ = built[target.built_for]
-            return Trial(target, plan, timed, nets, self.formats).run(
-                claims, self.catalog.published_top1, scored
-            )
+            trial = Trial(target, plan, timed, nets, self.formats)
+            return trial.run(claims, self.catalog.published_top1, scored)
 
         failures = (failure for one in built.values() for failure in one.failures)
         return Findings(devices=tuple(map(judged_on, targets)), failures=tuple(failures))
