@@ -1,4 +1,4 @@
-"""Our file for NPUs and microcontrollers beside the stock one, through Vela and in TFLite Micro.
+"""Our file for NPUs beside the stock one, through Vela.
 
     python -m benchmarks.accelerators DIR [NET...]
 
@@ -8,7 +8,7 @@ DIR holds `models/`, `imagenet/` and `keywords/` as for `any_model`, and `mnist/
 
 import argparse
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,8 +46,8 @@ NETS = {
 HEADER = """\
 Each cell is ours / stock's, and their ratio. Top-1 starts with the float network's.
 
-| Net | Ops on the CPU | kcycles | SRAM, KiB | With `--optimise Size` | Arena, KiB | KL | Top-1 % |
-|---|--:|--:|--:|--:|--:|--:|--:|"""
+| Net | Ops on the CPU | kcycles | SRAM, KiB | With `--optimise Size` | KL | Top-1 % |
+|---|--:|--:|--:|--:|--:|--:|"""
 _SCORED, _UNTRAINED_SCORED = 1300, 20
 
 
@@ -67,13 +67,12 @@ def stock_model(reference: Reference) -> Model:
     return Model.open(path, Hints(pixels, arrays=not image))
 
 
-def costs(model: Model) -> tuple[int, list[float | None]]:
-    """The ops that Vela leaves to the CPU, and the four figures. A file that does not load has no arena."""
-    with open_target("ethos-u55") as npu, open_target("micro") as micro:
+def costs(model: Model) -> tuple[int, list[float]]:
+    """The ops that Vela leaves to the CPU, and the three figures."""
+    with open_target("ethos-u55") as npu:
         compiled = npu.survey(Case(model))
-        arena = None if micro.refusal(model) else micro.survey(Case(model)).footprint.arena_bytes / 1024
     memory = compiled.footprint
-    figures = [compiled.cycles / 1e3, memory.sram_bytes / 1024, memory.least_sram_bytes / 1024, arena]
+    figures = [compiled.cycles / 1e3, memory.sram_bytes / 1024, memory.least_sram_bytes / 1024]
     return len(compiled.placement.outside), figures
 
 
@@ -84,12 +83,13 @@ def scored(model: Model, reference: Reference) -> Verification:
         return verify(reference.spec, samples, reference.expected, actual, Options.max_drop, steps)
 
 
-def beside(figures: Sequence[float | None]) -> str:
-    both = " / ".join("does not load" if one is None else f"{one:.0f}" for one in figures)
-    return both if None in figures else f"{both}, {figures[0] / figures[1]:.2f}"
+def beside(figures: Sequence[float]) -> str:
+    ours, theirs = figures
+    return f"{ours:.0f} / {theirs:.0f}, {ours / theirs:.2f}"
 
 
-def row_of(name: str, reference: Reference, folder: Path) -> str:
+def row_of(name: str, root: Path, folder: Path) -> str:
+    reference = reference_for(name, root, folder)
     draft = compiler_for(reference, Options(for_="npu")).write(folder, "tflite", "int8")
     models = Model.open(draft.path), stock_model(reference)
     strays, figures = zip(*map(costs, models), strict=True)
@@ -102,17 +102,19 @@ def row_of(name: str, reference: Reference, folder: Path) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def print_table(
+    usage: str, header: str, nets: Collection[str], row: Callable[[str, Path, Path], str]
+) -> None:
+    """`row` takes a net's name, DIR and a scratch folder."""
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("root", type=Path, metavar="DIR")
-    parser.add_argument("nets", nargs="*", metavar="NET", help=", ".join(NETS))
+    parser.add_argument("nets", nargs="*", metavar="NET", help=", ".join(nets))
     arguments = parser.parse_args()
-    print(HEADER)
-    for name in arguments.nets or NETS:
+    print(header)
+    for name in arguments.nets or nets:
         with tempfile.TemporaryDirectory() as scratch:
-            reference = reference_for(name, arguments.root.absolute(), Path(scratch))
-            print(row_of(name, reference, Path(scratch)), flush=True)
+            print(row(name, arguments.root.absolute(), Path(scratch)), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    print_table(__doc__, HEADER, NETS, row_of)

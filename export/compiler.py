@@ -76,7 +76,7 @@ class Compiler:
         brought into float16's range, as far as `range_samples` show it."""
         self._half_math, self._range_samples = half_math, range_samples
         self._ram = ram
-        self._exacter: set[Files] = set()  # kinds of file that have failed their check
+        self._exacter: set[Files] = set()  # kinds of file whose check asks for their recipe's exacter forms
         self._graph = with_images_marked(graph, card.spec)
         self._card, self._calibration, self._profile, self._stored = card, calibration, profile, stored
         self._settings = settings if profile.allows_float_ops else settings.without_float_layers()

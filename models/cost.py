@@ -64,6 +64,22 @@ def peak_activations(graph: Graph) -> int:
     return max(accumulate(changes))
 
 
+def widest_kept_map(graph: Graph) -> int:
+    """The values of the largest map, were the expansion inside a linear bottleneck never held whole.
+
+    So Table 3 of the MobileNetV2 paper counts. Those are the maps around a depthwise layer that is projected.
+    """
+    expanded: set[Tensor] = set()
+    for op in graph.ops:
+        is_projection = op.kind == "CONV_2D" and op.activation == "NONE" and op.window.size == (1, 1)
+        spatial = graph.producers.get(op.input) if is_projection else None
+        if spatial and spatial.kind == "DEPTHWISE_CONV_2D" and op.output.channels < op.input.channels:
+            pad = graph.producers.get(spatial.input)
+            expanded |= {spatial.output, pad.input if pad and pad.kind == "PAD" else spatial.input}
+    maps = (op.output for op in graph.ops if op.kind not in _VIEWS)
+    return max((x.size for x in maps if x not in expanded), default=0)
+
+
 def stages(graph: Graph) -> tuple[Stage, ...]:
     """The net's own stages if its layers are named after them, or else one for each resolution."""
     fields = _receptive_fields(graph)

@@ -38,6 +38,7 @@ class Description(Record):
     peak_activation_bytes: int  # in float32; int8 needs a quarter
     stages: tuple[cost.Stage, ...]
     boxes: str | None = None  # a detector's layout and classes, by --decode or by its metadata
+    widest_kept_bytes: int | None = None  # of one map in float32, with expansions in strips
 
 
 def describe(request: ModelRequest) -> Description:
@@ -123,5 +124,6 @@ def _description(
         trainable_params=trainable,
         macs=cost.macs(graph),
         peak_activation_bytes=4 * cost.peak_activations(graph),
+        widest_kept_bytes=4 * cost.widest_kept_map(graph),
         stages=cost.stages(graph),
     )

@@ -17,7 +17,7 @@ from edgeproof.graph.graph import ELEMENTWISE, Graph, Op, Tensor
 from edgeproof.support.arrays import Array
 
 ALIGNMENT = 16  # of every buffer in the arena
-_RETRIES = 300
+_RETRIES = 300  # more gain under 1%
 _NEAR = 1.002  # times the least, at which they stop
 _MOST_PROMOTION = 1.5  # by which one retry multiplies a block's priority
 
@@ -102,11 +102,9 @@ def _clashes(shapes: Sequence[Array]) -> list[list[tuple[int, int, int]]]:
     for index, shape in enumerate(shapes):
         meet = (shape[:, 2:3] <= spans[:, 3]) & (spans[:, 2] <= shape[:, 3:]) & (owners != index)
         own, other = np.nonzero(meet)
-        rows = np.column_stack(
-            [owners[other], spans[other, 0] - shape[own, 1], spans[other, 1] - shape[own, 0]]
-        )
+        starts, stops = spans[other, 0] - shape[own, 1], spans[other, 1] - shape[own, 0]
         merged: list[tuple[int, int, int]] = []
-        for owner, start, stop in sorted(rows.tolist()):
+        for owner, start, stop in sorted(np.column_stack([owners[other], starts, stops]).tolist()):
             if merged and merged[-1][0] == owner and start < merged[-1][2]:
                 _, start, reached = merged.pop()
                 stop = max(stop, reached)
@@ -147,9 +145,8 @@ def view_offset(op: Op) -> int | None:
     if x.shape[axis + 1 :] != y.shape[axis + 1 :]:
         return None
     begin = op.inputs[1].value.tolist()
-    offset = (
-        sum(index * math.prod(x.shape[axis + 1 :]) for axis, index in enumerate(begin)) * x.dtype.itemsize
-    )
+    skipped = sum(index * math.prod(x.shape[place + 1 :]) for place, index in enumerate(begin))
+    offset = skipped * x.dtype.itemsize
     return None if offset % ALIGNMENT else offset
 
 
@@ -189,9 +186,8 @@ class _Sharing:
     def _share(self, op: Op, step: int) -> None:
         y = op.output
         if _joins_rows(op):
-            for x, offset in zip(
-                op.inputs, accumulate((x.nbytes for x in op.inputs), initial=0), strict=False
-            ):
+            offsets = accumulate((x.nbytes for x in op.inputs), initial=0)
+            for x, offset in zip(op.inputs, offsets, strict=False):
                 # The few rows kept from the last strip wait elsewhere, so this one can take that one's place.
                 waits = x in self._slices and not self._slices.issuperset(op.inputs)
                 if offset % ALIGNMENT == 0 and self._fills_block(x) and not waits:
@@ -206,10 +202,9 @@ class _Sharing:
             if 2 * row < x.nbytes:
                 self._move(x, y, aligned(y.nbytes - x.nbytes + row))
         elif op.kind in ELEMENTWISE:
-            for x in op.inputs:
-                if (x.shape, x.dtype) == (y.shape, y.dtype) and self._is_spent(x, step):
-                    return self._move(y, x, 0)
-        return None
+            alike = (x for x in op.inputs if (x.shape, x.dtype) == (y.shape, y.dtype))
+            if spent := next((x for x in alike if self._is_spent(x, step)), None):
+                self._move(y, spent, 0)
 
     def _fills_block(self, x: Tensor) -> bool:
         return x in self._block_of and self._block_of[x].size == x.nbytes

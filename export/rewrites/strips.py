@@ -1,4 +1,7 @@
-"""A wide map that is never held whole: patch-based inference, as in MCUNetV2 (Lin et al. 2021)."""
+"""A wide map that is never held whole: patch-based inference, as in MCUNetV2 (Lin et al. 2021).
+
+This is for an NPU, whose compiler tiles all else. A microcontroller's files have `export/tiling/`.
+"""
 
 from dataclasses import replace
 from itertools import pairwise

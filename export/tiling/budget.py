@@ -16,6 +16,7 @@ from edgeproof.support.errors import CheckFailedError, EdgeproofError
 _LEAST_SAVING = 0.2  # of the arena, for which strips are worth their copies
 _MOST_GROWTH = 0.05  # of the MACs, and of the file
 _FILE_BYTES_AN_OP = 200  # at most, with its output and its place in the plan
+_MOST_PLACED = 8  # tilings, each of which takes up to a second
 _KB = 1000
 _SIDE_STEP = 8  # pixels
 
@@ -77,7 +78,7 @@ def _within(untiled: Arena, graph: Graph, budget: RamBudget) -> Arena:
 
 
 def _least(best: Arena, found: Iterable[Tiling]) -> Arena:
-    for tiling in sorted(found, key=lambda one: one.least_arena):
+    for tiling in sorted(found, key=lambda one: one.least_arena)[:_MOST_PLACED]:
         if tiling.least_arena < best.size:
             best = min(best, Arena(replace(best.graph, ops=tiling.ops)), key=lambda arena: arena.size)
     return best
@@ -105,7 +106,8 @@ def too_large(
         first = bisect_left(smaller, True, key=lambda one: budget.allows(fitted(one[1](), budget)[0].size))
         if first < len(smaller) and (image := smaller[first][0].image):
             height, width, _ = image.preprocess.shape
-            fixes.append(f"use an input of {height}x{width}, which fits (--size {_size(height, width)})")
+            size = height if height == width else f"{height}x{width}"
+            fixes.append(f"use an input of {height}x{width}, which fits (--size {size}, or export it so)")
         else:
             cause = " No input size fits."
     elif spec.image:
@@ -121,7 +123,3 @@ def too_large(
         f"over --max-ram-kb {budget.max_ram_kb:g}.{cause} Nothing was written. "
         f"{', or '.join(fixes)}, or narrow the network with `edgeproof shrink`."
     )
-
-
-def _size(height: int, width: int) -> str:
-    return str(height) if height == width else f"{height}x{width}"

@@ -14,13 +14,13 @@ from edgeproof.graph.arena import op_bytes, record_bytes
 from edgeproof.graph.graph import Graph, Op, Tensor
 from edgeproof.graph.placement import live_bytes
 
-_CEILING_STEP = 0.98
+_CEILING_STEP = 0.98  # from the last peak to the next ceiling
 _STRIP_STEP = 0.85  # from one size of strips to the next
 _FEWEST_STRIP_BYTES = 256  # about what the records of one more op take
 _MOST_GAIN = 1.5  # times the bytes of a strip, by which thinner ones can lower a peak
 _MOST_BLOCKS = 8  # of a stage, each from one cut to the next
 _PATIENCE = 4  # ceilings past the one that gave the least arena
-_MOST_WORK = 200_000  # ops built in all, which takes some seconds. By a clock, the file would vary.
+_MOST_WORK = 150_000  # ops built in all, which takes some seconds. By a clock, the file would vary.
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,13 @@ import keras
 import pytest
 from keras import layers
 
+from edgeproof.graph.graph import Tensor
 from edgeproof.models.catalog import FAMILIES, VARIANTS, find
+from edgeproof.models.cost import widest_kept_map
 from edgeproof.models.description import describe, describe_source
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import outline
+from tests.blocks import Net
 
 
 def test_list_shows_every_variant_with_its_weights(command):
@@ -89,6 +92,16 @@ def test_describe_a_users_model(tmp_path, no_child):
         ("head", (5,), None, 20),
     ]
     assert net.peak_activation_bytes == 4 * 256 * (8 + 32 + 8)  # the shortcut stays alive beside the branch
+    assert net.widest_kept_bytes == 4 * 256 * 32  # no depthwise layer, so no expansion
+
+
+def test_only_a_linear_bottleneck_spares_its_expansion():
+    def widest(activation):
+        net, x = Net(0), Tensor("x", (1, 8, 8, 4))
+        expanded = net.spatial(net.layer(x, 24, activation="RELU6"), activation="RELU6")
+        return widest_kept_map(net.graph(x, net.layer(expanded, 6, activation=activation)))
+
+    assert (widest("NONE"), widest("RELU6")) == (64 * 6, 64 * 24)
 
 
 @pytest.mark.parametrize(

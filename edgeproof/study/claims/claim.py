@@ -21,11 +21,11 @@ Verdict: TypeAlias = Literal[
 ]  # fmt: skip
 Quantity: TypeAlias = Literal[
     "time", "size", "int8 speed", "int8 size", "1x1 share", "other ops' share",
-    "macs", "parameters", "weights", "activations", "receptive field", "output side",
+    "macs", "parameters", "weights", "activations", "kept map", "receptive field", "output side",
     "accuracy",
 ]  # fmt: skip
 
-COUNTED = ("macs", "parameters", "weights", "activations", "receptive field", "output side")
+COUNTED = ("macs", "parameters", "weights", "activations", "kept map", "receptive field", "output side")
 SHARES = ("1x1 share", "other ops' share")
 _MISSES = ("holds in MACs but not in time", "does not hold here")
 SLACK = 0.8

@@ -51,6 +51,7 @@ def _count(net: Description, quantity: str) -> float | None:
         "parameters": net.trainable_params,
         "weights": sum(stage.weights for stage in stages),
         "activations": net.peak_activation_bytes,
+        "kept map": net.widest_kept_bytes,
         "receptive field": min(last.receptive_field or [0]),
         "output side": last.output_shape[0],
     }.get(quantity)

@@ -253,6 +253,15 @@ def test_a_budget_that_is_met_already_prunes_nothing(capsys):
     assert {file.profile for file in shrunk.manifest.files} == {"mcu"}
 
 
+def test_for_a_microcontroller_the_limit_on_ram_is_the_arena():
+    data = write_perceptron(rank=6)
+    with pytest.raises(CheckFailedError, match="kB of RAM"):  # its activations alone would fit
+        edgeproof.shrink("net.tflite", data, max_ram_kb=1.5, for_="mcu", max_drop=100)
+    shrunk = edgeproof.shrink("net.tflite", data, max_ram_kb=100, for_="mcu")
+    [ram] = [file.ram for file in shrunk.manifest.files if file.ram]
+    assert shrunk.tradeoff.tried[0].costs.ram_kb == ram.arena_bytes / 1000
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
