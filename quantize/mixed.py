@@ -45,7 +45,7 @@ _FOR_DETECTORS = _Policy(
     rounds=1,  # these samples hold too few detections for a second to see more than chance
     float_weights=2**16,  # its last layers take little time, and may do most harm
     worth=2.5,  # its harm is spread over many layers, which would all go to float for little
-    hopeful=1.5,  # the check has more detections to go by
+    hopeful=2.0,  # the check has more detections to go by
 )
 
 

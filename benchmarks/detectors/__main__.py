@@ -8,6 +8,7 @@ scored on `val`. The stock tools take each photo's extremes, so no seed changes 
 
 import argparse
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -105,7 +106,8 @@ def loss_cell(original: AveragePrecision, by_seed: Sequence[AveragePrecision]) -
 def rows_of(name: str, data: Path, seeds: int, cpu: Target, core: Target, scratch: Path) -> Iterator[str]:
     request = replace(REQUESTS[name], model=str((data / "models" / name).absolute()))
     train, val, has_truths = data / "coco/images/train", data / "coco/images/val", name != _FACES
-    options = Options(int8=True, calibration=train, data=val if has_truths else None)
+    unlabelled = shutil.copytree(val, scratch / "val")
+    options = Options(int8=True, calibration=train, data=val if has_truths else unlabelled)
     start = sum(os.times()[:4])
     builds = [
         build(replace(request, seed=one), replace(options, out=scratch / str(one))) for one in range(seeds)
