@@ -28,7 +28,7 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
     due = time.monotonic() + _SILENCE
     with _bar() as bar:
         for done, item in enumerate(bar.track(items, total=total, description=for_caller(description))):
-            if not stderr.is_terminal and time.monotonic() > due:
+            if not stderr.is_terminal and time.monotonic() > due and done:
                 due = time.monotonic() + _REPEAT
                 note(f"{description}: {done} of {total or length_hint(items) or 'many'} ...")
             yield item

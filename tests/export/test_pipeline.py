@@ -115,10 +115,10 @@ def test_all_int8_is_integer_up_to_the_logits_or_is_refused(tmp_path, photos):
     [("float32", "differs from the original by"), ("float16", "over --max-drop 1")],
 )
 def test_a_wrong_file_fails_the_build_and_the_earlier_one_stays(out, photos, monkeypatch, precision, message):
-    def write_wrongly(graph, card, half_math, write=compiler.write_tflite):
+    def write_wrongly(graph, card, *options, write=compiler.write_tflite):
         if card.precision == precision:
             graph.ops[-2].weights[...] *= -1
-        return write(graph, card, half_math)
+        return write(graph, card, *options)
 
     before = contents(out)
     monkeypatch.setattr(compiler, "write_tflite", write_wrongly)

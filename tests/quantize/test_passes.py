@@ -17,7 +17,11 @@ from tests.quantize import glare
 from tests.quantize.nets import WIDTH, dense, error_with, network, one_layer
 from tests.quantize.parts import SIDE, at_defect, in_int8, inspector, photos
 
-CONSTRAINTS = {"symmetric", "integer_outputs"}  # a runtime asks for these; they gain nothing
+CONSTRAINTS = {
+    "symmetric",
+    "integer_outputs",
+    "one_dense_scale",
+}  # a runtime asks for these; they gain nothing
 COSTS = {}
 
 

@@ -65,8 +65,8 @@ def test_a_pad_is_timed_with_the_convolution_that_absorbs_it(cpu, tmp_path):
     graph = classifier([blocks.padded_layer], seed=0)
     (path := tmp_path / "m.tflite").write_bytes(write_graph(graph))
     pieces = list(profiler._pieces(cpu, Model.open(path), tmp_path))
-    stored = [[op.kind for op in read_graph(piece.read_bytes()).ops] for _, piece in pieces]
-    assert ["PAD", "CONV_2D"] in stored and "PAD" not in [op.kind for op, _ in pieces]
+    stored = [[op.kind for op in read_graph(piece.path.read_bytes()).ops] for piece in pieces]
+    assert ["PAD", "CONV_2D"] in stored and "PAD" not in [piece.op.kind for piece in pieces]
 
 
 def test_placement_counts_partitions_and_kernels(cpu, tiny_files, tmp_path):
