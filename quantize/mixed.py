@@ -36,6 +36,7 @@ class _Policy:
     rounds: int = 2  # each costs a fit. The second mends the first one's estimate.
     float_weights: int = 0  # that any network may have
     worth: float = 0.0  # the harm that float layers must take off, were they to double the time
+    unprobed: float = 0.0  # the harm, up to which no layer is likely to be worth that
     hopeful: float = _NEAR_FAILING  # the share of the limit, up to which a fit is put to the check
 
 
@@ -45,6 +46,7 @@ _FOR_DETECTORS = _Policy(
     rounds=1,  # these samples hold too few detections for a second to see more than chance
     float_weights=2**16,  # its last layers take little time, and may do most harm
     worth=2.5,  # its harm is spread over many layers, which would all go to float for little
+    unprobed=0.6,
     hopeful=2.0,  # the check has more detections to go by
 )
 
@@ -132,7 +134,7 @@ class MixedPrecision:
         best = last = self._all_int8
         worth = self._policy.worth
         for _ in range(self._policy.rounds):
-            if (harms := best.harms.of_wholes).worst <= budget:
+            if (harms := best.harms.of_wholes).worst <= max(budget, self._policy.unprobed):
                 break
             floats, harm = last.floats, harms.worst
             for more, foreseen in self._ever_more(last.floats, harms, self._cheap):
