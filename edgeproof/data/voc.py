@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from xml.etree import ElementTree
 
-from edgeproof.data.annotations import ClassId, LabelFiles, LabelledBox, class_file_in
+from edgeproof.data.annotations import ClassId, LabelledBox
+from edgeproof.data.label_files import LabelFiles, class_file_in
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.preprocess import Size
 from edgeproof.support.errors import EdgeproofError

@@ -11,7 +11,8 @@ from typing import Any, Self
 
 import yaml  # type: ignore[import-untyped]
 
-from edgeproof.data.annotations import OVERSHOOT, ClassId, LabelFiles, LabelledBox, class_file_in
+from edgeproof.data.annotations import OVERSHOOT, ClassId, LabelledBox
+from edgeproof.data.label_files import LabelFiles, class_file_in
 from edgeproof.data.listing import SplitName, pictures_under
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.preprocess import Corners, Size

@@ -42,7 +42,7 @@ class BoxDrift:
         by_class = np.zeros((self.output.width, 2))
         for one, other in ((original, actual), (actual, original)):
             found = one.detections.at_least(BACKGROUND)
-            twins, worth = _twins(found, other.all), worth_of(found.scores)
+            twins, worth = _twins(found, other.all), _worth_of(found.scores)
             np.add.at(by_class, found.classes, np.column_stack([worth * _cost(found, twins), worth]))
             self._worth_times_score += float(worth @ found.scores)
             self._largest_difference = max(self._largest_difference, _difference(found, twins))
@@ -71,12 +71,12 @@ class BoxDrift:
         costs, worths = self._costs.groups.swapaxes(0, 1)
         total = worths.sum() + _TINY
         usual_score = self._worth_times_score / total
-        prior = 2 * _CLASS_PRIOR * worth_of(usual_score) + _TINY  # both networks' detections are summed
+        prior = 2 * _CLASS_PRIOR * _worth_of(usual_score) + _TINY  # both networks' detections are summed
         shares = np.column_stack([costs.sum(1) / total, costs / (worths.sum(0) + prior) / CLASS_ROOM])
         return np.asarray(_POINTS * usual_score * len(costs) * shares)
 
 
-def worth_of(scores: Array | float) -> Array:
+def _worth_of(scores: Array | float) -> Array:
     return np.asarray(np.power(scores, _WORTH_POWER))
 
 
