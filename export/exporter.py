@@ -127,7 +127,7 @@ def compiler_for(
         settings,
         options.profile,
         stored,
-        options.half_math,
+        bool(options.half_math),
         range_samples(reference),
         options.ram,
     )

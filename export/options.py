@@ -35,7 +35,9 @@ class Options:
     tune: str | None = None  # the target on which candidates are timed
     settings: Settings = Settings()  # noqa: RUF009 (it is frozen)
     for_: Device = "cpu"  # "npu" and "mcu" imply int8
-    half_math: bool = False  # implies float16
+    # Half-precision arithmetic on ARMv8.2. True asks it of the float16 .tflite, and implies float16. None
+    # allows it in an int8 .tflite's float layers, where they can bear it. False keeps to float32.
+    half_math: bool | None = None
     ram: RamBudget = RamBudget()  # noqa: RUF009 (it is frozen)
 
     def __post_init__(self) -> None:
@@ -67,7 +69,7 @@ class Options:
     def precisions(self) -> tuple[Precision, ...]:
         wanted: dict[Precision, bool] = {
             "float32": True,
-            "float16": self.float16 or self.half_math,
+            "float16": self.float16 or bool(self.half_math),
             "int8": self.int8 or not self.profile.allows_float_ops,
         }
         return tuple(precision for precision, is_wanted in wanted.items() if is_wanted)

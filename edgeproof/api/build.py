@@ -60,7 +60,7 @@ class BuildResult(Printable, Build):
 class BuildKeywords(Architecture, Pictures, OwnCode, total=False):
     int8: bool
     float16: bool
-    half_math: bool
+    half_math: bool | None
     all_int8: bool
     for_: Device
     max_ram_kb: float | None

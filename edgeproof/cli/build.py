@@ -19,8 +19,14 @@ def command(
     int8: Annotated[bool, Option("--int8", help="Write int8 files too.")] = False,
     float16: Annotated[bool, Option("--float16", help="Write float16 files too.")] = False,
     half_math: Annotated[
-        bool, Option("--half-math", help="The float16 .tflite computes in half precision on ARMv8.2.")
-    ] = False,
+        bool | None,
+        Option(
+            "--half-math/--no-half-math",
+            help="Write a float16 .tflite that computes in half precision on ARMv8.2, or keep all arithmetic "
+            "in float32.",
+            show_default="only an int8 .tflite's float layers, where they can bear it",
+        ),
+    ] = None,
     all_int8: Annotated[
         bool, Option("--all-int8", help="int8 with no layer left in float, and float32 outputs.")
     ] = False,
