@@ -59,6 +59,10 @@ INCEPTION_RESNET = Layout(
     )
 )
 MOBILENET = Layout(("conv_stem$|bn1$", r"blocks\.", "conv_head$|bn2$", "classifier$"))
+MOBILENET_V4 = Layout(
+    ("conv_stem$|bn1$", r"blocks\.", "conv_head$|norm_head$", "classifier$"),
+    renames={"dw_start": "a", "pw_exp": "b", "dw_mid": "c", "pw_proj": "d"},
+)
 PRERESNET = Layout((r"stem\.conv$", r"stages\.", "norm$", r"head\.fc$"))
 RESNET = Layout(("conv1|bn1$", r"layer\d\.", "fc$"))
 SENET_CAFFE = Layout((r"layer\d\.", "last_linear$"))

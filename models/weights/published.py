@@ -54,6 +54,7 @@ _SHUFFLENETS = {
 }
 _resnet = partial(_timm, layout=layouts.RESNET)
 _mobilenet = partial(_timm, layout=layouts.MOBILENET)
+_mobilenet_v4 = partial(_timm, layout=layouts.MOBILENET_V4)
 
 # fmt: off
 PUBLISHED: dict[str, tuple[Checkpoint, ...]] = {
@@ -112,6 +113,13 @@ PUBLISHED: dict[str, tuple[Checkpoint, ...]] = {
         _tensorflow_v3("large_100"),
         _tensorflow_v3("large_075", 0.75),
     ),
+    "mobilenet_v4_small": (
+        _mobilenet_v4("mobilenetv4_conv_small.e2400_r224_in1k")(),
+        _mobilenet_v4("mobilenetv4_conv_small_050.e3000_r224_in1k")(normalization=_SIGNED, width=0.5),
+    ),
+    "mobilenet_v4_medium": (_mobilenet_v4("mobilenetv4_conv_medium.e500_r256_in1k")(fraction=0.95),),
+    "mobilenet_v4_large": (_mobilenet_v4("mobilenetv4_conv_large.e600_r384_in1k")(fraction=0.95),),
+    "efficientnet_b0": (_mobilenet("efficientnet_b0.ra_in1k")(),),
     "shufflenet_v2": tuple(
         _torchvision(f"shufflenetv2_{name}", layouts.SHUFFLENET)(width=width, fraction=fraction)
         for width, (name, fraction) in _SHUFFLENETS.items()

@@ -12,6 +12,7 @@ from edgeproof.models.families import (
     dpn,
     googlenet,
     inception_resnet,
+    mobilenet,
     nasnet,
     resnet,
     xception,
@@ -42,6 +43,8 @@ SMALLEST = {
     "dpn68": {"size": 32},
     "mixnet100_cifar": {"size": 16},
     "mobilenet_v1": {"size": 64, "width": 0.25},
+    "mobilenet_v4_small": {"size": 64, "width": 0.25},
+    "efficientnet_b0": {"size": 64, "width": 0.25},
     "shufflenet_v2": {"size": 64, "width": 0.5},
     "nasnet_mobile": {"size": 32},
     "enas_macro": {"size": 16, "width": 0.125},
@@ -58,6 +61,7 @@ def shortened(monkeypatch):
     monkeypatch.setitem(dpn.DPNS, 68, dpn.DPNS[68]._replace(blocks=(2, 2, 2, 1)))
     monkeypatch.setitem(densenet.DENSENETS, 100, (12, (2, 2, 2)))
     monkeypatch.setitem(densenet.MIXNETS, 100, (12, (2, 2, 2)))
+    monkeypatch.setattr(mobilenet, "EFFICIENTNET_B0", mobilenet.EFFICIENTNET_B0[:3])
     monkeypatch.setattr(nasnet, "MOBILE", (32, 1, 1056))
     for table in (googlenet.GOOGLENET, googlenet.BN_INCEPTION):
         monkeypatch.setitem(table, "inception4", table["inception4"][-1:])

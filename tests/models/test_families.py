@@ -127,7 +127,7 @@ def test_each_net_takes_its_smallest_size_other_classes_and_another_activation(v
         {"hard_sigmoid", "relu"}
         if "v3_" in variant.name
         else {"sigmoid"}
-        if variant.family == "senet"
+        if variant.family in ("senet", "efficientnet")
         else set()
     )
     assert used == {"selu"} | gates

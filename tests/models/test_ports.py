@@ -34,6 +34,7 @@ SAMPLE = (
     "mobilenet_2_5_224",
     "kernels_0.35_224",
     "tf_mobilenetv3_small",
+    "mobilenetv4_conv_medium",
     "shufflenetv2_x0.5",
     "NASNet-mobile",
 )

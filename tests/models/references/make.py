@@ -18,7 +18,16 @@ from PIL import Image
 from edgeproof.models.weights.published import PUBLISHED
 from tests.models.references import seeded
 
-ON_PHOTOS = ("densenet121", "inception_v3", "mobilenet_v2", "mobilenet_v3_small", "resnet18", "resnet50")
+ON_PHOTOS = (
+    "densenet121",
+    "efficientnet_b0",
+    "inception_v3",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "mobilenet_v4_small",
+    "resnet18",
+    "resnet50",
+)
 # The class in keras.applications, and the module with its preprocess_input.
 APPLICATIONS = {
     "mobilenet_v1": ("MobileNet", "mobilenet"),
