@@ -2,7 +2,7 @@
 
     python -m benchmarks.any_model [MODEL...] [--data DIR] [--sim CORE] [--max-drop P]
 
-DIR holds `models/`, `imagenet/{calibration,val}/` and `keywords/`, as docs/int8.md lists them. Both tools are
+DIR holds `models/`, `imagenet/{calibration,val}/` and `keywords/`, as docs/results.md lists them. Both tools are
 given the same calibration samples, and the errors are on others.
 """
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.onnx_readers [MODEL...] [--data DIR] [--samples N]
 
-DIR holds what docs/int8.md lists, and `mnist/test/` and `cifar10/test/`. A runtime's cell is the share of
+DIR holds what docs/results.md lists, and `mnist/test/` and `cifar10/test/`. A runtime's cell is the share of
 samples on which its top class is ONNX Runtime's, and then its KL from the float file.
 """
 

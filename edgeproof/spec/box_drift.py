@@ -16,7 +16,7 @@ from edgeproof.support.arrays import Array
 
 CLASS_ROOM = 10  # times the limit of the whole, for one class. A class that is lost has about 100.
 
-# These four are fitted to the mAP that real files lose: docs/detectors.md has the figures.
+# These four are fitted to the mAP that real files lose: docs/results.md has the figures.
 _WORTH_POWER = 4  # of its score, by which a detection adds to the mAP. Most that are unsure are wrong anyway.
 _SHIFT_COST = 13.0  # times half the square of a small shift, which mostly drowns in the box's own error
 _SMALL_SHIFT = 0.04  # of a box's size. A larger one is often between two guesses that are as good.

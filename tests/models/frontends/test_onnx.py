@@ -47,9 +47,7 @@ def in_onnx_runtime(graph, x):
 
 
 def test_the_manual_lists_each_op():
-    table = (
-        (Path(__file__).parents[3] / "docs" / "from-onnx.md").read_text().split("| Ops |")[1].split("\n\n")[0]
-    )
+    table = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text().split("| Ops |")[1].split("\n\n")[0]
     cells = " ".join(row.split("|")[2] for row in table.strip().splitlines())
     assert set(re.findall(r"[A-Z]\w+", cells)) == set(OPS)
 

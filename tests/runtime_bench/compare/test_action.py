@@ -18,7 +18,7 @@ from tests.runtime_bench import peers, tiny
 ROOT = Path(__file__).parents[3]
 ACTION = ROOT / ".github/actions/compare"
 *_, COMPARE, COMMENT = yaml.safe_load((ACTION / "action.yml").read_text())["runs"]["steps"]
-MANUAL = re.search(r"(?s)```yaml\n(on:.*?)```", (ROOT / "docs/compare.md").read_text())[1]
+MANUAL = re.search(r"(?s)```yaml\n(on:.*?)```", (ROOT / "docs/ci.md").read_text())[1]
 WORKFLOW = (ROOT / ".github/workflows/regression.yml").read_text()
 BOT = {"login": "github-actions[bot]"}
 
