@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import accelerators
-from benchmarks.mobilenet_v4 import save_mobilenet_v4_small
 from benchmarks.stock_micro import full_integer_file
 from edgeproof.data import open_dataset
 from edgeproof.export.exporter import compiler_for
@@ -31,10 +30,9 @@ from edgeproof.runtime_bench.targets import Case, Target, open_target
 from edgeproof.support.child import in_child
 
 PHOTOS = accelerators.IMAGENET[0]
-V4 = "mobilenet_v4_small.keras"
 NETS = {
     "MobileNet v2 at 224": (ModelRequest("mobilenet_v2"), PHOTOS),
-    "MobileNet v4 small at 160": (ModelRequest(V4, "random", pixels="imagenet"), PHOTOS),
+    "MobileNet v4 small at 160": (ModelRequest("mobilenet_v4_small", size=160), PHOTOS),
     "ShuffleNet v2 at 224": (ModelRequest("shufflenet_v2", "random"), PHOTOS),
     "FastestDet at 352": (ModelRequest("models/fastestdet.onnx", pixels="0..1", bgr=True), PHOTOS),
     **{name: (request, calibration) for name, (request, calibration, _) in accelerators.NETS.items()},
@@ -50,9 +48,6 @@ _QUICK = Settings().without("clip_ranges", "refit", "gptq")  # which change no o
 
 def reference_for(name: str, root: Path, folder: Path) -> Reference:
     request, calibration = NETS[name]
-    if request.model == V4:
-        in_child(f"Making {name}", save_mobilenet_v4_small, folder / V4, 160)
-        request = replace(request, model=str(folder / V4))
     source = resolve(replace(request, model=str(root / request.model)) if request.names_a_file else request)
     sampling = Sampling(
         None, open_dataset(root / calibration).sample(7 * _SAMPLES, seed=0), True, _SAMPLES, 0

@@ -37,6 +37,8 @@ NETS = {
     "mobilenet_v3_small": "MobileNetV3-Small",
     "mobilenet_v3_large": "MobileNetV3-Large",
     "mobilenet_v2": "MobileNetV2",
+    "mobilenet_v4_small": "MobileNetV4-Small",
+    "efficientnet_b0": "EfficientNet-B0",
     "resnet18": "ResNet-18",
 }
 SIZES = (128, 160, 224)
