@@ -10,6 +10,7 @@ from pathlib import Path
 from rich.console import RenderableType
 
 from edgeproof.export.pipeline import Build
+from edgeproof.models.catalog import VARIANTS
 from edgeproof.runtime_bench.placement import Placement
 from edgeproof.runtime_bench.profiling.op_profile import why_int8_is_slower
 from edgeproof.runtime_bench.profiling.profiler import profile_of
@@ -52,7 +53,7 @@ def summary_of(build: Build) -> list[RenderableType]:
     timed = "Timed on one thread of this CPU" + (
         f", which is {machine.emulation}." if machine.emulation else "."
     )
-    return [*_report(build, rows, [timed, *slow]), "", *next_steps(build)]
+    return [*_report(build, rows, [timed, *slow]), "", *next_steps(build), *_faster_net(build.manifest)]
 
 
 def report_of(build: Build) -> list[RenderableType]:
@@ -253,6 +254,15 @@ def _slow_int8(target: Target, rows: Sequence[_Row]) -> Iterator[str]:
         if is_for_cpus and row.ms and twin.ms and row.ms > _NOTABLY_SLOWER * twin.ms:
             reason = why_int8_is_slower(profile_of(target, row.path), profile_of(target, twin.path))
             yield f"{row.file.name} is {row.ms / twin.ms - 1:.0%} slower than float32 here, because {reason}."
+
+
+def _faster_net(manifest: Manifest) -> list[RenderableType]:
+    """Only for V2 as it is published, on a CPU. Other weights, sizes and devices were not compared."""
+    v2 = VARIANTS["mobilenet_v2"]
+    is_published = (manifest.name, manifest.weights.source) == (v2.name, v2.checkpoints[0].source)
+    if not is_published or manifest.files[-1].profile in _DEVICES:
+        return []
+    return ["", plain("mobilenet_v4 is faster than this net, and about as accurate.")]
 
 
 def next_steps(build: Build) -> list[RenderableType]:

@@ -10,13 +10,14 @@ import pytest
 
 from benchmarks.divergence import mean_kl
 from edgeproof.data.photos import Photos
-from edgeproof.export.pipeline import Options, build
+from edgeproof.export.pipeline import Build, Options, build
+from edgeproof.export.summary import _faster_net, summary_of
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.quantize.settings import PLAIN
 from edgeproof.runtime_bench.running import outputs, placements
 from edgeproof.runtime_bench.targets import open_target
 from edgeproof.spec.labels import Labels
-from edgeproof.spec.manifest import Manifest
+from edgeproof.spec.manifest import Manifest, Weights
 from edgeproof.support.errors import CheckFailedError
 
 FILES = [
@@ -46,6 +47,18 @@ def test_the_folder_holds_what_the_manifest_lists(mobilenet_build):
         assert file.verification.images.stand_in
         assert file.verification.top1 is None
         assert bool(file.recipe.layers) == (file.precision == "int8")
+
+
+def test_only_the_published_v2_on_a_cpu_is_told_of_v4(mobilenet_build):
+    manifest = Manifest.read(mobilenet_build / "manifest.json")
+    assert "mobilenet_v4 is faster" in str(summary_of(Build(mobilenet_build, manifest))[-1])
+    for change in (
+        {"weights": Weights(source="random", trained=False)},
+        {"weights": Weights(source="mobilenet_v2.keras", trained=True)},
+        {"name": "mobilenet_v2_96"},
+        {"files": (manifest.files[-1].model_copy(update={"profile": "mcu"}),)},
+    ):
+        assert not _faster_net(manifest.model_copy(update=change))
 
 
 def test_int8_takes_raw_pixels_and_runs_wholly_on_the_fast_path(mobilenet_build):
