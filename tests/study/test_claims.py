@@ -29,6 +29,7 @@ over = "shuffled channels=96 inner=96 groups=2 size=24 repeats=2"
 says = "1x1 layers take a share"
 source = "Mine"
 paper = 0.01
+precision = "int8"
 quantity = "1x1 share"
 of = "shuffled channels=96 inner=96 groups=2 size=24 repeats=2"
 
@@ -150,6 +151,7 @@ def test_ones_own_claims_are_built_measured_judged_and_reported(tmp_path, comman
     [device] = Findings.read(tmp_path / "out/findings.json").devices
     time, share, size, accuracy = device.findings
     assert (time.counted, len(time.cells), time.cells[0].as_written, len(device.files)) == (4, 8, True, 16)
+    assert (time.cells[0].precision, share.cells[0].precision) == ("float32", "int8")  # which lead
     assert share.counted == pytest.approx(96 / (96 + 9))  # two grouped 1x1 layers and a depthwise one
     assert len(share.cells) == 8 and all(0 < cell.measured.value < 1 for cell in share.cells)
     assert (size.verdict, accuracy.verdict) == ("does not hold here", "not measurable here")

@@ -9,7 +9,8 @@ from typing import Literal, Self, TypeAlias
 from pydantic import Field, PositiveFloat, ValidationError, model_validator
 
 from edgeproof.runtime_bench.latency import EstimateError, Interval
-from edgeproof.spec.record import Record
+from edgeproof.spec.manifest import Precision
+from edgeproof.spec.record import Extended, Record
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import read_text
 
@@ -35,7 +36,8 @@ RULE = (
     "and for 'exactly' within 1%. A share is judged as its ratio to the rest. If the whole interval misses, "
     "the claim does not hold here, or holds only in MACs if the counted ratio passes. Otherwise it is "
     "inconclusive. The verdict that leads is that of the net as written, on LiteRT, in float32 unless the "
-    "claim is about int8. If the target gives no true time for that file, the next that has one leads. "
+    "claim is about int8 or was measured in it. If the target gives no true time for that file, the next "
+    "that has one leads. "
     "Where the fastest of our own files of each net says otherwise, the verdict tells both. "
     "A timed interval is of 95%. On a simulated board it gives each net the estimate's mean error, in "
     "opposite directions. A simulated core alone has none, and cannot judge a claim on memory traffic."
@@ -53,8 +55,10 @@ def headline(as_written: Verdict, best: Verdict) -> Verdict:
     return as_written
 
 
-class Claim(Record):
+class Claim(Extended):
     """The `quantity` of the net `of`, divided by that of the net `over` if there is one, is `paper`."""
+
+    newer = ("precision",)
 
     says: str
     source: str
@@ -64,6 +68,7 @@ class Claim(Record):
     quantity: Quantity = "time"
     of: str
     over: str | None = None
+    precision: Literal["float32", "int8"] | None = None  # that the paper measured in, where it says
     topic: str = "Your claims"  # the nets of one topic are timed together
     quick: bool = False
     turns_on_memory: bool = False  # on its traffic, which a simulated core alone leaves out
@@ -85,6 +90,10 @@ class Claim(Record):
     @property
     def needs_files(self) -> bool:
         return self.quantity not in (*COUNTED, "accuracy")
+
+    @property
+    def leading_precision(self) -> Precision:
+        return "int8" if self.quantity.startswith("int8") else self.precision or "float32"
 
     def allowing_for(self, error: EstimateError, estimate: float) -> Interval:
         if self.quantity not in SHARES:

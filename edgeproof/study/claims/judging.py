@@ -144,7 +144,9 @@ class Trial:
     def _measure(self, claim: Claim) -> Iterator[tuple[Kind, Interval]]:
         if not claim.needs_files or not set(claim.nets) <= self._builds.keys():
             return
-        for kind in track(self._kinds, f"Profiling {claim.of}") if claim.quantity in SHARES else self._kinds:
+        precisions = sorted(PRECISIONS, key=lambda precision: precision != claim.leading_precision)
+        kinds = [Kind(*kind) for kind in product((True, False), self._formats, precisions)]  # the first leads
+        for kind in track(kinds, f"Profiling {claim.of}") if claim.quantity in SHARES else kinds:
             above, below = (claim.of, kind), (claim.over or claim.of, kind)
             if claim.quantity.startswith("int8"):
                 if kind.precision != "int8":

@@ -114,8 +114,7 @@ def here(finding: Finding) -> str:
     if not finding.cells:
         return ""
     claim, cell = finding.claim, finding.cells[0]
-    precision = "int8" if claim.quantity.startswith("int8") else "float32"
-    is_usual = (cell.as_written, cell.format, cell.precision) == (True, "tflite", precision)
+    is_usual = (cell.as_written, cell.format, cell.precision) == (True, "tflite", claim.leading_precision)
     return figure(claim, cell.measured.value) + ("" if is_usual else f" ({title_of(cell)})")
 
 
