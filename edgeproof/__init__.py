@@ -23,20 +23,14 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from edgeproof.api.bench import bench
-    from edgeproof.api.build import build
-    from edgeproof.api.compare import compare
-    from edgeproof.api.describe import describe
-    from edgeproof.api.predict import predict
-    from edgeproof.api.shrink import shrink
-    from edgeproof.api.train import train
+    from edgeproof.api.functions import bench, build, compare, describe, predict, shrink, train
     from edgeproof.support.errors import CheckFailedError, EdgeproofError
 else:  # hidden from type checkers, so that they still report a misspelt name
 
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = "support.errors" if name.endswith("Error") else f"api.{name}"
+        home = "support.errors" if name.endswith("Error") else "api.functions"
         return getattr(import_module(f"{__name__}.{home}"), name)
 
     def __dir__():

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias, cast, get_args
 
+from edgeproof.spec.choices import ChannelValues, Color, Filter, Fit
 from edgeproof.spec.layouts import Decode, parse_decode
-from edgeproof.spec.pixel_options import ChannelValues, PixelOptions
-from edgeproof.spec.preprocess import Color, Filter, Fit, Preprocess, check_resizing
+from edgeproof.spec.pixel_options import PixelOptions
+from edgeproof.spec.preprocess import Preprocess, check_resizing
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import some_of
 

@@ -12,16 +12,14 @@ from edgeproof.data.image_inputs import Span, stated_images
 from edgeproof.data.photos import Photos
 from edgeproof.runtime_bench.signature import USUAL_SIZE, TensorSpec
 from edgeproof.spec.artifact import Artifact
+from edgeproof.spec.choices import ChannelValues, Color, Filter, Fit
 from edgeproof.spec.detector import Detector
 from edgeproof.spec.labels import IMAGENET_SIZES, Labels
 from edgeproof.spec.layouts import Decode, parse_decode, usual_preprocess
 from edgeproof.spec.model import ArrayInput, ImageInput, Input, ModelSpec, Output
-from edgeproof.spec.pixel_options import ChannelValues, PixelOptions
+from edgeproof.spec.pixel_options import PixelOptions
 from edgeproof.spec.preprocess import (
     PIXEL_RANGES,
-    Color,
-    Filter,
-    Fit,
     Normalization,
     Preprocess,
     check_resizing,

@@ -1,19 +1,21 @@
-"""edgeproof.bench"""
+"""The work of edgeproof.bench, and its result."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Any
 
 from rich.console import RenderableType
 
-from edgeproof.api.call import calling, lists_keywords
-from edgeproof.api.files import Built, Files, path_of, paths_of
-from edgeproof.api.keywords import File, Measuring, Threads, within
-from edgeproof.api.running import access_of, data_of
+from edgeproof.api import functions
+from edgeproof.api.call import calling
+from edgeproof.api.files import Files, path_of, paths_of
+from edgeproof.api.options import Built
+from edgeproof.api.samples import data_of
 from edgeproof.runtime_bench.bench import Plan
 from edgeproof.runtime_bench.model import Hints
 from edgeproof.runtime_bench.results import Results
 from edgeproof.runtime_bench.tables import render
+from edgeproof.runtime_bench.targets import TargetOptions
 from edgeproof.study.benching import ResultFiles, bench_paths
 from edgeproof.support.display import Printable
 from edgeproof.support.errors import EdgeproofError
@@ -24,27 +26,9 @@ class BenchResult(Printable, Results):
         return render(self)
 
 
-class BenchKeywords(Measuring, total=False):
-    threads: Threads | list[Threads]
-    html: File | None
-    profile: bool
-    seconds: Annotated[float, within(0, 3600)]
-    rounds: Annotated[int, within(1, 1000)]
-    mlperf: bool
-    cooldown: Annotated[float, within(0, 3600)]
-    seed: int
-    on_result: Callable[[BenchResult], object] | None
-
-
-@lists_keywords
-def bench(files: Files | Sequence[Files], **keywords: Unpack[BenchKeywords]) -> BenchResult:
-    """Measure latency, memory and accuracy of files, folders of them, or builds.
-
-    The keywords are the options of `edgeproof bench`. `target` and `threads` may be lists. If a file or a
-    target fails, or on Ctrl-C, `on_result` still gets all that was finished.
-    """
-    with calling(BenchKeywords, keywords) as call:
-        paths = _paths(files)
+def run(arguments: Mapping[str, Any]) -> BenchResult:
+    with calling(functions.bench, arguments) as call:
+        paths = _paths(call.get("files", ()))
         written = ResultFiles(call.get("json"), call.get("html"))
 
         def keep(results: Results) -> None:
@@ -53,11 +37,9 @@ def bench(files: Files | Sequence[Files], **keywords: Unpack[BenchKeywords]) -> 
             finally:
                 call.report(BenchResult(**dict(results)))
 
-        hints, access = call.make(Hints), access_of(call)
-        plan = call.make(Plan, threads=tuple(call.all_of("threads", 1)), data=data_of(call, paths[0]))
-        return BenchResult(
-            **dict(bench_paths(paths, call.all_of("target", "cpu"), plan, hints, access, keep))
-        )
+        hints, access = call.make(Hints), call.make(TargetOptions)
+        plan = call.make(Plan, threads=tuple(call.all_of("threads")), data=data_of(call, paths[0]))
+        return BenchResult(**dict(bench_paths(paths, call.all_of("target"), plan, hints, access, keep)))
 
 
 def _paths(files: Files | Iterable[Files]) -> list[Path]:

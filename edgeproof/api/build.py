@@ -1,29 +1,17 @@
-"""edgeproof.build"""
+"""The work of edgeproof.build, and its result."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, Unpack, overload
+from typing import Any
 
 from rich.console import RenderableType
 
-from edgeproof.api.call import Call, calling, lists_keywords
+from edgeproof.api import functions
+from edgeproof.api.call import Call, calling
 from edgeproof.api.files import file_of
-from edgeproof.api.keywords import (
-    Architecture,
-    Decode,
-    File,
-    KerasModel,
-    OwnCode,
-    PathLike,
-    Pictures,
-    Samples,
-    Seed,
-    Weights,
-    within,
-)
 from edgeproof.api.models import is_held, is_keras, request_for, source_ends
 from edgeproof.api.samples import samples_path
 from edgeproof.data.memory import Reader
@@ -38,7 +26,7 @@ from edgeproof.models.resolving import resolve
 from edgeproof.models.source import HeldNet, SavedNet, Source, file_name
 from edgeproof.spec.artifact import FORMATS
 from edgeproof.spec.labels import Labels
-from edgeproof.spec.manifest import Device, Format, Precision
+from edgeproof.spec.manifest import Format, Precision
 from edgeproof.study.jobs import BuildJob, Outcome, build_all
 from edgeproof.support.display import Printable
 from edgeproof.support.errors import EdgeproofError
@@ -57,55 +45,17 @@ class BuildResult(Printable, Build):
         return report_of(self)
 
 
-class BuildKeywords(Architecture, Pictures, OwnCode, total=False):
-    int8: bool
-    float16: bool
-    half_math: bool | None
-    all_int8: bool
-    for_: Device
-    max_ram_kb: float | None
-    tile: bool
-    out: File | None
-    format: Format | None
-    calibration: Samples
-    calibration_images: int
-    data: Samples
-    max_drop: float
-    tune: bool
-    target: str | None
-    seed: Seed
-    jobs: Annotated[int, within(1, 256)] | None
-    ray: str | None
-    weights: Weights
-    classes: int | None
-    head: str | Mapping[str, str] | None
-    decode: Decode
-    name: str | None
-    on_result: Callable[[BuildResult], object] | None
-
-
-@overload
-def build(model: list[Any], **keywords: Unpack[BuildKeywords]) -> list[BuildResult]: ...  # type: ignore[overload-overlap]
-@overload
-def build(model: PathLike | object, **keywords: Unpack[BuildKeywords]) -> BuildResult: ...
-@lists_keywords
-def build(model: Any, **keywords: Unpack[BuildKeywords]) -> BuildResult | list[BuildResult]:
-    """Write checked TFLite and ONNX files of a Keras model, a saved model or a net of the zoo.
-
-    The keywords are the options of `edgeproof build`, with `for_` for `--for`, and `name` for the files. A
-    list of models gives a list of results, and `on_result` gets each, even if another fails. If a file falls
-    short of its check, this raises CheckFailedError and writes none.
-    """
-    with calling(BuildKeywords, keywords) as call:
-        if "target" in call and not call.get("tune"):
+def run(arguments: Mapping[str, Any]) -> BuildResult | list[BuildResult]:
+    model = arguments["model"]
+    with calling(functions.build, arguments) as call:
+        if "target" in call and not call["tune"]:
             raise EdgeproofError(
                 "--target says where to tune. Add --tune, or measure with `edgeproof bench`."
             )
-        call.join_heads()
         options = call.make(
             Options,
             formats=(call["format"],) if "format" in call else FORMATS,
-            tune=call.get("target", "cpu") if call.get("tune") else None,
+            tune=call.get("target", "cpu") if call["tune"] else None,
             ram=call.make(RamBudget),
             calibration=None,
             data=None,
@@ -165,7 +115,7 @@ def _outcomes(jobs: list[BuildJob], call: Call) -> Iterable[Outcome]:
             yield Outcome(job, error)
 
 
-def _source_of(model: KerasModel, call: Call, is_saved: bool = False) -> Source:
+def _source_of(model: Any, call: Call, is_saved: bool = False) -> Source:
     if is_held(model) and not is_saved:
         request = call.make(ModelRequest, model=call.get("name", model.name))
         return resolve_held(model, request, Labels.read(request.labels) if request.labels else None)

@@ -1,15 +1,16 @@
-"""edgeproof.describe"""
+"""The work of edgeproof.describe, and its result."""
 
-from collections.abc import Iterable
-from typing import Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rich.console import RenderableType
 from rich.table import Column, Table
 
-from edgeproof.api.call import calling, lists_keywords
-from edgeproof.api.files import Built, Files, file_of
-from edgeproof.api.keywords import Architecture, Decode, KerasModel, OwnCode
+from edgeproof.api import functions
+from edgeproof.api.call import calling
+from edgeproof.api.files import file_of
 from edgeproof.api.models import is_held, request_for
+from edgeproof.api.options import Built
 from edgeproof.models import description
 from edgeproof.models.description import Description
 from edgeproof.models.frontends.resolving import refuse_zoo_options
@@ -23,18 +24,9 @@ class DescribeResult(Printable, Description):
         return _summary(self), "", _stages(self)
 
 
-class DescribeKeywords(Architecture, OwnCode, total=False):
-    classes: int | None
-    decode: Decode
-
-
-@lists_keywords
-def describe(model: Files | KerasModel, **keywords: Unpack[DescribeKeywords]) -> DescribeResult:
-    """A network's inputs, outputs, parameters, MACs, memory and stages.
-
-    The keywords are the options of `edgeproof describe`.
-    """
-    with calling(DescribeKeywords, keywords) as call:
+def run(arguments: Mapping[str, Any]) -> DescribeResult:
+    model = arguments["model"]
+    with calling(functions.describe, arguments) as call:
         if is_held(model):
             refuse_zoo_options(request := call.make(ModelRequest, model="The model"))
             found = description.describe_model(model, request.size, request.decoding)

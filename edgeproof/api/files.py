@@ -2,23 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import TypeAlias
 
-from edgeproof.api.keywords import PathLike, as_path
+from edgeproof.api.declarations import PathLike, as_path
+from edgeproof.api.options import Built
 from edgeproof.spec.artifact import sha256_of
-from edgeproof.spec.manifest import Format, Manifest, Precision
+from edgeproof.spec.manifest import Format, Precision
 from edgeproof.support.errors import EdgeproofError
-
-
-@runtime_checkable
-class Built(Protocol):
-    """A pipeline.Build, which measuring does not need to import."""
-
-    @property
-    def folder(self) -> Path: ...
-    @property
-    def manifest(self) -> Manifest: ...
-
 
 Files: TypeAlias = PathLike | Built
 

@@ -3,9 +3,10 @@
 import os
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 from edgeproof.api.call import Call
-from edgeproof.api.keywords import KerasModel, as_path
+from edgeproof.api.declarations import as_path
 from edgeproof.api.samples import ends_of
 from edgeproof.data.memory import Ends
 from edgeproof.models.frontends.loading import open_network
@@ -29,7 +30,7 @@ def is_held(model: object) -> bool:
     return is_keras(model) and not on_other_backend
 
 
-def request_for(model: KerasModel, call: Call) -> ModelRequest:
+def request_for(model: Any, call: Call) -> ModelRequest:
     """A Keras model is saved for it."""
     if isinstance(model, str):
         return call.make(ModelRequest, model=model)

@@ -1,26 +1,27 @@
-"""edgeproof.predict"""
+"""The work of edgeproof.predict, and its result."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Any
 
 import numpy as np
 from rich.console import RenderableType
 
-from edgeproof.api.call import Call, calling, lists_keywords
-from edgeproof.api.files import Built, Files, file_of, path_of
-from edgeproof.api.keywords import File, Running, Samples, as_path, within
-from edgeproof.api.running import access_of, file_ends
-from edgeproof.api.samples import all_of
+from edgeproof.api import functions
+from edgeproof.api.call import Call, calling
+from edgeproof.api.declarations import as_path
+from edgeproof.api.files import file_of, path_of
+from edgeproof.api.options import Built, Samples
+from edgeproof.api.samples import all_of, file_ends
 from edgeproof.data.memory import Reader, is_picture
 from edgeproof.data.memory_files import write_picture, write_rows
 from edgeproof.runtime_bench import predict as running
 from edgeproof.runtime_bench.model import Hints, Model
 from edgeproof.runtime_bench.prediction import Prediction
-from edgeproof.runtime_bench.targets import open_target
+from edgeproof.runtime_bench.targets import TargetOptions, open_target
 from edgeproof.support.arrays import Array
 from edgeproof.support.display import Printable
 
@@ -40,32 +41,18 @@ class Predictions(Printable, list[Prediction]):
         yield from [f"and {len(self) - _SHOWN:,} more"] if self[_SHOWN:] else []
 
 
-class PredictKeywords(Running, total=False):
-    top: Annotated[int, within(1)]
-    save: File | None
-    min_score: Annotated[float, within(0, 1)]
-    draw: File | None
-    target: str
+def run(arguments: Mapping[str, Any]) -> Predictions:
+    return Predictions(each_prediction(arguments))
 
 
-@lists_keywords
-def predict(file: Files, inputs: Samples, **keywords: Unpack[PredictKeywords]) -> Predictions:
-    """What a file gives for each sample. Of a build, its smallest .tflite runs.
-
-    The keywords are the options of `edgeproof predict`.
-    """
-    return Predictions(each_prediction(file, inputs, **keywords))
-
-
-def each_prediction(
-    file: Files, inputs: Samples, **keywords: Unpack[PredictKeywords]
-) -> Iterator[Prediction]:
+def each_prediction(arguments: Mapping[str, Any]) -> Iterator[Prediction]:
     """As they come, so that memory does not grow with their number."""
-    with calling(PredictKeywords, keywords) as call:
+    file, inputs = arguments["file"], arguments["inputs"]
+    with calling(functions.predict, arguments) as call:
         path = file_of(file) if isinstance(file, Built) else path_of(file, "file=")
         model = Model.open(path, call.make(Hints))
         paths, held = _paths(inputs, model, call), call.folder_for("inputs")
-        with open_target(call.get("target", "cpu"), access_of(call)) as target:
+        with open_target(call["target"], call.make(TargetOptions)) as target:
             found = call.make(running.predict, target=target, file=model, inputs=paths)
             for index, one in enumerate(found):
                 yield replace(one, path=None, index=index) if one.path and held in one.path.parents else one

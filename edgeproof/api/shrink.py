@@ -1,26 +1,15 @@
-"""edgeproof.shrink"""
+"""The work of edgeproof.shrink, and its result."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
-from typing import Unpack
+from typing import Any
 
 from rich.console import RenderableType
 
+from edgeproof.api import functions
 from edgeproof.api.build import BuildResult
-from edgeproof.api.call import calling, lists_keywords
-from edgeproof.api.keywords import (
-    Architecture,
-    Decode,
-    File,
-    KerasModel,
-    OwnCode,
-    PathLike,
-    Pictures,
-    Samples,
-    Seed,
-    Weights,
-)
+from edgeproof.api.call import calling
 from edgeproof.api.models import request_for, source_ends
 from edgeproof.api.samples import samples_path
 from edgeproof.data.memory import Reader
@@ -30,7 +19,6 @@ from edgeproof.export.summary import report_of
 from edgeproof.models.resolving import resolve
 from edgeproof.models.source import file_name
 from edgeproof.runtime_bench.tables import plain, table_of
-from edgeproof.spec.manifest import Device
 from edgeproof.spec.tradeoff import TradeOff
 from edgeproof.study.findings import Findings
 from edgeproof.study.report import tradeoffs
@@ -53,37 +41,10 @@ class ShrinkResult(BuildResult):
         yield from map(plain, ["", tradeoffs.outcome_of(self.manifest)])
 
 
-class ShrinkKeywords(Architecture, Pictures, OwnCode, total=False):
-    faster: float | None
-    max_ms: float | None
-    max_kb: float | None
-    max_ram_kb: float | None
-    max_drop: float
-    minutes: float
-    target: str
-    for_: Device
-    tile: bool
-    keep_size: bool
-    held_out: Samples
-    out: File | None
-    seed: Seed
-    ray: str | None
-    weights: Weights
-    head: str | Mapping[str, str] | None
-    decode: Decode
-    name: str | None
-
-
-@lists_keywords
-def shrink(model: PathLike | KerasModel, data: Samples, **keywords: Unpack[ShrinkKeywords]) -> ShrinkResult:
-    """Prune and distil a model for the task that `data` shows, and write its checked files as `build` does.
-
-    The keywords are the options of `edgeproof shrink`, with `for_` for `--for`, and `name` for the files. If
-    the budget cannot be met, this raises CheckFailedError and writes none. The model is left as it is.
-    """
-    with calling(ShrinkKeywords, keywords) as call:
-        budget, call["data"] = call.make(Budget), data
-        call.join_heads()
+def run(arguments: Mapping[str, Any]) -> ShrinkResult:
+    model = arguments["model"]
+    with calling(functions.shrink, arguments) as call:
+        budget = call.make(Budget)
         source = resolve(request_for(model, call))
         source = replace(source, name=file_name(call["name"])) if "name" in call else source
         reader = partial(Reader, find_ends=cache(lambda: source_ends(source)), is_slow=not source.spec)

@@ -6,6 +6,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from pydantic import SerializerFunctionWrapHandler, computed_field, model_serializer
 
+from edgeproof.spec.choices import Device as Device
+from edgeproof.spec.choices import Format as Format
 from edgeproof.spec.figures import OutputCheck, Score
 from edgeproof.spec.migrations import manifest_to_2, with_new_defaults
 from edgeproof.spec.model import ModelSpec
@@ -16,9 +18,7 @@ from edgeproof.support.arrays import Array, Shape
 
 MANIFEST_NAME = "manifest.json"
 
-Format: TypeAlias = Literal["tflite", "onnx"]
 Precision: TypeAlias = Literal["float32", "float16", "int8"]
-Device: TypeAlias = Literal["cpu", "gpu", "npu", "mcu"]  # the kinds that `--for` takes
 
 
 class Weights(Record):

@@ -1,18 +1,16 @@
 """What `--pixels`, `--mean`, `--std` and `--bgr` say that a model takes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
+from edgeproof.spec.choices import ChannelValues
 from edgeproof.spec.preprocess import PIXEL_RANGES, Normalization
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable
-
-# One number, three for red, green and blue, or text such as "0.5" or "B=104,G=117,R=123".
-ChannelValues: TypeAlias = str | float | Sequence[float]
 
 EVERY_IMAGE = ""  # in place of an input's name
 _UNITS = {

@@ -1,21 +1,18 @@
 """From a picture to the raw pixels that a model takes."""
 
-from collections.abc import Sequence
 from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from PIL import Image
 from pydantic import Field
 
+from edgeproof.spec.choices import Color, Filter, Fit
 from edgeproof.spec.record import Record
 from edgeproof.support.arrays import Array, Pixels, Shape
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import printable
 
-Fit: TypeAlias = Literal["crop", "stretch", "pad"]
 Resample: TypeAlias = Literal["bilinear", "bicubic", "nearest"]
-Filter: TypeAlias = Literal["bilinear", "antialiased", "bicubic", "nearest"]  # as --resample names them
-Color: TypeAlias = int | str | Sequence[int]  # a grey level, or red, green and blue; also as text
 Size: TypeAlias = tuple[int, int]  # width and height, as Pillow has them
 Corners: TypeAlias = tuple[float, float, float, float]  # left, top, right, bottom
 _Level: TypeAlias = Annotated[int, Field(ge=0, le=255)]

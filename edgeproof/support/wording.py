@@ -1,12 +1,19 @@
 """Messages are written once, with flags. For a caller in Python, `--max-drop 2` becomes `max_drop=2`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from keyword import iskeyword
 from pathlib import Path
+from typing import TypeAlias
+
+import edgeproof
+
+# Each keyword of the public functions, with the plain words that it takes as values. A switch has None.
+Keywords: TypeAlias = Mapping[str, Set[str] | None]
+KEYWORDS: dict[str, Set[str] | None] = {}  # filled as those functions are declared
 
 
 @dataclass(frozen=True)
@@ -14,32 +21,18 @@ class Caller:
     """The command line, unless it has a folder: there, each argument in memory is written under its name."""
 
     arguments: Path | None = None
+    keywords: Keywords = field(default_factory=KEYWORDS.copy)  # for a child process, which declares none
 
 
 CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
-# Only our own flags are reworded, since a message may quote another program.
-_SWITCHES = "all-int8|cluster|float16|gate-latency|gate-timed|int8|mirror|mlperf|profile|prune|qat|shuffle"
-_SWITCHES += "|half-math|keep-size|tile|trust-code|tune|verbose|bgr"
-_OPTIONS = (
-    "accelerator|activation|batch|bencher|benchmark-binary|calibration|calibration-images|chart|classes"
-    "|clusters|commit|cooldown|crop|data|epochs|for|format|ghz|github-benchmark|groups|head|history|html"
-    "|images|jobs|json|junit|labels|layers|learning-rate|libraries|markdown|max-drop|max-growth|max-ms"
-    "|onnx-binary|out|pixels|python|ray|resample|resize|rounds|save|seconds|seed|size|sparsity|summary"
-    "|target|threads|threshold|timeout|top|weights|width"
-    "|decode|faster|held-out|max-kb|max-ram-kb|mean|draw|min-score|minutes|pad-color|std"
-)
-# The word after a flag is its value if it is one of these, or is not plain English.
-_CHOICES = (
-    "adb|antialiased|bicubic|bilinear|caffe|cpu|crop|gpu|imagenet|keep|mcu|micro|nearest|nnapi|npu|onnx"
-    "|none|pad|random|sigmoid|softmax|stretch|tflite"
-)
-_VALUE = rf"(?:{_CHOICES})\b(?![:=])|\w+(?= is unknown)|(?!--|[a-z]+\b(?![:=./|]\S)|\()[^\s`]*[^\s`.,:;)]"
+# What follows a flag is a word, which may be English, or else surely a value.
+_WORD, _VALUE = r"[a-z]+\b(?![:=./|]\S)(?! is unknown)", r"(?!--|\()[^\s`]*[^\s`.,:;)]"
 _FLAG = re.compile(
-    rf"(?<![^\s(])--(?:(?P<off>no-)?(?P<switch>{_SWITCHES})|(?P<option>{_OPTIONS}))(?![\w=/-]|\.\w)"
-    rf"(?(option)(?: (?P<value>{_VALUE}))?)"
+    r"(?<![^\s(])--(?P<off>no-)?(?P<name>[a-z][a-z0-9-]*)(?![\w=/-]|\.\w)"
+    rf"(?P<rest> (?P<word>{_WORD})| (?P<value>{_VALUE}))?"
 )
-_COMMAND = re.compile(r"`edgeproof (bench|build|compare|describe|predict|shrink|train)\b ?([^`]*)`")
+_COMMAND = re.compile(rf"`edgeproof ({'|'.join(edgeproof.__all__)})\b ?([^`]*)`")
 _BARE = re.compile(r"-?\d+(\.\d+)?(e[+-]\d+)?|nan|-?inf|[A-Z]+")  # a number, or a placeholder like FILE
 
 
@@ -56,7 +49,11 @@ def called_by(caller: Caller) -> Iterator[None]:
 def named(keyword: str) -> str:
     """An option, as the caller writes it."""
     caller = CALLER.get()
-    return f"{keyword}=" if caller and caller.arguments else f"--{keyword.rstrip('_').replace('_', '-')}"
+    return f"{keyword}=" if caller and caller.arguments else flag_of(keyword)
+
+
+def flag_of(keyword: str) -> str:
+    return f"--{keyword.rstrip('_').replace('_', '-')}"
 
 
 def for_caller(message: str) -> str:
@@ -64,19 +61,23 @@ def for_caller(message: str) -> str:
     if not (caller and caller.arguments):
         return message
     written = re.escape(str(caller.arguments)) + r"[/\\](\w+)(?:[/\\]([\w-]+)(?:\.\w+)*)*"
-    return with_keywords(re.sub(written, _argument, message))
+    return with_keywords(re.sub(written, _argument, message), caller.keywords)
 
 
-def with_keywords(message: str) -> str:
-    return _COMMAND.sub(r"edgeproof.\1(\2)", _FLAG.sub(_keyword, message))
+def with_keywords(message: str, keywords: Keywords = KEYWORDS) -> str:
+    return _COMMAND.sub(r"edgeproof.\1(\2)", _FLAG.sub(lambda flag: _keyword(flag, keywords), message))
 
 
-def _keyword(flag: re.Match[str]) -> str:
-    keyword, value = (flag["switch"] or flag["option"]).replace("-", "_"), flag["value"]
-    keyword += "_" * iskeyword(keyword)
-    if flag["switch"]:
-        return f"{keyword}={not flag['off']}"
-    return f"{keyword}={value or ''}" if not value or _BARE.fullmatch(value) else f'{keyword}="{value}"'
+def _keyword(flag: re.Match[str], keywords: Keywords) -> str:
+    keyword = flag["name"].replace("-", "_") + "_" * iskeyword(flag["name"])
+    if keyword not in keywords:  # a message may quote another program
+        return flag[0]
+    rest, words = flag["rest"] or "", keywords[keyword]
+    if words is None:
+        return f"{keyword}={not flag['off']}{rest}"
+    if not (value := flag["word"] if flag["word"] in words else flag["value"]):
+        return f"{keyword}={rest}"
+    return f"{keyword}={value}" if _BARE.fullmatch(value) else f'{keyword}="{value}"'
 
 
 def _argument(path: re.Match[str]) -> str:

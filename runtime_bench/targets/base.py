@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Self
 
 from edgeproof.data.samples import Sample
 from edgeproof.runtime_bench.footprint import Footprint
@@ -14,11 +14,9 @@ from edgeproof.runtime_bench.machine import Machine, State
 from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.placement import Placement
 from edgeproof.runtime_bench.profiling.op_profile import Arithmetic, OpTime
-from edgeproof.spec.manifest import Device
+from edgeproof.spec.choices import Accelerator, Device
 from edgeproof.spec.record import Record
 from edgeproof.support.errors import EdgeproofError
-
-Accelerator: TypeAlias = Literal["cpu", "gpu", "nnapi", "npu"]
 
 
 class TargetLostError(EdgeproofError):

@@ -1,21 +1,20 @@
-import inspect
 import os
 from typing import get_args
 
 import pytest
-import typer
 
 import edgeproof
-from edgeproof.cli.main import app
+from edgeproof.api.declarations import Argument, parameters_of
+from edgeproof.cli.commands import COMMANDS
 from edgeproof.models.request import HeadChoice
-from edgeproof.runtime_bench.targets.base import Accelerator
 from edgeproof.spec.artifact import FORMATS
-from edgeproof.spec.preprocess import PIXEL_RANGES, Filter, Fit
+from edgeproof.spec.layouts import NO_DECODING
+from edgeproof.spec.preprocess import PIXEL_RANGES
 from edgeproof.support.child import in_child
 from edgeproof.support.progress import note, stderr
 from edgeproof.support.wording import Caller, called_by, for_caller, with_keywords
 
-FUNCTIONS = ("bench", "build", "compare", "describe", "predict", "shrink", "train")
+FUNCTIONS = [name for name, one in COMMANDS.items() if one.function]
 
 
 @pytest.mark.parametrize(
@@ -48,26 +47,24 @@ def test_flags_become_keywords(written, shown):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_each_option_is_a_keyword_and_is_named_as_one(name):
-    keywords = inspect.signature(getattr(edgeproof, name)).parameters
-    command = typer.main.get_command(app).commands[name]
-    for option in command.params:
-        if option.param_type_name != "option" or option.name == "as_json":
-            continue
-        assert option.name in keywords
-        assert with_keywords(option.opts[0]) == option.name + ("=True" if option.is_flag else "=")
+def test_each_option_is_named_as_its_keyword(name):
+    for one in parameters_of(getattr(edgeproof, name)):
+        if not isinstance(one.option, Argument):
+            assert with_keywords(one.flag) == one.name + ("=True" if one.is_switch else "=")
 
 
-def test_each_choice_is_taken_for_a_value():
-    for choice in (
-        *get_args(Accelerator),
-        *get_args(Filter),
-        *get_args(Fit),
-        *get_args(HeadChoice),
-        *FORMATS,
-        *PIXEL_RANGES,
-    ):
-        assert with_keywords(f"--head {choice} does") == f'head="{choice}" does'
+@pytest.mark.parametrize(
+    ("keyword", "choices"),
+    [
+        ("head", get_args(HeadChoice)),
+        ("format", FORMATS),
+        ("pixels", PIXEL_RANGES),
+        ("decode", [NO_DECODING]),
+    ],
+)
+def test_each_choice_is_taken_for_a_value(keyword, choices):
+    for choice in choices:
+        assert with_keywords(f"--{keyword} {choice} does") == f'{keyword}="{choice}" does'
 
 
 def test_an_argument_is_named_in_place_of_its_files(tmp_path):

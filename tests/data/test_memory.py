@@ -6,8 +6,8 @@ from hypothesis import given, strategies
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
+from edgeproof import bench
 from edgeproof.api.call import calling
-from edgeproof.api.keywords import Pictures
 from edgeproof.api.samples import samples_path
 from edgeproof.data import open_dataset
 from edgeproof.data.images import read_image
@@ -163,8 +163,7 @@ def test_a_data_frame_is_read_as_a_csv_file_is(tmp_path, monkeypatch):
     )
     reader = Reader("data=", lambda: ONE)
     assert [row["x"] for row in reader.rows(frame)] == ["a.png", "b.png"]
-    with calling(Pictures, {}) as call:
-        call["data"] = frame
+    with calling(bench, {"data": frame}) as call:
         photos = open_dataset(samples_path(call, "data", reader))
     assert (photos.paths, photos.strata()) == ([tmp_path / "a.png", tmp_path / "b.png"], ["cat, big", "dog"])
     assert photos.headers == ("age", "label")

@@ -37,7 +37,7 @@ def test_list_as_json_needs_no_tensorflow():
         check=True,
     )
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported and not imported & {"keras", "tensorflow"}
+    assert "click" in imported and not imported & {"keras", "tensorflow"}
     assert {(each["name"], each["family"]) for each in json.loads(result.stdout)} == {
         (variant.name, variant.family) for variant in VARIANTS.values()
     }

@@ -13,9 +13,10 @@ from edgeproof.runtime_bench.profiling.op_profile import OpTime
 from edgeproof.runtime_bench.signature import tflite_op_count
 from edgeproof.runtime_bench.targets.android.phone import Phone
 from edgeproof.runtime_bench.targets.android.printout import Printout, PrintoutError
-from edgeproof.runtime_bench.targets.base import Accelerator, Case, NoOutputsError, Pace, Survey
+from edgeproof.runtime_bench.targets.base import Case, NoOutputsError, Pace, Survey
 from edgeproof.runtime_bench.worker import unpack
 from edgeproof.spec.artifact import sha256_of
+from edgeproof.spec.choices import Accelerator
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.scratch import temporary_folder
 

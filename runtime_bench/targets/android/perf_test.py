@@ -12,8 +12,9 @@ from edgeproof.runtime_bench.model import Model, Outputs
 from edgeproof.runtime_bench.placement import Placement, ort_placement
 from edgeproof.runtime_bench.profiling.op_profile import OpTime, ort_op_times
 from edgeproof.runtime_bench.targets.android.phone import Phone
-from edgeproof.runtime_bench.targets.base import Accelerator, Case, NoOutputsError, Pace, Survey
+from edgeproof.runtime_bench.targets.base import Case, NoOutputsError, Pace, Survey
 from edgeproof.spec.artifact import sha256_of
+from edgeproof.spec.choices import Accelerator
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.scratch import temporary_folder
 

@@ -12,8 +12,9 @@ from pathlib import Path
 from edgeproof.runtime_bench.machine import LINUX_FILES, Machine, State, linux_machine, linux_state
 from edgeproof.runtime_bench.placement import PROFILE_FOR
 from edgeproof.runtime_bench.targets.android.adb import DEVICE_TMP, SCRATCH_PREFIX, Adb, scratch_folder
-from edgeproof.runtime_bench.targets.base import Accelerator, TargetLostError
+from edgeproof.runtime_bench.targets.base import TargetLostError
 from edgeproof.spec.artifact import sha256_of
+from edgeproof.spec.choices import Accelerator
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note, step
 
