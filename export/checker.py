@@ -112,7 +112,7 @@ class Checker:
             self._in_half[draft] = result
         if cause := self._shortfall("float16", result):
             raise CheckFailedError(
-                f"In half arithmetic, {draft.path.name} {cause}. Nothing was written. {half_advice(draft)}"
+                f"In half precision, {draft.path.name} {cause}. Nothing was written. {half_advice(draft)}"
             )
         return result
 
@@ -243,7 +243,7 @@ def _fix(draft: Draft, reference: Reference) -> str:
             )
         return (
             "All of an output shares one 8-bit scale here. "
-            f"Give unlike values outputs of their own, or {_FLOAT_OUTPUTS}."
+            f"Give values of different ranges their own outputs, or {_FLOAT_OUTPUTS}."
         )
     if not checking.stand_in and calibration.source != checking.source:
         return (
@@ -274,4 +274,4 @@ def _falls(layers: Sequence[LayerError]) -> list[str]:
         f"  {layer.name:<{width}}  {layer.kind:<17}  {before.snr_db:5.1f} -> {layer.snr_db:5.1f} dB"
         for before, layer in worst
     )
-    return ["Signal to noise falls most at:", *rows]
+    return ["The signal-to-noise ratio falls most at these layers:", *rows]

@@ -171,7 +171,7 @@ def open_folder(path: Path, name: str) -> Iterator[Folder]:
         if error.filename and not Path(error.filename).is_relative_to(path) and path.is_dir():
             raise
         raise EdgeproofError(
-            f"Cannot write to {path}: {error.strerror}. Mend that, or choose another --out."
+            f"Cannot write to {path}: {error.strerror}. Fix that, or choose another --out."
         ) from None
 
 

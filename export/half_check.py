@@ -34,10 +34,10 @@ def outputs_in_half(draft: Draft, samples: Sequence[Sample]) -> Iterator[list[Ar
     assert draft.half_graph
     runner = HalfRunner(draft.half_graph, has_int8=draft.format == "onnx")
     try:
-        yield from map(runner.on_sample, track(samples, f"Checking {draft.path.name} in half arithmetic"))
+        yield from map(runner.on_sample, track(samples, f"Checking {draft.path.name} in half precision"))
     except HalfOverflowError as overflow:
         layer = printable(overflow.tensor.name)
         raise CheckFailedError(
-            f"In half arithmetic, {draft.path.name} gives NaN or infinity at {layer}: "
+            f"In half precision, {draft.path.name} gives NaN or infinity at {layer}: "
             f"float16 holds 0.00006 to 65,504. Nothing was written. {half_advice(draft)}"
         ) from overflow

@@ -23,7 +23,7 @@ class IntegerOutputs:
         """With the names of the steps that it took. `graph` has had the plan's rewrites."""
         if any(op.kind == "TOPK_V2" for op in graph.ops):
             raise EdgeproofError(
-                "The model picks its best answers with a top-k, which has no int8 form. Export it without "
+                "The model picks its best answers with a top-k, which has no int8 kernel. Export it without "
                 "that (in Ultralytics: end2end=False, nms=False), "
                 f"or use --int8 in place of --for {plan.profile.name}."
             )

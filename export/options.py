@@ -51,7 +51,8 @@ class Options:
             raise EdgeproofError(f"--for {self.for_} is unknown. Use one of {', '.join(PROFILES)}.")
         if self.half_math and ("tflite" not in self.formats or self.for_ not in ("cpu", "gpu")):
             raise EdgeproofError(
-                "--half-math is for a .tflite on a CPU or a GPU. Leave it out, or --format and --for."
+                "--half-math is for a .tflite on a CPU or a GPU. "
+                "Leave it out, or leave out --format and --for."
             )
         if self.ram and ("tflite" not in self.formats or not self.profile.for_micro):
             flag = "--max-ram-kb" if self.ram.tile else "--no-tile"

@@ -93,7 +93,7 @@ class Sampling:
         if len(own) > len(first):
             apart = own.apart_from(data).sample(self.most, self.seed)
         scored = "its val split" if own.root == data.root else data.root
-        note(f"Some {own.kind} of {own.root} are near copies of those in {scored}, and are left out.")
+        note(f"Some {own.kind} of {own.root} are near-duplicates of those in {scored}, and are left out.")
         return apart if len(apart) >= min(_FEWEST_TO_CALIBRATE, len(first) / 2) else None
 
     def _split(self, pool: Dataset, share: float) -> tuple[Dataset, Dataset]:

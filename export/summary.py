@@ -33,6 +33,10 @@ _NOTABLY_SLOWER = 1.03
 _LAYERS_NAMED = _PARTS_NAMED = 4  # the manifest lists them all
 _DEVICES: dict[str | None, str] = {"gpu": "gpu", "npu": "ethos-u55", "mcu": "micro"}  # each profile's target
 _TASKS: dict[TaskName, str] = {"top-1": "top-1 %", "F1": "F1 %", "IoU": "IoU %", "error": "RMS error"}
+_MEANINGS = {
+    "KL": "Agree is how often a file picks the original's class, and KL how far its probabilities differ.",
+    "relative error": "Rel. error is the RMS error of an output's worst part, over its standard deviation.",
+}
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,10 @@ def _cells(row: _Row, trained: bool) -> Iterator[dict[str, str]]:
             "drift": f"{distance.value:.2f}{mark}" if has_boxes else "",
             "agree %": "" if has_boxes else agreement,
             "KL": f"{distance.value:.4f}{mark}" if distance.metric == "KL" else "",
-            "off %": f"{100 * distance.value:.2f}{mark}" if distance.metric == "relative error" else "",
-            "worst in": (distance.part or "")[:16] if distance.value > _NOTICED else "",
+            "rel. error %": f"{100 * distance.value:.2f}{mark}"
+            if distance.metric == "relative error"
+            else "",
+            "worst part": (distance.part or "")[:16] if distance.value > _NOTICED else "",
             **{
                 title: _figure(task, score.value) if score and score.task == task else ""
                 for task, title in _TASKS.items()
@@ -122,7 +128,7 @@ def _figure(task: TaskName, value: float) -> str:
 
 
 def _recall(worst: ClassScore) -> str:
-    return f"{worst.name[:16]} {worst.original:.0f}>{worst.value:.0f}"
+    return f"{worst.name[:16]}: {worst.original:.0f} -> {worst.value:.0f}%"
 
 
 def _on_the_check(manifest: Manifest) -> Iterator[str]:
@@ -133,19 +139,20 @@ def _on_the_check(manifest: Manifest) -> Iterator[str]:
     )
     line = f"Checked against the original on {checked.images}" + (f", where its {own}." if own else ".")
     if checked.images.stand_in:
-        line = f"* {line} That shows a sound file, and not what it loses on real ones."
+        made_of = "crops of sample photos" if checked.images.kind == "photos" else "random noise"
+        line = f"* {line} Those are {made_of}, so this shows a sound conversion, and not the accuracy."
     truths = "mAP needs --data with boxes"
     if not manifest.spec.detector:
         truths = "Accuracy needs --data with classes, masks or numbers"
     yield line + (f" {truths}." if manifest.weights.trained and not scores else "")
-    if any(one.distance.metric == "relative error" for one in checked.outputs):
-        yield "Off is the RMS error of the worst part, as a share of how much that varies between samples."
+    metrics = {one.distance.metric for one in checked.outputs}
+    yield from (meaning for metric, meaning in _MEANINGS.items() if metric in metrics)
     if (
         most := max((score.most_loss or 0 for score in scores.values()), default=0)
     ) > checked.max_drop and not manifest.tradeoff:
         yield (
-            f"{checked.images} are too few to rule out a loss of {min(most, 100):.1f} points, "
-            "so the check rests on the distance."
+            f"{checked.images} are too few to rule out a loss of {min(most, 100):.1f} points, so the check "
+            "relies on how close the outputs are to the original's."
         )
 
 
@@ -198,7 +205,8 @@ def _from_training(file: File) -> Iterator[str]:
     if held_out := file.held_out:
         yield (
             f"int8 is checked against the int8 network that training stored. On {held_out.images.count} "
-            f"held-out photos that one scored {held_out.top1:.1f}%, and float {held_out.original_top1:.1f}%."
+            f"held-out photos that network scored {held_out.top1:.1f}%, and the float one "
+            f"{held_out.original_top1:.1f}%."
         )
 
 
@@ -206,7 +214,10 @@ def _choices(rows: Sequence[_Row]) -> Iterator[str]:
     for row in rows:
         if checked := row.file.in_half_math:
             distances = ", ".join(str(one.distance) for one in checked.outputs)
-            yield f"{row.file.name} may compute in float16. Emulated so, on {checked.images}: {distances}."
+            yield (
+                f"{row.file.name} may compute in float16. "
+                f"With that emulated, on {checked.images}: {distances}."
+            )
         if ends := row.file.quantization:
             takes, gives = (", ".join(map(str, side)) for side in (ends.inputs, ends.outputs))
             yield f"{row.file.name} takes {takes}, and gives {gives}."
@@ -216,7 +227,7 @@ def _choices(rows: Sequence[_Row]) -> Iterator[str]:
         if sources := row.file.sources:
             yield f"For TensorFlow Lite Micro: {', '.join(source.name for source in sources)}."
         if tuning := row.file.recipe.tuning:
-            yield f"{row.file.name}, {tuning[-1]}."
+            yield f"Variant of {row.file.name} {tuning[-1]}."
 
 
 def _on_ram(name: str, flash_bytes: int, ram: Ram) -> Iterator[str]:
@@ -224,8 +235,9 @@ def _on_ram(name: str, flash_bytes: int, ram: Ram) -> Iterator[str]:
         return f"{math.ceil(size / 1000):,} kB"
 
     yield (
-        f"{name} needs {kb(flash_bytes)} of flash and an arena of {kb(ram.arena_bytes)}, or by their own "
-        f"rules {kb(ram.cmsis_nn_arena_bytes)} with CMSIS-NN and {kb(ram.esp_nn_arena_bytes)} with ESP-NN."
+        f"{name} needs {kb(flash_bytes)} of flash and an arena of {kb(ram.arena_bytes)} in RAM, or an "
+        f"estimated {kb(ram.cmsis_nn_arena_bytes)} with CMSIS-NN and {kb(ram.esp_nn_arena_bytes)} with "
+        "ESP-NN."
     )
     if ram.added_ops:
         macs = f"{ram.added_macs:,}" if ram.added_macs > 0 else "no"
@@ -241,8 +253,8 @@ def _rescaling(end: Encoding) -> str:
     shown, others = end.parts[:_PARTS_NAMED], end.parts[_PARTS_NAMED:]
     rest = f", and {len(others)} more parts as the manifest says" if others else ""
     return (
-        f"{end.name} is rescaled in that file, since its parts cannot share 8 bits. "
-        f"In place of its scale, multiply {', '.join(map(str, shown))}{rest}."
+        f"In that file, the parts of the output {end.name} need scales of their own. "
+        f"In place of its one scale, multiply {', '.join(map(str, shown))}{rest}."
     )
 
 
@@ -262,7 +274,7 @@ def _faster_net(manifest: Manifest) -> list[RenderableType]:
     is_published = (manifest.name, manifest.weights.source) == (v2.name, v2.checkpoints[0].source)
     if not is_published or manifest.files[-1].profile in _DEVICES:
         return []
-    return ["", plain("mobilenet_v4 is faster than this net, and about as accurate.")]
+    return ["", plain("mobilenet_v4 is faster than this model, and about as accurate.")]
 
 
 def next_steps(build: Build) -> list[RenderableType]:

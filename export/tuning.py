@@ -66,7 +66,7 @@ def _ratios(
     if not candidates:
         return {}
     paths = [draft.path for draft in (default, *candidates.values())]
-    with step(f"Timing {len(paths)} forms of {default.path.name} on {target.name}"):
+    with step(f"Timing {len(paths)} variants of {default.path.name} on {target.name}"):
         base, *others = time_until_precise(target, paths, _PRECISION, _MAX_SECONDS)
     return {flips: other.over(base) for flips, other in zip(candidates, others, strict=True)}
 

@@ -45,7 +45,7 @@ def fit_weights(
     # A fit would give each channel of a gate a function of its own, which no table or float kernel has.
     kept = {gate.layer for gate in gates_in(graph)}
     as_they_are = settings.without("refit", "gptq", "correct_bias")
-    for op in track(integer_net.graph.ops, "Fitting layers"):
+    for op in track(integer_net.graph.ops, "Fitting the int8 weights"):
         original = integer_net.originals.get(op, graph.ops[0] if not joined else None)
         if original:
             room = min(most, max(_MIN_SAMPLES, _MEMORY // (_BYTES_PER_VALUE * peaks[original])))

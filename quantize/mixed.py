@@ -203,7 +203,7 @@ class MixedPrecision:
         if self._cheap.share_for(trial.floats) > 1:
             share = work(trial.floats) / self._work
             note(
-                f"int8 harms this model, so {share:.0%} of its work stays in float. "
+                f"int8 harms this model, so {share:.0%} of its computation stays in float. "
                 "--float16 may give a smaller file."
             )
         return trial.fit

@@ -162,7 +162,8 @@ def _ranges_without_outliers(
     if not outliers:
         return channel_ranges, samples, salience, ()
     note(
-        f"Leaving out {len(outliers)} of {len(samples)} calibration samples, which would stretch the ranges."
+        f"Leaving out {len(outliers)} of {len(samples)} calibration samples: they are outliers, which would "
+        "widen the int8 ranges."
     )
     kept = sorted(set(range(len(samples))) - set(outliers))
     usual, unusual = Lazy(samples.__getitem__, kept), Lazy(samples.__getitem__, outliers)

@@ -71,7 +71,7 @@ def least_error_ranges(
         counts[tensor] += np.bincount(bins, weights, minlength=BINS)
 
     if counts:
-        observe(graph, list(counts), samples, "Choosing ranges", visit)
+        observe(graph, list(counts), samples, "Choosing int8 ranges", visit)
     penalty = 1.0 if salience else _CLIP_PENALTY  # its weights say which values carry the meaning
     return ranges | {x: _least_error(count, *ranges[x], penalty) for x, count in counts.items()}
 

@@ -86,7 +86,7 @@ def measure_channel_ranges(
         np.add(seen.usual, peak / len(samples), out=seen.usual)
         peaks[next(slots)] = peak.max()
 
-    observe(graph, tensors, samples, "Measuring ranges", visit, salience.add if salience else None)
+    observe(graph, tensors, samples, "Measuring activation ranges", visit, salience.add if salience else None)
     for tensor, seen in channel_ranges.items():
         if not np.isfinite(seen.size).all():
             raise EdgeproofError(
@@ -113,7 +113,7 @@ def measure_extremes(
 
     if extremes:
         needed = Graph.between(graph.inputs, extremes, graph.producers)
-        observe(needed, list(extremes), samples, "Measuring extremes", visit)
+        observe(needed, list(extremes), samples, "Measuring activation extremes", visit)
     return extremes
 
 

@@ -37,7 +37,9 @@ class Origin(Record):
     kind: Literal["photos", "arrays"] = "photos"
 
     def __str__(self) -> str:
-        return f"{self.count} {'stand-in ' if self.stand_in else ''}{self.kind}"
+        if self.stand_in:
+            return f"{self.count} synthetic {'images' if self.kind == 'photos' else 'arrays'}"
+        return f"{self.count} {self.kind}"
 
 
 class Verification(Summarized):

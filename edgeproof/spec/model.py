@@ -1,6 +1,7 @@
 """What a model's files take and give. Shapes have their batch axis, where the model has one."""
 
 import math
+import re
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
@@ -10,10 +11,13 @@ from edgeproof.spec.labels import Labels
 from edgeproof.spec.preprocess import Normalization, Preprocess
 from edgeproof.spec.record import Record
 from edgeproof.support.arrays import Shape
+from edgeproof.support.text import printable
 
 # One class of N, independent scores from 0 to 1, or plain values. Boxes are what a decoder makes of values.
 OutputKind: TypeAlias = Literal["classes", "scores", "values", "boxes"]
 Head: TypeAlias = Literal["softmax", "sigmoid"]
+
+_MADE_UP_NAME = re.compile(r"^\d|[/:;]|^(Identity|keras_tensor|tf\.|output_?\d)|\.\d+$")
 
 
 class ImageInput(Record):
@@ -54,6 +58,13 @@ class Output(Record):
     added: Head | None = None  # what the build put behind the original
     labels: Labels | None = None
     ids: int | None = None  # it holds the index of the best of so many classes, as an ArgMax gives it
+
+    @property
+    def title(self) -> str:
+        """For a message. A name that an exporter made up, like 413, tells a user less than the shape does."""
+        if _MADE_UP_NAME.search(self.name):
+            return f"the {'x'.join(map(str, self.shape))} output ({printable(self.name)})"
+        return f"the output {printable(self.name)}"
 
     @property
     def size(self) -> int:

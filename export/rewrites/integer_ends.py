@@ -44,7 +44,7 @@ def ends_of(graph: Graph, spec: ModelSpec, divided: Mapping[str, Sequence[Part]]
     def encoding(x: Tensor, end: Input | Output, parts: Sequence[Part] = ()) -> Encoding:
         if not x.quantization:
             raise EdgeproofError(
-                f"{printable(end.name)} passes through no layer, so it has no int8 form. "
+                f"The tensor {printable(end.name)} passes through no layer, so it cannot be made int8. "
                 "Take it out of the model, or leave --for out."
             )
         dtype: Literal["int8", "uint8"] = "int8" if x.dtype == INT8 else "uint8"

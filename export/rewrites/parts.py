@@ -134,7 +134,7 @@ def measure_fields(graph: Graph, spec: ModelSpec, samples: Sequence[Sample]) -> 
         return max(each, key=lambda fields: fields.span / min(run.span for run in fields.runs))
 
     if extremes:
-        observe(graph, list(extremes), samples, "Measuring outputs", visit)
+        observe(graph, list(extremes), samples, "Measuring the outputs' ranges", visit)
     outputs = zip(spec.outputs, graph.outputs, sides, strict=True)
     return {end.name: most_unlike(y, side) for end, y, side in outputs if y in extremes}
 

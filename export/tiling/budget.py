@@ -101,7 +101,10 @@ def too_large(
     fixes = [f"Give --max-ram-kb {needed}", *([] if budget.tile else ["leave --no-tile out"])]
     cause = ""
     if not budget.allows(records):
-        cause = f" Its layers' records alone take {math.ceil(records / _KB):,} kB, at any input size."
+        cause = (
+            f" TFLite Micro's bookkeeping for its layers alone takes {math.ceil(records / _KB):,} kB, at any "
+            "input size."
+        )
     elif smaller:
         first = bisect_left(smaller, True, key=lambda one: budget.allows(fitted(one[1](), budget)[0].size))
         if first < len(smaller) and (image := smaller[first][0].image):
@@ -119,7 +122,7 @@ def too_large(
         if height and width:
             fixes.append(f"export the model for an input of about {height}x{width}")
     return CheckFailedError(
-        f"The least arena {'in strips' if budget.tile else 'without strips'} is {needed:,} kB, "
+        f"The smallest arena {'with' if budget.tile else 'without'} tiling is {needed:,} kB, "
         f"over --max-ram-kb {budget.max_ram_kb:g}.{cause} Nothing was written. "
         f"{', or '.join(fixes)}, or narrow the network with `edgeproof shrink`."
     )

@@ -54,6 +54,6 @@ def _convert(models: list[tuple[str, bytes]]) -> list[onnx.GraphProto]:
             path.write_bytes(content)
             model, _ = from_tflite(str(path), opset=OPSET)
             if not all(onnx.defs.has(node.op_type) for node in model.graph.node):
-                raise EdgeproofError(f"ONNX has no form of the op {kind}. Build with --format tflite.")
+                raise EdgeproofError(f"ONNX has no equivalent of the op {kind}. Build with --format tflite.")
             graphs.append(model.graph)
     return graphs

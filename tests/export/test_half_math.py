@@ -129,7 +129,7 @@ def test_on_a_cpu_only_the_file_that_asks_for_it_is(tmp_path):
 def test_the_check_refuses_what_was_not_rescaled(tmp_path, monkeypatch):
     monkeypatch.setattr(compiler, "in_half_range", lambda graph, *_, **__: graph)
     with pytest.raises(
-        CheckFailedError, match=r"(?s)In half arithmetic, net\.float16\.tflite .* Leave --half-math out"
+        CheckFailedError, match=r"(?s)In half precision, net\.float16\.tflite .* Leave --half-math out"
     ):
         built(tmp_path, half_nets.loud_pool, half_math=True, formats=("tflite",))
 
@@ -138,7 +138,7 @@ def test_the_check_refuses_what_was_not_rescaled(tmp_path, monkeypatch):
     ("block", "cause"), [(half_nets.loud_output, "gives NaN or infinity at"), (half_nets.stalling_sum, "")]
 )
 def test_what_no_factor_mends_is_refused_with_a_fix_that_works(block, cause, tmp_path, capsys):
-    message = rf"(?s)In half arithmetic, net\.float16\.tflite {cause}.* Leave out --float16"
+    message = rf"(?s)In half precision, net\.float16\.tflite {cause}.* Leave out --float16"
     with pytest.raises(CheckFailedError, match=message):
         built(tmp_path, block, for_="gpu", float16=True, formats=("tflite",))
     assert not list(tmp_path.glob("out/*.tflite"))

@@ -182,7 +182,7 @@ def test_a_limit_out_of_reach_names_a_limit_and_a_size_that_fit(tmp_path):
     assert draft_of(tmp_path, RamBudget(least)).ram.arena_bytes > 1000 * (least - 1)
     assert draft_of(tmp_path, RamBudget(30), side).ram.arena_bytes <= 30_000
     assert draft_of(tmp_path, RamBudget(30, is_strict=False)).ram.arena_bytes > 1000 * (least - 1)
-    with pytest.raises(CheckFailedError, match="records alone"):
+    with pytest.raises(CheckFailedError, match="layers alone"):
         draft_of(tmp_path, RamBudget(2))
 
 

@@ -74,7 +74,7 @@ def test_fine_tune_then_build_with_no_flags_and_no_photos(
     )
     shutil.rmtree("paint")
     status, printed, _ = command("build mobilenet_v3_small_paint.keras --int8 --out out")
-    assert status == 0 and "held-out photos that one scored" in printed
+    assert status == 0 and "held-out photos that network scored" in printed
     printed = command(f"predict out/mobilenet_v3_small_paint.int8.onnx {colour_photos}/red --json --top 1")[1]
     assert sum(json.loads(line)["classes"][0]["label"] == "red" for line in printed.splitlines()) > 13
     assert sorted(path.name for path in tmp_path.iterdir()) == ["mobilenet_v3_small_paint.keras", "out"]

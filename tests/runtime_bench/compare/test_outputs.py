@@ -86,7 +86,7 @@ def test_a_foreign_file_is_fed_what_ours_was_built_for(cpu, tmp_path):
     ours = tiny.write_onnx(tmp_path / "ours.onnx", with_weights(tiny.card(), "a", inputs=(image,)))
     theirs = tiny.write_tflite(tmp_path / "theirs.tflite", tiny.float_graph(step=1 / 255))
     change, _ = compared(cpu, theirs, ours)
-    assert (change.farthest.value, str(change.samples)) == (pytest.approx(0, abs=1e-6), "32 stand-in photos")
+    assert (change.farthest.value, str(change.samples)) == (pytest.approx(0, abs=1e-6), "32 synthetic images")
     assert "given pixels as 0..1" in change.remarks[0]
     wrong, findings = compared(cpu, Model.open(theirs, Hints(pixels="-1..1")), ours)
     assert (wrong.farthest.value > 0.01, findings) == (True, [])
