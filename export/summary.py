@@ -10,6 +10,7 @@ from pathlib import Path
 from rich.console import RenderableType
 
 from edgeproof.export.pipeline import Build
+from edgeproof.graph.op_versions import oldest_release
 from edgeproof.models.catalog import VARIANTS
 from edgeproof.runtime_bench.placement import Placement
 from edgeproof.runtime_bench.profiling.op_profile import why_int8_is_slower
@@ -75,6 +76,7 @@ def _report(build: Build, rows: Sequence[_Row], on_times: Sequence[str] = ()) ->
         *_from_training(rows[-1].file),
         *_float_layers(build.manifest.files),
         *_choices(rows),
+        _oldest_runtimes(build.manifest.files),
         *on_times,
     ]
     table = table_of([cells for row in rows for cells in _cells(row, trained)])
@@ -228,6 +230,26 @@ def _choices(rows: Sequence[_Row]) -> Iterator[str]:
             yield f"For TensorFlow Lite Micro: {', '.join(source.name for source in sources)}."
         if tuning := row.file.recipe.tuning:
             yield f"Variant of {row.file.name} {tuning[-1]}."
+
+
+def _oldest_runtimes(files: Sequence[File]) -> str:
+    formats = dict.fromkeys(file.format for file in files)
+    each = (f"for .{name}: {_releases([file for file in files if file.format == name])}" for name in formats)
+    return f"Oldest runtime {'; '.join(each)}."
+
+
+def _releases(files: Sequence[File]) -> str:
+    """As in "TFLite 2.3 (int8: 2.7) or LiteRT 1.0"."""
+    releases = [oldest_release(file.format, file.precision, file.oldest_runtime) for file in files]
+    first = releases[0]
+    product = first.rstrip("0123456789.")
+    others = ", ".join(
+        f"{file.precision}: {release.removeprefix(product)}"
+        for file, release in zip(files, releases, strict=True)
+        if release != first
+    )
+    predates_litert = all(release.startswith("TFLite") for release in releases)
+    return first + f" ({others})" * bool(others) + " or LiteRT 1.0" * predates_litert
 
 
 def _on_ram(name: str, flash_bytes: int, ram: Ram) -> Iterator[str]:

@@ -16,6 +16,11 @@ def remarks_on(run: Run, mlperf: bool = False) -> Iterator[str]:
     for one in run.measurements:
         if one.placement and one.placement.fell_back:
             yield _on_fallback(one.file.name, one.placement)
+    if held_back := next(filter(_has_too_old_a_runtime, run.measurements), None):
+        yield (
+            f"{held_back.runtime} is an old runtime, which leaves int8 layers undelegated, and so several "
+            f"times slower than in LiteRT. {held_back.upgrade}"
+        )
     if not run.machine.has_times:
         yield f"This target is {run.machine.emulation}: its outputs count, but times need real hardware."
         return
@@ -24,7 +29,11 @@ def remarks_on(run: Run, mlperf: bool = False) -> Iterator[str]:
     yield from _on_conditions(run)
     for one in run.measurements:
         yield from _on_single_stream(one) if mlperf else ()
-        yield from _on_slow_int8(one, run)
+        yield from () if _has_too_old_a_runtime(one) else _on_slow_int8(one, run)
+
+
+def _has_too_old_a_runtime(one: Measurement) -> bool:
+    return bool(one.upgrade and one.placement and one.placement.integer_layers_outside)
 
 
 def _on_fallback(name: str, placement: Placement) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from edgeproof.graph.graph import WEIGHTED
 from edgeproof.spec.manifest import Device
-from edgeproof.spec.record import Record
+from edgeproof.spec.record import Extended, Record
 
 XNNPACK = "XNNPACK"
 INTEGER_KERNELS = "integer kernels"
@@ -36,12 +36,14 @@ class OpName(Record):
     name: str = ""
 
 
-class Placement(Record):
+class Placement(Extended):
     """How many of a file's ops its fast path took.
 
     That path is a delegate or a GPU. ONNX Runtime's CPU has neither, so there the ops counted are
     convolutions and dense layers, and an int8 file's fast path is the integer kernels.
     """
+
+    newer = ("integer_layers_outside",)
 
     engine: str
     ops: int
@@ -49,6 +51,7 @@ class Placement(Record):
     partitions: int | None = None
     outside: tuple[OpName, ...] = ()  # as far as the runtime names them
     in_float: tuple[OpName, ...] = ()  # only in a quantized file, and not its closing softmax
+    integer_layers_outside: int | None = None  # of a .tflite's convolutions and dense layers, if any
 
     @property
     def share(self) -> float:
@@ -96,7 +99,7 @@ def litert_placement(plan: Mapping[str, Any]) -> Placement:
 
     names = [OpName(kind=kind, name=tensors.get(outputs[0], ("",))[0]) for kind, _, outputs in ops]
     is_float = [tensors.get(outputs[0], ("", ""))[1].startswith("float") for _, _, outputs in ops]
-    quantized = any(op.kind in WEIGHTED and not floats for op, floats in zip(names, is_float, strict=True))
+    integer_layers = {index for index, op in enumerate(names) if op.kind in WEIGHTED and not is_float[index]}
     return Placement(
         engine=XNNPACK,
         ops=len(ops),
@@ -106,11 +109,12 @@ def litert_placement(plan: Mapping[str, Any]) -> Placement:
         in_float=tuple(
             op
             for op, floats in zip(names, is_float, strict=True)
-            if quantized
+            if integer_layers
             and floats
             and op.kind not in _CONVERSIONS
             and (op.kind, op) != ("SOFTMAX", names[-1])
         ),
+        integer_layers_outside=len(integer_layers - inside) or None,
     )
 
 

@@ -53,11 +53,12 @@ class FileFacts(Record):
 class Measurement(Extended):
     """One file at one thread count."""
 
-    newer = ("memory_bytes", "memory_share", "estimate_error")
+    newer = ("upgrade", "memory_bytes", "memory_share", "estimate_error")
 
     file: FileFacts
     threads: int
     runtime: str
+    upgrade: str | None = None  # how to get LiteRT, where the old tflite-runtime stood in for it
     placement: Placement | None
     pinned_to: tuple[int, ...] = ()
     program_sha256: str | None = None

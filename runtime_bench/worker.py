@@ -14,6 +14,7 @@ import os
 import platform
 import random
 import sys
+import sysconfig
 import tempfile
 import time
 import traceback
@@ -23,6 +24,7 @@ from pathlib import Path
 from typing import Any
 
 MARK = b"@edgeproof "  # sets replies apart from whatever a login script prints
+OLDEST_TFLITE_RUNTIME = (2, 10)  # older ones load an int8 dense layer, and compute it wrong
 
 
 def pack(tensors: Any) -> dict[str, Any]:
@@ -44,11 +46,25 @@ def unpack(layout: Any, payload: bytes) -> list[Any]:
     return tensors
 
 
-class LiteRT:
-    def __init__(self, path: str, threads: int, example: list[Any], **_: Any) -> None:
+def best_litert(**options: Any) -> LiteRT:
+    """Without LiteRT, the tflite-runtime that it replaced, which many boards have."""
+    try:
         from ai_edge_litert import __version__, interpreter
+    except ModuleNotFoundError:
+        # Whether that one is missing too, lacks an op or was built for another numpy, LiteRT is the cure.
+        with suppress(Exception):
+            from tflite_runtime import __version__, interpreter
 
-        self.facts = {"runtime": f"LiteRT {__version__}"}
+            if tuple(map(int, __version__.split(".")[:2])) >= OLDEST_TFLITE_RUNTIME:
+                facts = {"runtime": f"tflite-runtime {__version__}", "missing": missing("ai_edge_litert")}
+                return LiteRT(interpreter, facts, **options)
+        raise
+    return LiteRT(interpreter, {"runtime": f"LiteRT {__version__}"}, **options)
+
+
+class LiteRT:
+    def __init__(self, interpreter: Any, facts: Any, path: str, threads: int, example: Any, **_: Any) -> None:
+        self.facts = facts
         self.started = time.perf_counter()
         self.model = interpreter.Interpreter(path, num_threads=threads)
         self.inputs = [given["index"] for given in self.model.get_input_details()]
@@ -196,7 +212,7 @@ class Micro:
         return [self.model.get_output(place) for place in self.outputs]
 
 
-ENGINES = {"litert": LiteRT, "litert-gpu": LiteRTGpu, "micro": Micro, "onnxruntime": OnnxRuntime}
+ENGINES: Any = {"litert": best_litert, "litert-gpu": LiteRTGpu, "micro": Micro, "onnxruntime": OnnxRuntime}
 
 
 class Worker:
@@ -316,6 +332,16 @@ def peak_memory() -> int | None:
     return None
 
 
+def missing(module: str) -> dict[str, Any]:
+    """With what decides how this Python can get it. Debian's own lets pip install nothing (PEP 668)."""
+    is_marked = Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED").exists()
+    return {
+        "module": module.partition(".")[0],
+        "needs_venv": is_marked and sys.prefix == sys.base_prefix,
+        "is_32_bit": sys.maxsize < 2**32,  # a Raspberry Pi's 32-bit system may have a 64-bit kernel
+    }
+
+
 def main() -> None:
     os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
@@ -332,8 +358,9 @@ def main() -> None:
                 reply = getattr(worker, request.pop("do"))(**request)
             except Exception as error:
                 traceback.print_exc()
-                missing = error.name if isinstance(error, ModuleNotFoundError) else None
-                reply = {"error": str(error) or type(error).__name__, "missing": missing}
+                reply = {"error": str(error) or type(error).__name__}
+                if isinstance(error, ModuleNotFoundError):
+                    reply["missing"] = missing(str(error.name))
             faulthandler.cancel_dump_traceback_later()
             payload = reply.pop("payload", b"")
             replies.write(MARK + json.dumps({**reply, "size": len(payload)}).encode() + b"\n" + payload)

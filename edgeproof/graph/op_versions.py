@@ -58,6 +58,15 @@ _SINCE = {
 # load it, the stock converter's too, and compute zeros.
 _PER_CHANNEL_DENSE_SINCE = 10
 
+# Releases before these have the ops of such a file, by their versions, and yet are not to be trusted with it.
+_SOUND_SINCE = {
+    ("tflite", "int8"): (2, 7),  # a biased MEAN doubles MobileNetV3's KL in 2.5, and 2.3 has no int8 ELU
+    ("onnx", "int8"): (1, 9),  # 1.8 computes grouped convolutions wrong
+    ("onnx", "float16"): (1, 15),  # 1.14 crashes on loading it
+}
+# LiteRT goes on counting 2.n inside, but its packages began again at 1.0, which has all the ops above.
+_LAST_TFLITE = (2, 16)
+
 
 def version_of(op: Op) -> int:
     """`op.version` is what the converter declared for the float op."""
@@ -80,8 +89,20 @@ def version_of(op: Op) -> int:
 
 
 def oldest_runtime(ops: Iterable[Op]) -> str:
+    """In the numbering of a .tflite's `min_runtime_version`."""
     minors = {_since(op) for op in ops}
     return UNKNOWN if None in minors else f"2.{max(filter(None, minors), default=3)}.0"
+
+
+def oldest_release(format_: str, precision: str, runtime: str) -> str:
+    """What to install, by its number on Maven and PyPI, for a file whose ops need `runtime`."""
+    if runtime == UNKNOWN:
+        return UNKNOWN
+    by_ops = tuple(map(int, runtime.split(".")[:2]))
+    major, minor = release = max(by_ops, _SOUND_SINCE.get((format_, precision), by_ops))
+    if format_ == "onnx":
+        return f"ONNX Runtime {major}.{minor}"
+    return f"TFLite {major}.{minor}" if release <= _LAST_TFLITE else "LiteRT 1.0"
 
 
 def _since(op: Op) -> int | None:

@@ -62,6 +62,7 @@ class Survey(Record):
     """One file, loaded and run once, alone in a fresh process."""
 
     runtime: str
+    upgrade: str | None = None  # how to get LiteRT, where the old tflite-runtime stood in for it
     load_ms: float | None
     peak_memory_mb: float | None  # of the whole process
     placement: Placement | None  # None where the device does not tell

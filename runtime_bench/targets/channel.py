@@ -19,6 +19,7 @@ _PACKAGES = {
     "onnxruntime": "onnxruntime",
     "onnxruntime_ep_webgpu": "onnxruntime-ep-webgpu",
 }
+_VENV = "edgeproof-venv"  # in the home folder
 _KILLED = (-9, 128 + 9)  # as the system tells it, and as a shell does
 _EXIT_SECONDS = 3
 
@@ -95,13 +96,24 @@ class Channel:
             reply["payload"] = self._replies.read(reply["size"])
         if len(reply["payload"]) != reply["size"]:
             raise self._death()
-        if package := _PACKAGES.get(str(reply.get("missing")).partition(".")[0]):
-            raise self.failure(f"{package} is missing. Run there: {self._python} -m pip install {package}")
         if "error" in reply:
+            if (missing := reply.get("missing")) and missing["module"] in _PACKAGES:
+                raise self.failure(f"{_PACKAGES[missing['module']]} is missing. {self.how_to_get(**missing)}")
             cause = " ".join(reply["error"].split())[:300].rstrip(".")
             fix = "Free some space there" if "No space left" in cause else f"For details, see {log_path()}"
             raise self.failure(f"{cause}. {fix}.")
         return reply
+
+    def how_to_get(self, module: str, needs_venv: bool, is_32_bit: bool) -> str:
+        """A command comes last, so that it can be copied."""
+        install = f"-m pip install {_PACKAGES[module]}"
+        if is_32_bit:
+            return "Today's runtimes have no 32-bit builds, so install a 64-bit system there."
+        if needs_venv:
+            create = f"{self._python} -m venv --system-site-packages ~/{_VENV}"
+            python = f"{_VENV}/bin/python"
+            return f"Add --python {python}, once you have run there: {create} && ~/{python} {install}"
+        return f"Run there: {self._python} {install}"
 
     def failure(self, cause: str, kind: type[EdgeproofError] = EdgeproofError) -> EdgeproofError:
         return kind(f"{self._doing} failed on {self._where}: {cause}")

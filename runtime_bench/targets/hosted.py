@@ -75,6 +75,7 @@ class HostedTarget(Target):
                 load_ms=loaded["load_ms"],
                 peak_memory_mb=loaded["peak_bytes"] and loaded["peak_bytes"] / 1e6,
                 placement=self.placement(worker, case.model, loaded),
+                upgrade=worker.how_to_get(**loaded["missing"]) if "missing" in loaded else None,
             )
 
     def placements(self, models: Sequence[Model]) -> list[Placement | None]:

@@ -1,16 +1,20 @@
 """No file needs a newer TFLite than the stock converter's file of the same layers."""
 
+import re
+
 import numpy as np
 import pytest
 
 from edgeproof.export.profiles import ALL_INT8, CPU
 from edgeproof.export.rewrites.activations import unfuse_transposed
 from edgeproof.export.rewrites.plan import Files, RewritePlan
+from edgeproof.export.summary import _oldest_runtimes
 from edgeproof.graph.editor import apply_rule
 from edgeproof.graph.flatbuffer import op_versions_in
 from edgeproof.graph.graph import Tensor
 from edgeproof.quantize.settings import PLAIN
 from edgeproof.spec.artifact import Card
+from edgeproof.spec.manifest import File
 from edgeproof.spec.model import ArrayInput, ModelSpec, Output
 from tests import blocks
 from tests.graphs import classifier, images_for, quantize_classifier, run_tflite
@@ -43,6 +47,27 @@ def test_a_perceptron_declares_stock_s_version_and_the_first_runtime_that_comput
     assert dict(op_versions_in(draft.path.read_bytes()))["FULLY_CONNECTED"] == 4
     assert draft.oldest_runtime == "2.10.0"
     assert perceptron_file(tmp_path, ALL_INT8).oldest_runtime == "2.3.0"
+
+
+@pytest.mark.parametrize(
+    ("files", "line"),
+    [
+        (
+            "float32.tflite:2.3.0 float32.onnx:1.8.0 int8.tflite:2.3.0 int8.onnx:1.8.0",
+            ".tflite: TFLite 2.3 (int8: 2.7) or LiteRT 1.0; for .onnx: ONNX Runtime 1.8 (int8: 1.9)",
+        ),
+        ("float32.onnx:1.8.0 float16.onnx:1.8.0", ".onnx: ONNX Runtime 1.8 (float16: 1.15)"),
+        ("float32.tflite:2.9.0 int8.tflite:2.9.0", ".tflite: TFLite 2.9 or LiteRT 1.0"),
+        ("float32.tflite:2.3.0 int8.tflite:2.10.0", ".tflite: TFLite 2.3 (int8: 2.10) or LiteRT 1.0"),
+        ("float32.tflite:2.3.0 int8.tflite:2.17.0", ".tflite: TFLite 2.3 (int8: LiteRT 1.0)"),
+        ("float32.tflite:2.3.0 int8.tflite:unknown", ".tflite: TFLite 2.3 (int8: unknown)"),
+        ("float32.tflite:unknown int8.tflite:unknown", ".tflite: unknown"),
+    ],
+)
+def test_the_summary_names_releases_that_exist_and_compute_right(files, line):
+    fields = (re.split("[.:]", file, maxsplit=2) for file in files.split())
+    listed = [File.model_construct(precision=p, format=f, oldest_runtime=runtime) for p, f, runtime in fields]
+    assert _oldest_runtimes(listed) == f"Oldest runtime for {line}."
 
 
 @pytest.mark.parametrize("block", [*blocks.INTEGER_BLOCKS, *blocks.OTHER_BLOCKS, blocks.anchors])

@@ -93,6 +93,72 @@ def test_a_missing_runtime_comes_with_its_install_command(board, run_cli, tmp_pa
     assert "python3 -m pip install onnxruntime" in line
 
 
+@pytest.fixture
+def old_runtime():
+    """A folder with tflite-runtime 2.14 and its numpy."""
+    if not (folder := peers.CACHE / "edgeproof-tflite-runtime").is_dir():
+        pytest.skip("needs the tflite-runtime that .ci/run installs")
+    return folder
+
+
+def bench_with(python, board, run_cli, *files):
+    """The status and the text, on a board whose `python3` is that command."""
+    peers.write_script(board.folder / "bin/python3", f'exec env {python} "$@"')
+    status, out, err = run_cli("bench", *files, "--target", "ssh:board", *QUICKLY)
+    return status, " ".join((out + err).split())
+
+
+def test_an_old_runtime_gets_a_remark_only_where_it_holds_int8_back(board, old_runtime, run_cli, tiny_files):
+    old = f"PYTHONPATH={old_runtime} {sys.executable} -S"
+    _, text = bench_with(old, board, run_cli, tiny_files["int8.tflite"], tiny_files["float32.tflite"])
+    assert text.count("tflite-runtime 2.14.0 is an old runtime, which leaves int8 layers undelegated") == 1
+    assert "Run there: python3 -m pip install ai-edge-litert" in text
+    assert "--profile" not in text
+
+    status, text = bench_with(old, board, run_cli, tiny_files["float32.tflite"])
+    assert (status, "tflite-runtime 2.14.0" in text, "pip install" in text) == (0, True, False)
+
+    both = f"PYTHONPATH={old_runtime} {sys.executable}"
+    status, text = bench_with(both, board, run_cli, tiny_files["int8.tflite"])
+    assert (status, "LiteRT 2." in text, "pip install" in text) == (0, True, False)
+
+
+@pytest.mark.parametrize("fault", ["numpy 2", "computes wrong"])
+def test_an_old_runtime_that_cannot_serve_counts_as_none(
+    board, old_runtime, run_cli, tiny_files, tmp_path, fault
+):
+    site = tmp_path / "site"
+    shutil.copytree(old_runtime / "tflite_runtime", site / "tflite_runtime")
+    if fault == "numpy 2":
+        (site / "numpy").symlink_to(np.__path__[0])
+    else:
+        (site / "tflite_runtime/__init__.py").write_text("__version__ = '2.9.1'")
+    python = f"PYTHONPATH={site}:{old_runtime} {sys.executable} -S"
+    status, text = bench_with(python, board, run_cli, tiny_files["int8.tflite"])
+    assert status == 2
+    assert "ai-edge-litert is missing. Run there: python3 -m pip install ai-edge-litert" in text
+
+
+@pytest.mark.parametrize(
+    ("system", "advice"),
+    [
+        ("sys.maxsize = 2**31 - 1", "install a 64-bit system"),
+        (
+            "sys.prefix = sys.base_prefix; sysconfig.get_path = lambda _: os.path.dirname(__file__)",
+            "Add --python edgeproof-venv/bin/python, once you have run there: python3 -m venv",
+        ),
+    ],
+)
+def test_no_command_is_given_that_pip_would_refuse(board, run_cli, tiny_files, tmp_path, system, advice):
+    (tmp_path / "EXTERNALLY-MANAGED").touch()
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, sys, sysconfig, numpy; sys.modules['ai_edge_litert'] = None; {system}"
+    )
+    _, text = bench_with(f"PYTHONPATH={tmp_path} {sys.executable}", board, run_cli, tiny_files["int8.tflite"])
+    assert advice in text
+    assert "python3 -m pip" not in text
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
