@@ -137,7 +137,8 @@ def _on_the_check(manifest: Manifest) -> Iterator[str]:
     checked = manifest.files[-1].verification
     scores = {one.name: one.score for one in checked.outputs if one.score}
     own = ", ".join(
-        _of_original(score, f" in {name}" * bool(checked.outputs[1:])) for name, score in scores.items()
+        _of_original(score, f" in the output {name}" * bool(checked.outputs[1:]))
+        for name, score in scores.items()
     )
     line = f"Checked against the original on {checked.images}" + (f", where its {own}." if own else ".")
     if checked.images.stand_in:
@@ -189,8 +190,9 @@ def _loses_ap(score: Score) -> bool:
 
 def _how_to_read(detector: Detector) -> str:
     reading = f"by {detector}" if detector.layout == "file" else f"as {detector}"
+    outputs = f"outputs {some_of([*detector.outputs], _LAYERS_NAMED)}" if detector.outputs[1:] else "output"
     nms = "no NMS" if detector.nms_iou is None else f"NMS at an IoU of {detector.nms_iou:g}"
-    return f"Boxes are read from {some_of([*detector.outputs], _LAYERS_NAMED)} {reading}, with {nms}."
+    return f"Boxes are read {reading} from the {outputs}, with {nms}."
 
 
 def _float_layers(files: Sequence[File]) -> Iterator[str]:
@@ -222,7 +224,7 @@ def _choices(rows: Sequence[_Row]) -> Iterator[str]:
             )
         if ends := row.file.quantization:
             takes, gives = (", ".join(map(str, side)) for side in (ends.inputs, ends.outputs))
-            yield f"{row.file.name} takes {takes}, and gives {gives}."
+            yield f"{row.file.name} takes its input {takes}, and gives its output {gives}."
             yield from (_rescaling(end) for end in ends.outputs if end.parts)
         if ram := row.file.ram:
             yield from _on_ram(row.file.name, row.file.size, ram)

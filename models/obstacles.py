@@ -34,7 +34,7 @@ class Obstacles:
         """The converter folds many a branch away, so these count only once it has failed to."""
         for kinds, what, fix in (
             (_LOOPS, "a loop", LOOP_FIX),
-            (_BRANCHES, "a branch", "Export a network that runs straight through."),
+            (_BRANCHES, "a branch", "Export a network without loops or branches."),
         ):
             if found := [node for node in self._nodes if kinds & self._ops_in(node)]:
                 return EdgeproofError(f"The model has {what} in {self._places(found)}. {fix}")

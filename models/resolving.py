@@ -87,7 +87,7 @@ def _with_weights(source: Source, net: ZooNet, choice: Choice, request: ModelReq
                 f"{request.weights} does not say which pixel range it was trained on. {PIXELS_FIX}."
             )
         note(
-            f"Taking {request.weights} to expect the pixels of {checkpoint.source}. "
+            f"Assuming that {request.weights} expects the pixels of {checkpoint.source}. "
             "--pixels sets another range."
         )
     elif choice.assumed and request.bgr is None and source.preprocess.channels == 3:

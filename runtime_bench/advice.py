@@ -52,7 +52,7 @@ def _on_conditions(run: Run) -> Iterator[str]:
         yield f"Other programs took {stolen:.0%} of the timed runs. Close them and measure again."
     latencies = [one.latency for one in run.measurements if one.latency]
     if any(one.interval and one.interval[1] > one.typical * (1 + _TOLERANCE) for one in latencies):
-        yield f"A median is uncertain by more than {_TOLERANCE:.0%}. Raise --rounds, or quieten the machine."
+        yield f"A median is uncertain by more than {_TOLERANCE:.0%}. Raise --rounds, or close other programs."
     if run.machine.system == "Linux" and run.before.governor not in (None, "performance"):
         yield f"The CPU governor is {run.before.governor}. For steady clocks, set it to performance."
     if run.before.on_battery:
@@ -67,7 +67,7 @@ def _on_single_stream(one: Measurement) -> Iterator[str]:
     if one.latency and one.latency.runs < SINGLE_STREAM.turns:
         yield f"{one.file.name} is not valid: only {one.latency.runs} of {SINGLE_STREAM.turns} queries."
     if one.latency and one.latency.p90 is None:
-        yield f"The phone's program tells no p90 for {one.file.name}. Its p95 is an upper bound."
+        yield f"The phone's program reports no p90 for {one.file.name}. Its p95 is an upper bound."
 
 
 def _on_slow_int8(one: Measurement, run: Run) -> Iterator[str]:

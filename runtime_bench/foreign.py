@@ -186,10 +186,13 @@ def _labels_of(artifact: Artifact, tensors: Sequence[TensorSpec], hints: Hints) 
         if packed := packed_labels(content, output.classes):
             return packed.for_outputs(output.classes, name)
         if len(outputs) == 1 and output.is_vector and output.classes in IMAGENET_SIZES:
-            note(f"{name} has no labels: taking ImageNet's. Name others with --labels.")
+            note(f"{name} has no labels: assuming ImageNet's. If that is wrong, pass --labels FILE.")
             return Labels.imagenet(output.classes)
         if classes and output is classifier:
-            note(f"{name} has no labels: taking {some_of([*classes.names])}. Name others with --labels.")
+            note(
+                f"{name} has no labels: assuming {some_of([*classes.names])}. "
+                "If that is wrong, pass --labels FILE."
+            )
             return classes
         return None
 

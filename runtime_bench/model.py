@@ -96,7 +96,9 @@ class Model:
             return foreign.spec_of(self.artifact, self.inputs, outputs, self.hints, bool(self._yolo))
         told = self.artifact.card.spec
         if (len(told.inputs), len(told.outputs)) != (len(self.inputs), len(self.outputs)):
-            raise EdgeproofError(f"{self.name} was edited: its card does not fit its graph. Build it again.")
+            raise EdgeproofError(
+                f"{self.name} was edited: its edgeproof metadata does not fit its graph. Build it again."
+            )
         stored = told.image.preprocess if told.image else None
         if stored and self.hints.resized(stored) != stored:
             note(f"{self.name} keeps the resize that it was built with. To change that, build it again.")
@@ -211,7 +213,7 @@ def with_decoders(models: Sequence[Model]) -> list[Model]:
     if misfits and len(misfits) == len(models):
         raise misfits[models[0]]
     for model, misfit in misfits.items():
-        note(f"--decode passes {model.name} by. {misfit}")
+        note(f"--decode is not applied to {model.name}. {misfit}")
     settled = [
         replace(one, hints=replace(one.hints, decode=None)) if one in misfits else one for one in models
     ]

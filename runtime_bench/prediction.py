@@ -108,7 +108,8 @@ class Prediction(Printable):
             if self._is_classifier:
                 yield from guesses
             else:
-                yield f"{output.name}: {_summary(output, self.outputs[output.name])}"
+                name = "output " * output.name.isdecimal() + output.name
+                yield f"{name}: {_summary(output, self.outputs[output.name])}"
                 yield from (f"  {line}" for line in guesses)
         if self.drawing:
             yield f"drawn in {self.drawing}"

@@ -58,7 +58,7 @@ def require_truths(models: Iterable[Model], data: Dataset) -> None:
                 f"{data.root} has boxes, and nothing says how to read those of {name}. Add --decode."
             )
         raise EdgeproofError(
-            f"{data.root} has no truth for an output of {name}, so there is nothing to score. "
+            f"{data.root} has no ground truth for an output of {name}, so there is nothing to score. "
             "Give a folder for each class, boxes, a folder of masks, a CSV file or an .npz with y."
         )
 
@@ -116,7 +116,7 @@ def _task_score(scored: OutputEvaluator, source: str, sha256: str) -> TaskScore:
 def require_sound(model: Model, output: Output, values: Array) -> None:
     if values.size != output.size:
         raise EdgeproofError(
-            f"{model.name} gives {output.name} in a shape that changes from sample to sample. "
+            f"{model.name} gives {output.title} in a shape that changes from sample to sample. "
             "Export it with fixed shapes."
         )
     if not np.isfinite(values).all():

@@ -108,14 +108,14 @@ def _key(run: Run, one: Measurement, several_targets: bool) -> dict[str, str]:
 
 def _timing(run: Run, one: Measurement) -> dict[str, str]:
     timed = ("p50 ms", "mean ms", "95% CI", "p90", "p95", "p99", "runs")
-    cells = dict.fromkeys((*timed, "instructions", "cycles", "est. ms", "error", "note"), "")
+    cells = dict.fromkeys((*timed, "instructions", "cycles", "est. ms", "est. error", "note"), "")
     if not (latency := one.latency):
         return cells | {"note": run.machine.emulation or "not finished"}
     if one.exact:
         counts = {"instructions": one.instructions, "cycles": one.cycles}
         cells |= {title: f"{count:,}" for title, count in counts.items() if count is not None}
         if error := one.estimate_error:
-            cells["error"] = f"±{error.mean:.0%}, at worst {error.worst:.0%}"
+            cells["est. error"] = f"±{error.mean:.0%}, at worst {error.worst:.0%}"
         return cells | {"est. ms": number(latency.typical), "note": run.machine.emulation or ""}
     return cells | {
         "p50 ms": number(latency.p50),
@@ -143,7 +143,7 @@ def _footprint(one: Measurement) -> dict[str, str]:
 def _traffic(one: Measurement | OpTime) -> dict[str, str]:
     return {
         "traffic MB": "" if one.memory_bytes is None else number(one.memory_bytes / 1e6),
-        "waiting": "" if one.memory_share is None else f"{one.memory_share:.0%}",
+        "memory stalls": "" if one.memory_share is None else f"{one.memory_share:.0%}",
     }
 
 
@@ -172,7 +172,7 @@ def _score(score: TaskScore) -> dict[str, str]:
     return {
         "output": score.output,
         "task": f"{score.task} %" if score.is_percentage else "RMS error",
-        "figure (95% CI)": f"{value} ({low}-{high})",
+        "value (95% CI)": f"{value} ({low}-{high})",
         "samples": str(score.samples),
     }
 

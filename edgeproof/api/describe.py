@@ -73,7 +73,9 @@ def _stages(net: Description) -> Table:
 
 
 def _ends(shapes: dict[str, tuple[int, ...]]) -> str:
-    return ", ".join(f"{printable(name)} {_dimensions(shape[1:] or shape)}" for name, shape in shapes.items())
+    return "; ".join(
+        f"{_dimensions(shape[1:] or shape)}, named {printable(name)}" for name, shape in shapes.items()
+    )
 
 
 def _dimensions(shape: tuple[int, ...]) -> str:

@@ -53,11 +53,11 @@ def run(arguments: Mapping[str, Any]) -> TrainResult:
 def _photos(call: Call, needs_labels: bool) -> Path:
     path = samples_path(call, "data", Reader("data=", lambda: _PICTURES), as_classes=True)
     if not path:
-        raise EdgeproofError("data= is None. Give a folder of photos, or pictures and their classes.")
+        raise EdgeproofError("data= is None. Give a folder of photos, or images and their classes.")
     if needs_labels and path.is_relative_to(call.folder_for("data")):
         if not (names := Photos.open(path).names):
             raise EdgeproofError(
-                "data= has no classes. Give (pictures, classes), or an iterable of such pairs."
+                "data= has no classes. Give (images, classes), or an iterable of such pairs."
             )
         if all(map(str.isdecimal, names)):  # which would be sorted as text: 0, 1, 10, 2
             call.set_labels(getattr(call["data"], "class_names", None) or range(max(map(int, names)) + 1))

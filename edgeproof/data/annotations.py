@@ -116,7 +116,7 @@ class Annotations(ABC):
                 left, top, right, bottom = (f"{corner:g}" for corner in box.corners)
                 raise EdgeproofError(
                     f"{box.where}: the box from ({left}, {top}) to ({right}, {bottom}) does not lie in "
-                    f"{printable(photo.name)}, which is {width} x {height}. Mend the box, or the stated size."
+                    f"{printable(photo.name)}, which is {width} x {height}. Fix the box, or the stated size."
                 )
         shares = shares.clip(0, 1)
         own_width, own_height = orientation.size
@@ -174,7 +174,8 @@ class Annotations(ABC):
         coco = Labels.coco()
         if classes == len(coco) and len(found := self._by_name(coco)) == len(self.names):
             self._tell(
-                f"Taking the model's {classes} classes for COCO's. If they are not, pass --labels FILE."
+                f"Assuming that the model's {classes} classes are COCO's. "
+                "If they are not, pass --labels FILE."
             )
             return found
         raise EdgeproofError(

@@ -152,7 +152,7 @@ class Arrays(Dataset):
             for array, value in zip(arrays, row, strict=True):
                 if array.dtype.kind == "f" and not np.abs(value).max(initial=0) <= np.finfo(np.float32).max:
                     raise EdgeproofError(
-                        f"{array} has NaN or infinity in sample {index}. Mend that sample, or leave it out."
+                        f"{array} has NaN or infinity in sample {index}. Fix that sample, or leave it out."
                     )
             if index == upcoming:
                 upcoming = next(wanted, None)
@@ -207,7 +207,7 @@ def _thumbnail(row: Array) -> Pixels:
 def picture_of(row: Array, source: str, taker: str, fix: str = "") -> Image.Image:
     """Its channels are last or first."""
     if not (row.size and _is_picture(row.shape)):
-        raise EdgeproofError(f"{source} has a sample of the shape {row.shape}, and {taker} takes pictures.")
+        raise EdgeproofError(f"{source} has a sample of the shape {row.shape}, and {taker} takes images.")
     is_normalized = row.dtype.kind == "f" and 0 < row.max() <= 1 and np.any(row % 1)
     if is_normalized or not 0 <= row.min() <= row.max() <= 255:
         raise EdgeproofError(
@@ -220,7 +220,7 @@ def picture_of(row: Array, source: str, taker: str, fix: str = "") -> Image.Imag
 
 def _truth_reader(array: StoredArray, output: Output) -> Reader | None:
     """A truth has the output's own shape, or the index of a class for each position."""
-    title, size = f"the truth of {printable(output.name)}", math.prod(array.shape[1:])
+    title, size = f"the ground truth of {output.title}", math.prod(array.shape[1:])
     _require_numbers(array, title)
     has_own_shape = squeezed(array.shape[1:]) == squeezed(output.shape)
     if has_own_shape and output.kind != "classes":
@@ -233,7 +233,7 @@ def _truth_reader(array: StoredArray, output: Output) -> Reader | None:
     if size != output.size // output.width:
         raise _wrong_shape(array, title, output.shape)
     if output.kind == "values":
-        note(f"{output.name} gives {output.width} values, so it is not scored on the classes of {array}.")
+        note(f"The classes in {array} do not fit {output.title}, so it is not scored.")
         return None
 
     def read(row: Array) -> Array:
@@ -244,7 +244,7 @@ def _truth_reader(array: StoredArray, output: Output) -> Reader | None:
         if np.any(row % 1) or classes.min() < lowest or classes.max() >= output.classes:
             raise EdgeproofError(
                 f"{array} has the class {row.max() if row.min() >= 0 else row.min():g}, and "
-                f"{printable(output.name)} has {output.classes}. Number them from 0 to {output.classes - 1}."
+                f"{output.title} has {output.classes}. Number them from 0 to {output.classes - 1}."
             )
         if output.kind == "scores" and not output.is_vector:
             return in_own_order(output, classes[:, None] == np.arange(output.width))

@@ -217,7 +217,7 @@ def _decoded(file: Path, part: type[T]) -> T:
     except msgspec.ValidationError as error:
         raise EdgeproofError(
             f"{file} is not as COCO has it ({printable(str(error))}). "
-            "Mend that, or export it again as COCO with boxes."
+            "Fix that, or export it again as COCO with boxes."
         ) from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise EdgeproofError(f"{file} is not UTF-8 JSON ({error}). Mend it, or export it again.") from None
+        raise EdgeproofError(f"{file} is not UTF-8 JSON ({error}). Fix it, or export it again.") from None

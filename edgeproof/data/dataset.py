@@ -134,8 +134,8 @@ class Dataset(ABC):
         if classes:
             names = sorted(str(name) for name in classes if name not in (None, ""))
             note(
-                f"Most {self.kind}{f' of {some_of(names)}' * bool(names)} in {self.root} are near copies of "
-                "one another, so those that are set aside resemble the rest. Add others for a truer figure."
+                f"Most {self.kind}{f' of {some_of(names)}' * bool(names)} in {self.root} are "
+                "near-duplicates, so the held-out ones resemble the rest. Add others for a reliable figure."
             )
 
     def _classes(self) -> Sequence[Hashable]:

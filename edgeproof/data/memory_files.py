@@ -51,7 +51,7 @@ def write_picture(picture: Picture, folder: Path, index: int) -> Path:
 def _numbers(value: Any, name: str, folder: Path) -> Any:
     if is_picture(value):
         raise EdgeproofError(
-            f"{printable(name)} in {folder} holds text or pictures beside arrays. "
+            f"{printable(name)} in {folder} holds text or images beside arrays. "
             "Give arrays throughout, and classes by their number."
         )
     return np.asarray(value)
@@ -64,7 +64,7 @@ def _write_photos(rows: Iterable[Row], folder: Path, as_classes: bool) -> Path:
     for index, row in enumerate(rows):
         picture, *truths = row.values()
         if truths[1:]:
-            raise EdgeproofError(f"{folder} has {some_of([*row])}. A picture goes with one truth at most.")
+            raise EdgeproofError(f"{folder} has {some_of([*row])}. Give each image one ground truth at most.")
         if not is_picture(picture):
             picture = picture_of(np.asarray(picture), str(folder), "the model")
         path = write_picture(picture, images, index)
@@ -80,7 +80,7 @@ def _write_photos(rows: Iterable[Row], folder: Path, as_classes: bool) -> Path:
         return root if has_masks else images.rename(images.with_name(NAME))
     if has_masks or len(set(map(len, table))) > 1:
         raise EdgeproofError(
-            f"The truths in {folder} differ in shape. Give each picture one of the same form."
+            f"The ground truth in {folder} differs in shape between images. Give it one shape."
         )
     count = len(table[0]) - 1
     return _write_table(["label"] if count == 1 else [f"y{place}" for place in range(count)], table, folder)
@@ -114,13 +114,14 @@ def _mask(truth: Any, photo: Path, folder: Path) -> Image.Image:
     values = np.squeeze(truth)
     if values.shape[1] in _BOX_COLUMNS and values.shape[::-1] != read_image(photo).size:
         raise EdgeproofError(
-            f"A truth in {folder} has the shape {values.shape}, as boxes do. For those, name a data.yaml or "
-            "a COCO file. Or give the pictures alone or, for a fixed number of values, flatten each truth."
+            f"A ground truth in {folder} has the shape {values.shape}, as boxes do. For those, name a "
+            "data.yaml or a COCO file. "
+            "Or give the images alone or, for a fixed number of values, flatten each."
         )
     if values.dtype.kind not in "fiub" or not np.isin(values, range(UNLABELLED, VOID + 1)).all():
         raise EdgeproofError(
-            f"A truth in {folder} is not a mask of classes from 0 to {VOID}. Round it to those or, to keep "
-            "its values, give the pictures as one array of pixels, with --pixels."
+            f"A ground truth in {folder} is not a mask of classes from 0 to {VOID}. Round it to those or, to "
+            "keep its values, give the images as one array of pixels, with --pixels."
         )
     classes = values.astype(np.int16)
     return Image.fromarray(np.where(classes == UNLABELLED, VOID, classes).astype(np.uint8))
@@ -134,4 +135,6 @@ def _class_of(truth: Any, folder: Path) -> list[str | int]:
         return [int(values[0])]
     if values.size > 1 and np.count_nonzero(values) == 1 == values.max():
         return [int(values.argmax())]
-    raise EdgeproofError(f"A truth in {folder} is not one class. Give names, whole numbers or one-hot rows.")
+    raise EdgeproofError(
+        f"A ground truth in {folder} is not one class. Give names, whole numbers or one-hot rows."
+    )

@@ -64,7 +64,7 @@ def _read_by(table: Path, text: str, delimiter: str) -> Table | None:
             truths = "one label" if len(columns) < 2 else f"{len(columns)} values"
             raise EdgeproofError(
                 f"{table}, line {line}, is not one path and {truths}. "
-                f"Mend it, and put a cell that holds {delimiter!r} in double quotes."
+                f"Fix it, and put a cell that holds {delimiter!r} in double quotes."
             )
         label = "" if labels is None else row[labels]
         photos.append(Photo(path_of(row[paths]), label, tuple(row[index] for index in columns)))

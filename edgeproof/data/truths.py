@@ -124,7 +124,7 @@ def _of_numbers(photos: "Photos", output: Output, columns: Sequence[Callable[[Ph
         if wrong := next((photo for photo in photos.photos if not is_number(column(photo))), None):
             raise EdgeproofError(
                 f"{photos.root} has {printable(column(wrong))!r} for {wrong.path.name}, and "
-                f"{printable(output.name)} needs a number. Write it plainly, like 1234.5."
+                f"{output.title} needs a number. Write it plainly, like 1234.5."
             )
         commas = [cell for cell in map(column, photos.photos) if "," in cell]
         if commas and all(map(_THOUSANDS_OR_DECIMALS.fullmatch, commas)):
@@ -183,7 +183,7 @@ def _by_masks(photos: "Photos", outputs: Sequence[Output], preprocess: Preproces
         classes[classes == VOID] = UNLABELLED
         if classes.max() >= output.classes:
             raise EdgeproofError(
-                f"{photo.mask} has the class {classes.max()}, and {printable(output.name)} has "
+                f"{photo.mask} has the class {classes.max()}, and {output.title} has "
                 f"{output.classes}. Number them from 0 to {output.classes - 1}."
             )
         if output.kind == "classes":

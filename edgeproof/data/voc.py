@@ -88,7 +88,7 @@ def _parsed(file: Path) -> ElementTree.Element:
     try:
         root = ElementTree.fromstring(text)
     except ElementTree.ParseError as error:
-        raise EdgeproofError(f"{file} is not XML ({error}). Mend it, or export it again.") from None
+        raise EdgeproofError(f"{file} is not XML ({error}). Fix it, or export it again.") from None
     if root.tag != "annotation":
         raise EdgeproofError(f"{file} is not a Pascal VOC <annotation>. Export it in that format.")
     return root

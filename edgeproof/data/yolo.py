@@ -76,7 +76,7 @@ class DataYaml:
             if not (place := self._place(entry)):
                 raise EdgeproofError(
                     f"{self.path} names {printable(entry)}, which is not in {self._root}. "
-                    "Mend its `path`, or name the folder."
+                    "Fix its `path`, or name the folder."
                 )
             paths += pictures_under(place) if place.is_dir() else self._listed_in(place)
         return list(dict.fromkeys(paths))
@@ -199,7 +199,7 @@ def _corners(values: list[float], has_keypoints: bool, where: str) -> Corners:
     if wrong := [f"{one:g}" for one in shares if not -OVERSHOOT <= one <= 1 + OVERSHOOT]:
         raise EdgeproofError(
             f"{where}, has {some_of(wrong, 4)}, and YOLO's coordinates run from 0 to 1. "
-            "Mend the box or, if they are pixels, divide them by the photo's width and height."
+            "Fix the box or, if they are pixels, divide them by the photo's width and height."
         )
     if is_box:
         x, y, width, height = shares

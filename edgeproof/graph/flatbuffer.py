@@ -55,7 +55,7 @@ def graph_of(model: Any) -> Graph:
     tensors = [*(_read_tensor(tensor, model) for tensor in subgraph.tensors), ABSENT]  # index -1 means absent
     ops = [_read_op(operator, model, tensors) for operator in subgraph.operators or ()]
     if len(model.subgraphs) > 1:
-        raise EdgeproofError("The model has a loop or a branch. Export a network that runs straight through.")
+        raise EdgeproofError("The model has a loop or a branch. Export a network without them.")
     return Graph(
         tuple(ops), tuple(tensors[i] for i in subgraph.inputs), tuple(tensors[i] for i in subgraph.outputs)
     )

@@ -24,7 +24,7 @@ def expand(stored: Array, sparsity: Any, shape: Shape) -> Array:
     *dense, last = sparsity.dimMetadata
     if list(sparsity.traversalOrder) != list(range(len(shape))) or any(one.format for one in dense):
         raise EdgeproofError(
-            "The model has sparse weights in blocks, which cannot be read. Use its dense form."
+            "The model has sparse weights in blocks, which cannot be read. Export it with dense weights."
         )
     counts = np.diff(last.arraySegments.values.astype(np.int64))
     rows = np.zeros((len(counts), shape[-1]), stored.dtype)

@@ -162,19 +162,19 @@ def _worst_detection_finding(output: Output, check: OutputCheck) -> Finding:
 
 def _distance_findings(output: Output, distance: Distance) -> Iterator[Finding]:
     if distance.metric == "box drift":
-        cause = f"moves its detections by a drift of {distance.value:.1f}, which estimates the mAP lost"
+        cause = f"loses an estimated {distance.value:.1f} points of mAP (its box drift)"
         yield Finding(distance.value, cause)
         if part := distance.worst_class:
             cause = (
-                f"moves its detections of {printable(part.name)} by a drift of {part.value:.0f}, in its AP"
+                f"loses an estimated {part.value:.0f} points of AP (its box drift) in {printable(part.name)}"
             )
             yield Finding(part.value / box_drift.CLASS_ROOM, cause)
     elif distance.metric == "KL":
         kl = distance.value if distance.beyond_chance is None else distance.beyond_chance
-        yield Finding(kl / kl_per_point(output.classes), f"has a KL of {distance.value:.3g}")
+        yield Finding(kl / kl_per_point(output.classes), f"has a KL divergence of {distance.value:.3g}")
         if part := distance.worst_class:
             points = part.value / kl_per_point(output.classes) / CLASS_ROOM
-            yield Finding(points, f"has a KL of {part.value:.3g} within {printable(part.name)}")
+            yield Finding(points, f"has a KL divergence of {part.value:.3g} within {printable(part.name)}")
     elif distance.metric == "disagreement":
         yield Finding(distance.value / IDS_LIMIT, f"changes {distance.value:.1%} of the answers")
     else:
@@ -193,7 +193,7 @@ def _size(distance: Distance) -> Iterator[Finding]:
 def _sameness(distance: Distance) -> Iterator[Finding]:
     """A KL misses one answer to samples that look alike."""
     if distance.metric == "KL" and (error := distance.relative_error or 0.0) > _BLIND_ERROR:
-        yield Finding(error / _BLIND_ERROR, f"has an error of {error:.0%} of what tells two samples apart")
+        yield Finding(error / _BLIND_ERROR, f"has an error of {error:.0%} of its variation between samples")
 
 
 def _untrained_findings(output: Output, distance: Distance) -> Iterator[Finding]:
@@ -236,11 +236,11 @@ def _beyond_slack(loss: float, slack: float) -> float:
 def _change(score: Score, part: ClassScore | None = None) -> str:
     figures, shown = part or score, "{:.1f}%" if score.is_percentage else "{:.4g}"
     name = f"{PART_FIGURES[score.task]} in {printable(part.name)}" if part else score.task
-    return f"takes its {name} from {shown.format(figures.original)} to {shown.format(figures.value)}"
+    return f"changes its {name} from {shown.format(figures.original)} to {shown.format(figures.value)}"
 
 
 def _estimated(estimate: Score, part: ClassScore | None = None) -> str:
-    return f"{_change(estimate, part)}, if the original's probabilities are the truth"
+    return f"{_change(estimate, part)}, with the original's probabilities as the ground truth"
 
 
 def _told(findings: Sequence[Finding], result: Verification, max_drop: float) -> Finding | None:
@@ -257,4 +257,4 @@ def _told(findings: Sequence[Finding], result: Verification, max_drop: float) ->
 
 
 def _in_output(check: OutputCheck, result: Verification) -> str:
-    return f", in {printable(check.name)}" if result.outputs[1:] else ""
+    return f", in the output {printable(check.name)}" if result.outputs[1:] else ""

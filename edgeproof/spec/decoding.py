@@ -123,7 +123,7 @@ class UserDecoder:
             shapes = ", ".join(str(list(values.shape)) for values in outputs)
             raise EdgeproofError(
                 f"{self._path} fails ({first_line(error)}). "
-                f"Mend its {_SIGNATURE}, whose outputs are a list of arrays: {shapes}."
+                f"Fix its {_SIGNATURE}, whose outputs are a list of arrays: {shapes}."
             ) from None
         return self._checked(result)
 
@@ -143,5 +143,5 @@ class UserDecoder:
                 "Return probabilities: logits need their sigmoid."
             )
         if not np.isfinite(boxes[scores.max(1) >= LEAST_SCORE]).all():
-            raise EdgeproofError(f"{self._path} returns boxes with NaN or infinity. Mend its {_SIGNATURE}.")
+            raise EdgeproofError(f"{self._path} returns boxes with NaN or infinity. Fix its {_SIGNATURE}.")
         return boxes, scores

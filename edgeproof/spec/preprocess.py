@@ -156,7 +156,7 @@ def check_resizing(fit: str | None, crop: float | None, filter_: str | None, pad
     if crop is not None and not 0.1 <= crop <= 1:
         raise EdgeproofError(f"--crop {crop:g} is out of range. Give a fraction from 0.1 to 1.")
     if crop and fit == "stretch":
-        raise EdgeproofError("--resize stretch keeps the whole picture. Leave --crop out.")
+        raise EdgeproofError("--resize stretch keeps the whole image. Leave --crop out.")
     if pad_color is not None and _rgb(pad_color) and fit not in (None, "pad"):
         raise EdgeproofError(f"--resize {fit} adds no padding. Use --resize pad, or leave --pad-color out.")
 

@@ -17,5 +17,5 @@ def names_in_file(path: Path, option: str) -> dict[str, Any]:
             return runpy.run_path(str(path), run_name=option.removeprefix("--"))
     except (Exception, SystemExit) as error:  # it is the user's code
         raise EdgeproofError(
-            f"{option} {path} does not run ({first_line(error)}). Mend it, or name another file."
+            f"{option} {path} does not run ({first_line(error)}). Fix it, or name another file."
         ) from None

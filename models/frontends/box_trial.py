@@ -180,7 +180,7 @@ class BoxTrial:
         """Before each, the readings that are `left` have seen so many photos, each decoded once for all."""
         seen = 0
         for count in sorted({min(count, most, len(self.photos)) for count in _ROUNDS}):
-            for index in track(range(seen, count), f"Trying {len(left)} ways to read the photos"):
+            for index in track(range(seen, count), f"Trying {len(left)} ways to preprocess and decode"):
                 self._try(index, [one for one in left if index not in self._outcomes[one]])
             yield (seen := count)
 

@@ -68,7 +68,7 @@ def take_order(model: str, bgr: bool, figures: str, is_clear: bool) -> None:
             f"{model} may take {order}: {figures}, but that could be chance. "
             "Pass --bgr if it was trained on BGR, as OpenCV reads photos, or else --no-bgr."
         )
-    note(f"Taking {flag}, which clearly scores better: {figures}. The files still take RGB.")
+    note(f"Using {flag}, which clearly scores better: {figures}. The files still take RGB.")
 
 
 class _Errors:

@@ -128,7 +128,7 @@ class Detection:
             return None
         assert leader.detector
         if not is_stated:
-            note(f"Taking --decode {leader.detector.layout}, which scores {trial.figures(leader)}.")
+            note(f"Using --decode {leader.detector.layout}, which scores {trial.figures(leader)}.")
         return self._best_resized(trial, self._in_best_range(trial, leader))
 
     def _leader(self, trial: BoxTrial) -> ModelSpec | None:
@@ -175,7 +175,7 @@ class Detection:
             raise self._ranges.undecided(len(trial.photos), f"mAP: {scores}")
         second = max((one for one in names if one != best), key=trial.fit)
         figures = trial.figures(best, second)
-        note(f"Taking --pixels {names[best]}, which clearly beats {names[second]}: {figures}.")
+        note(f"Using --pixels {names[best]}, which clearly beats {names[second]}: {figures}.")
         return best
 
     def _best_resized(self, trial: BoxTrial, default: ModelSpec) -> ModelSpec:
@@ -190,7 +190,7 @@ class Detection:
         best = trial.challenge(default, [one for one in options if one != default], most=most)
         if not (best and trial.beats(best, default)):
             return default
-        note(f"Taking {options[best]}, which clearly scores better: {trial.figures(best, default)}.")
+        note(f"Using {options[best]}, which clearly scores better: {trial.figures(best, default)}.")
         self._is_resize_open = False
         return best
 
@@ -300,13 +300,15 @@ class Detection:
 
     def _require_no_head(self) -> None:
         if set(self._source.request.heads_for(self._network.output_names).values()) - {"keep"}:
-            raise EdgeproofError(f"{self._name} is a detector, whose outputs get no head. Leave --head out.")
+            raise EdgeproofError(
+                f"{self._name} is a detector, so no softmax or sigmoid is added. Leave --head out."
+            )
 
     def _tell(self, spec: ModelSpec) -> None:
         assert spec.image and spec.detector
         taken = [f"--decode {spec.detector.layout}"] * bool(self._network.yolo and not self._readings.decode)
         if taken := taken + ["--pixels 0..1"] * self._readings.has_yolos_range:
-            note(f"Taking {' and '.join(taken)}, since {self._name} has Ultralytics's metadata.")
+            note(f"Using {' and '.join(taken)}, since {self._name} has Ultralytics's metadata.")
         if self._ranges.is_order_open and self._source.weights.trained:
             tell_rgb(self._name, normalization_of(spec))
         if spec.detector.layout != "file":
@@ -314,5 +316,5 @@ class Detection:
         if self._is_resize_open:
             way = "letterboxed in grey" if spec.image.preprocess.fit == "pad" else "stretched"
             note(f"Photos are {way}. --resize and --pad-color set another way.")
-        others = "" if self._source.stated_labels else " --labels names others."
+        others = "" if self._source.stated_labels else " To rename them, pass --labels FILE."
         note(f"Classes, in order: {some_of(list(spec.detector.labels.names))}.{others}")

@@ -32,7 +32,7 @@ from edgeproof.spec.model import ImageInput, Input, ModelSpec, Output, OutputKin
 from edgeproof.spec.predictions import probabilities
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.progress import note
-from edgeproof.support.text import printable, some_of
+from edgeproof.support.text import some_of
 
 # Sample photos, and the ImageNet classes that any model of them puts in its first five.
 _LANDMARKS = {"skimage/data/chelsea.png": range(281, 286), "skimage/data/coffee.png": (504, 967, 968)}
@@ -92,7 +92,7 @@ class _Inference:
             return Detection(self._network, self._source, plain, ranges, data, calibration)
         if self._source.request.decoding:
             raise EdgeproofError(
-                f"--decode is for a model of one image, and {self._network.name} is taken to have arrays or "
+                f"--decode is for a model of one image, and {self._network.name} seems to take arrays or "
                 "several inputs. Leave --decode out or, if its one input is a photo, add --pixels."
             )
         return None
@@ -113,7 +113,10 @@ class _Inference:
         outputs = self._outputs(photos)
         trial = self._trial(outputs, photos)
         if trial and not trial.shows_skill():
-            note(f"The model does not tell the folders of {photos.root} apart, so they are no classes.")
+            note(
+                f"The model does not tell the folders of {photos.root} apart, so they are not used as "
+                "classes."
+            )
             return None
         return self._tried(trial, outputs, photos) if trial else None
 
@@ -254,14 +257,14 @@ def _has_wordnet_ids(data: Dataset | None, output: Output) -> bool:
 def _tell(spec: ModelSpec, source: Source, network: Network) -> None:
     is_open = not source.request.head
     for output in spec.outputs:
-        name = printable(output.name)
+        name = output.title if spec.outputs[1:] else "the model's output"
         may_be_logits = output.kind == "values" and output.is_vector and output.name not in network.losses
         if is_open and output.added:
-            note(f"Adding a {output.added} to {name}, which chooses one class. --head keep leaves it out.")
+            note(f"Adding a {output.added} to {name}, for class probabilities. --head keep leaves it out.")
         elif is_open and may_be_logits and len(spec.outputs) == 1:
             head = "softmax" if output.width > 1 else "sigmoid"
-            note(f"Keeping {name} as plain values. If they are a classifier's logits, add --head {head}.")
+            note(f"Keeping {name} as it is. If it holds a classifier's logits, add --head {head}.")
         if output.labels:
-            others = "" if source.stated_labels else " --labels names others."
+            others = "" if source.stated_labels else " To rename them, pass --labels FILE."
             title = "Classes" if len(spec.outputs) == 1 else f"Classes of {name}"
             note(f"{title}, in order: {some_of(list(output.labels.names))}.{others}")

@@ -65,7 +65,7 @@ def inputs_of(
             inputs.append(ImageInput(name=own.name, preprocess=preprocess, normalization=None))
             continue
         if own.image_shape and images:
-            note(f"{printable(own.name)} stays an array, which the files take as the original does.")
+            note(f"The input {printable(own.name)} stays an array, as the original takes it.")
         inputs.append(ArrayInput(name=own.name, shape=own.shape))
     return inputs
 
@@ -119,7 +119,9 @@ def possible_ranges(channels: int) -> dict[str, Normalization]:
 def tell_rgb(model: str, normalization: Normalization) -> None:
     """Where nothing has settled the order."""
     if not normalization.bgr:
-        note(f"Taking {model} to expect RGB. If it was trained on BGR, as OpenCV reads photos, add --bgr.")
+        note(
+            f"Assuming that {model} expects RGB. If it was trained on BGR, as OpenCV reads photos, add --bgr."
+        )
 
 
 def other_resizings(request: ModelRequest) -> Iterator[dict[str, dict[str, Any]]]:

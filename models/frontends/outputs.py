@@ -17,7 +17,6 @@ from edgeproof.spec.labels import Labels
 from edgeproof.spec.model import Head, Output, OutputKind
 from edgeproof.spec.predictions import by_position
 from edgeproof.support.errors import EdgeproofError
-from edgeproof.support.text import printable
 
 _MOVES = {"CONCATENATION", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE"}
 _KEEPING_LOGITS = _MOVES | {"ADD", "SUB", "MUL", "DIV", "MEAN", "REDUCE_MAX", "AVERAGE_POOL_2D"}
@@ -82,13 +81,13 @@ def settled_output(
     """`evidence` is what the loss, the data or the metadata say that it is."""
     if plain.ids:
         if head not in (None, "keep"):
-            raise EdgeproofError(f"{printable(plain.name)} ends in an ArgMax. Leave --head out.")
+            raise EdgeproofError(f"An ArgMax makes {plain.title}. Leave --head out.")
         return plain
     if head == "softmax" and plain.width == 1:
-        raise EdgeproofError(f"{printable(plain.name)} is one value, whose softmax is 1. Use --head sigmoid.")
+        raise EdgeproofError(f"A softmax of {plain.title}, one value, is always 1. Use --head sigmoid.")
     added: Head | None = None if head in (None, "keep", ending) else head
     if added and ending in ("softmax", "sigmoid"):
-        raise EdgeproofError(f"{printable(plain.name)} ends in a {ending} already. Leave --head out.")
+        raise EdgeproofError(f"There is a {ending} on {plain.title} already. Leave --head out.")
     last = added or ending
     kind: OutputKind = evidence or "values"
     if last in ("softmax", "log softmax"):

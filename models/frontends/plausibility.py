@@ -26,8 +26,8 @@ def require_plausible_range(adapter: Adapter, data: Dataset, is_scored: bool) ->
         return
     factor = f"{spread:.0f} times as much" if spread > 1 else f"1/{1 / spread:.0f} as much"
     fault = (
-        f"the {data.kind} of {data.root} vary {factor} as those did that the batch normalization of "
-        f"{adapter.network.name} saw"
+        f"the {data.kind} of {data.root} vary {factor} as the training data of {adapter.network.name}, going "
+        "by its batch normalization"
     )
     if ranges := _fitting_ranges(adapter, samples):
         raise EdgeproofError(
@@ -37,7 +37,9 @@ def require_plausible_range(adapter: Adapter, data: Dataset, is_scored: bool) ->
     if not any(isinstance(end, ArrayInput) for end in spec.inputs):
         return
     if rescaling := _fitting_rescaling(adapter, samples):
-        raise EdgeproofError(f"As they are, {fault}. Scale them as in training: {rescaling}, they would fit.")
+        raise EdgeproofError(
+            f"As they are, {fault}. Scale them as in training: they would fit if {rescaling}."
+        )
     if not is_scored:
         raise EdgeproofError(
             f"As they are, {fault}. Scale them as in training, or give labelled ones as --data."

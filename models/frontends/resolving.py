@@ -75,7 +75,7 @@ def _remembered(source: Source, training: Training) -> Source:
     source, request = replace(source, spec=training.spec), source.request
     is_resized = request.size not in (None, source.preprocess.height)
     if is_resized or request.head == "sigmoid":
-        raise EdgeproofError(f"{source.name} remembers its size and head. Leave --size and --head out.")
+        raise EdgeproofError(f"{source.name} stores its size and head. Leave --size and --head out.")
     if request.decoding:
         raise EdgeproofError(f"{source.name} is a classifier, and has no boxes. Leave --decode out.")
     _require_raw_pixels(source, training.spec)
@@ -120,7 +120,7 @@ def _detector_of_shrunk(stored: Detector | None, source: Source) -> Detector | N
         return None
     decode, labels = source.request.decoding, source.stated_labels
     if decode and not (stored and stored.layout == ("file" if isinstance(decode, Path) else decode)):
-        raise EdgeproofError(f"{source.name} remembers how its outputs are read. Leave --decode out.")
+        raise EdgeproofError(f"{source.name} stores how its outputs are read. Leave --decode out.")
     if stored and labels:
         if len(labels) != stored.classes:
             raise wrong_label_count(labels, stored, source.name)
@@ -134,7 +134,7 @@ def _require_raw_pixels(source: Source, stored: ModelSpec) -> None:
     images = [end for end in stored.inputs if isinstance(end, ImageInput)]
     stated = {options.normalization(end.name, end.preprocess.channels) or raw for end in images}
     if options.flags and (options.bgr or stated != {raw}):
-        raise EdgeproofError(f"{source.name} remembers its pixel range. Leave {options.flags} out.")
+        raise EdgeproofError(f"{source.name} stores its pixel range. Leave {options.flags} out.")
 
 
 def _files(path: Path) -> list[Path]:

@@ -82,7 +82,7 @@ class Trial:
             self._ranges.without_photos()
         else:
             name = next(name for name, one in self._images.items() if one == image)
-            note(f"Taking --pixels {name}, which clearly {self._grounds(left[0])}.")
+            note(f"Using --pixels {name}, which clearly {self._grounds(left[0])}.")
         return image, order
 
     def better_resizing(
@@ -99,7 +99,7 @@ class Trial:
             best = max(left, key=self._accuracy)
             if self._lead(best, default) >= CLEAR_LEAD:
                 note(
-                    f"Taking {options[best[0]]}, which clearly scores better: "
+                    f"Using {options[best[0]]}, which clearly scores better: "
                     f"{self._accuracy(best):.0%} against {self._accuracy(default):.0%}."
                 )
                 return best[0]
@@ -130,7 +130,9 @@ class Trial:
         """Before each, the readings that are `left` have seen more photos, each decoded once for all."""
         for start in range(0, len(self._photos), _PHOTOS_A_ROUND):
             self._count = min(start + _PHOTOS_A_ROUND, len(self._photos))
-            for index in track(range(start, self._count), f"Trying {len(left)} ways to read the photos"):
+            for index in track(
+                range(start, self._count), f"Trying {len(left)} ways to preprocess the photos"
+            ):
                 try:
                     self._answer(index, [image for image in dict(left) if index not in self._answers[image]])
                 except UnreadableImageError:  # the build tells of it

@@ -93,7 +93,9 @@ def _configured(variant: Variant, width: float, path: Path, config_path: Path, s
     if (variant.name, width) not in owners:
         fits = [name if scale == 1 else f"{name} --width {scale:g}" for name, scale in owners]
         fix = (
-            f"Ask for {fits[0]}." if fits else "The zoo has no such net; `edgeproof list` shows what it has."
+            f"Ask for {fits[0]}."
+            if fits
+            else "The zoo has no such model; `edgeproof list` shows what it has."
         )
         raise EdgeproofError(
             f"{source} holds weights of {config.architecture}, not of this {variant.name}. {fix}"

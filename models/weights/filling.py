@@ -27,7 +27,7 @@ def fill(model: keras.Model, path: Path, layout: Layout) -> None:
             raise _misfit(model, path, f"it has {len(stored)} layers with weights, not {len(current_names)}")
         stored = dict(zip(current_names, stored.values(), strict=True))
     if foreign := [name for name in stored if not layout.knows(name)]:
-        raise _misfit(model, path, f"the net has no place for its {foreign[0]}")
+        raise _misfit(model, path, f"the model has no place for its {foreign[0]}")
     waiting: dict[Signature, deque[str]] = defaultdict(deque)
     for name in layout.in_running_order(stored):
         waiting[_signature({role: array.shape for role, array in stored[name].items()})].append(name)

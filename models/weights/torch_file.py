@@ -158,7 +158,7 @@ def _weights_in(saved: Any, path: Path) -> _StateDict:
         )
     chosen = (usual or trained)[0]
     if len(states) > 1:
-        note(f"Taking the weights at {printable(chosen)}, of the {len(states)} sets in {path.name}.")
+        note(f"Using the weights at {printable(chosen)}, of the {len(states)} sets in {path.name}.")
     return states[chosen]
 
 

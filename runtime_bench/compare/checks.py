@@ -108,7 +108,10 @@ def _scores(old: Measurement, new: Measurement, limits: Limits, files: int) -> I
     for after in new.scores:
         before = old.scores[0] if len(olds) == len(new.scores) == 1 else olds.get(after.output)
         if (findings := _paired(before, after, limits.max_drop, files * len(new.scores))) is None:
-            message = f"{after.output} is not compared: the two were not scored alike on the same samples"
+            message = (
+                f"the output {after.output} is not compared: the two were not scored alike on the same "
+                "samples"
+            )
             findings = [CheckResult(check="accuracy", message=message, fails=False)]
         yield from findings
     if old.mean_ap and new.file.trained is not False and not new.mean_ap:
@@ -164,13 +167,13 @@ def _figures(score: TaskScore, counts: Array, max_drop: float, tests: int) -> It
     worst = sorted(range(count), key=lambda index: -_loss(counts[..., [index]], task))[:_PARTS_TESTED]
     in_parts = (
         fall(
-            f"the {task.part_figure} of {printable(names[index])} in {score.output}",
+            f"the {task.part_figure} of {printable(names[index])} in the output {score.output}",
             counts[..., [index]],
             tests * count,
         )
         for index in (worst if count > 1 else ())
     )
-    return _with_worst_part(fall(f"the {task.name} of {score.output}", counts, tests), in_parts)
+    return _with_worst_part(fall(f"the {task.name} of the output {score.output}", counts, tests), in_parts)
 
 
 def _loss(counts: Array, task: Task) -> float:

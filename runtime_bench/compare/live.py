@@ -133,14 +133,14 @@ class _Trial:
 
     def _profiled(self, change: Change, cases: Mapping[str, Case]) -> Change:
         try:
-            with step("Finding the reason"):
+            with step("Finding the ops that changed"):
                 for side, case in cases.items():
                     profile = profile_of(self._target, case.model, case.threads, peaks=False)
                     change = _with(change, side, profile=profile)
         except TargetLostError:
             raise
         except EdgeproofError as error:  # the verdict stands without it
-            note(f"No reason can be given. {error}")
+            note(f"The ops cannot be compared. {error}")
         return change
 
 
@@ -186,6 +186,9 @@ def _remarks(changes: tuple[Change, ...]) -> Iterator[str]:
     if not (machine := changes[0].machine).has_times:
         yield f"The target is {machine.emulation}, so nothing was timed. The other checks count."
     if (stolen := stolen_share([one for change in changes for one in change.latest.rounds])) > _BUSY:
-        yield f"Other programs took {stolen:.0%} of the runs. The change goes by CPU time, the ms do not."
+        yield (
+            f"Other programs took {stolen:.0%} of the runs. "
+            "The change is measured in CPU time, so only the ms are inflated."
+        )
     if any(change.verdict == "inconclusive" for change in changes):
-        yield "An inconclusive interval spans the threshold. Raise --seconds, or quieten the machine."
+        yield "An inconclusive interval spans the threshold. Raise --seconds, or close other programs."

@@ -108,7 +108,7 @@ def _excess(
     finding = (worst_stand_in_finding if is_rough else worst_finding)(output, check)
     if finding.exceeds(room * points):
         fix = " (--data would judge them on real samples)" if origin.stand_in else ""
-        subject = "the new file" if output.kind == "boxes" else output.name
+        subject = "the new file" if output.kind == "boxes" else output.title
         yield CheckResult(check="outputs", message=f"from the same weights, {subject} {finding.cause}{fix}")
 
 
@@ -161,5 +161,5 @@ def _require_numbers(pair: FilePair, old: Outputs, new: Outputs) -> None:
 def _are_finite(model: Model, values: Outputs, places: Set[int]) -> bool:
     for place in places:
         if values[place].size != (output := model.spec.outputs[place]).size:
-            raise IncomparableError(f"the shape of {output.name} changes from sample to sample")
+            raise IncomparableError(f"the shape of {output.title} changes from sample to sample")
     return all(np.isfinite(values[place]).all() for place in places)

@@ -98,7 +98,7 @@ class FilePair:
             remarks.append(_difference("takes", before.inputs, after.inputs))
         elif before.image and after.image and before.image.preprocess != after.image.preprocess:
             remarks.append(
-                "the two resize photos differently; for the distance, both got the new one's pixels"
+                "the two resize photos differently; to compare outputs, both got the new one's pixels"
             )
         outputs = [_output_pair(old, new, *places) for places in _matches(before.outputs, after.outputs)]
         boxes = BoxPair(before, after) if takes_same_tensors and _detect_alike(before, after) else None
@@ -111,7 +111,9 @@ class FilePair:
         for pair in outputs:
             if head := pair.old_lacks or pair.new_lacks:
                 side = "new" if pair.old_lacks else "old"
-                remarks.append(f"only the {side} file ends in a {head}; for the distance, both were given it")
+                remarks.append(
+                    f"only the {side} file ends in a {head}; to compare outputs, both were given it"
+                )
         places = tuple(inputs.values()) if takes_same_tensors else (0,)
         return cls(old, new, places, takes_same_tensors, tuple(outputs), tuple(dict.fromkeys(remarks)), boxes)
 

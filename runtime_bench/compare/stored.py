@@ -14,7 +14,9 @@ from edgeproof.runtime_bench.results import Measurement, Results, Run
 from edgeproof.support.errors import EdgeproofError
 
 _BLOCKS = 8  # that an MLPerf-style test, which is one long round, is cut into
-_APART = "Old and new were timed apart, so the intervals know nothing of drift between the two sessions."
+_APART = (
+    "Old and new were timed separately, so the intervals leave out any change in the device between them."
+)
 
 
 def compare_results(old: Path, new: Path, limits: Limits) -> Comparison:

@@ -112,8 +112,8 @@ def why_int8_is_slower(int8: Profile, floating: Profile) -> str:
     integer_peak, float_peak = int8.peak_gmacs.get("int8"), floating.peak_gmacs.get("float")
     if integer_peak and float_peak and integer_peak < 1.25 * float_peak:
         return (
-            f"this CPU gives the runtime's int8 kernels no edge: they peak at {integer_peak:.0f} GMAC/s, "
-            f"and float at {float_peak:.0f}"
+            f"this CPU gives the runtime's int8 kernels no advantage: they peak at {integer_peak:.0f} "
+            f"GMAC/s, and float at {float_peak:.0f}"
         )
     before: dict[str, float] = defaultdict(float)
     for kind in floating.by_kind():

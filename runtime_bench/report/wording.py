@@ -67,7 +67,10 @@ def footnotes_of(comparison: Comparison) -> Iterator[str]:
     limits = comparison.limits
     judged = {change.latest.exact: change.latest for change in comparison.changes if change.ratio}
     if timed := judged.get(False):
-        yield f"The threshold is {limits.threshold_for(timed):g}%. All intervals hold together at 95%."
+        yield (
+            f"The threshold is {limits.threshold_for(timed):g}%. "
+            "The intervals have a joint confidence of 95%."
+        )
     if counted := judged.get(True):
         yield f"The threshold for cycles is {limits.threshold_for(counted):g}%. They have no noise."
     yield from filter(None, dict.fromkeys(change.machine.caveat for change in comparison.changes))
@@ -92,24 +95,27 @@ def _distance_cell(outputs: OutputsChange) -> str:
 
 def _on_outputs(outputs: OutputsChange) -> Iterator[str]:
     for one in outputs.distances:
-        yield _on_distance(one.name, one.distance)
+        yield _on_distance(one.name, one.distance, is_only=not outputs.distances[1:])
     if samples := outputs.samples:
         what = (
-            f"{samples.count} samples of seeded noise"
+            f"{samples.count} samples of random noise"
             if samples.stand_in and samples.kind == "arrays"
             else samples
         )
         weights = (
-            "the same weights" if outputs.same_weights else "other or unknown weights, so any distance passes"
+            "the same weights"
+            if outputs.same_weights
+            else "other or unknown weights, so any difference passes"
         )
         yield f"measured on {what}; built from {weights}"
     yield from outputs.remarks
 
 
-def _on_distance(output: str, distance: Distance) -> str:
+def _on_distance(output: str, distance: Distance, is_only: bool) -> str:
     share = distance.agreement
     if distance.metric != "box drift":
-        return f"{output} differs by {distance}" + ("" if share is None else f", agreeing on {share:.1f}%")
+        title = "the output" if is_only else f"the output {output}"
+        return f"{title} differs by {distance}" + ("" if share is None else f", agreeing on {share:.1f}%")
     line = f"the {output} differ by {distance}, an estimate in points of mAP"
     if share is None:
         return line

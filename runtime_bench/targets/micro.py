@@ -87,7 +87,9 @@ class MicroTarget(LocalTarget):
             cause = _complaint(worker.log()) or str(error).rstrip(".")
             return f"TensorFlow Lite Micro cannot run {model.name}: {cause}. Build it with --for mcu."
         if not (arena := _ARENA.search(worker.log())):
-            raise worker.failure("it told no arena. Install the tflite-micro that constraints.txt names.")
+            raise worker.failure(
+                "it reported no arena size. Install the tflite-micro that constraints.txt names."
+            )
         footprint = Footprint(arena_bytes=int(arena[1]))
         return Survey(
             runtime=loaded["runtime"], load_ms=None, peak_memory_mb=None, placement=None, footprint=footprint

@@ -9,6 +9,7 @@ from edgeproof.cli.commands import COMMANDS
 from edgeproof.models.request import HeadChoice
 from edgeproof.spec.artifact import FORMATS
 from edgeproof.spec.layouts import NO_DECODING
+from edgeproof.spec.model import Output
 from edgeproof.spec.preprocess import PIXEL_RANGES
 from edgeproof.support.child import in_child
 from edgeproof.support.progress import note, stderr
@@ -65,6 +66,20 @@ def test_each_option_is_named_as_its_keyword(name):
 def test_each_choice_is_taken_for_a_value(keyword, choices):
     for choice in choices:
         assert with_keywords(f"--{keyword} {choice} does") == f'{keyword}="{choice}" does'
+
+
+@pytest.mark.parametrize(
+    ("name", "title"),
+    [
+        ("scores", "the output scores"),
+        ("dense_1", "the output dense_1"),
+        ("413", "the 1x10 output (413)"),
+        ("StatefulPartitionedCall:0", "the 1x10 output (StatefulPartitionedCall:0)"),
+        ("/head/Gemm_output_0", "the 1x10 output (/head/Gemm_output_0)"),
+    ],
+)
+def test_an_output_with_a_made_up_name_is_called_by_its_shape(name, title):
+    assert Output(name=name, shape=(1, 10)).title == title
 
 
 def test_an_argument_is_named_in_place_of_its_files(tmp_path):

@@ -56,7 +56,7 @@ def test_several_inputs_and_truths_go_by_name(tmp_path):
         (SPEC, {"x": np.where(X == 20, np.nan, X)}, "NaN or infinity in sample 2"),
         (SPEC, {"x": X[:0]}, "holds no samples"),
         (SPEC, {"x": X, "y": np.zeros(5, int)}, "differ in length: x has 6, y has 5"),
-        (SPEC, {"x": X, "y": np.arange(6)}, "has the class 3, and word has 3"),
+        (SPEC, {"x": X, "y": np.arange(6)}, "has the class 3, and the output word has 3"),
         (SPEC, {"x_train": X, "x_test": X}, r"nothing for the input mfcc.*savez\(FILE, x=...\)"),
         (TWO, {"mfcc": X}, r"nothing for the input age.*mfcc=..., age=..."),
     ],
@@ -88,7 +88,7 @@ def test_an_output_of_class_indices_takes_classes_and_masks(tmp_path, shape, is_
     y = np.random.default_rng(0).integers(0, 3, (6, 4, 2) if shape[1:] else 6)
     examples = read(tmp_path, spec, x=X, y=np.eye(3)[y] if is_one_hot else y.astype(np.uint8))
     np.testing.assert_array_equal([truth for _, (truth,) in examples], y.reshape(6, -1), strict=True)
-    with pytest.raises(EdgeproofError, match="has the class 3, and ids has 3"):
+    with pytest.raises(EdgeproofError, match="has the class 3, and the output ids has 3"):
         read(tmp_path, spec, x=X, y=np.full_like(y, 3))
 
 

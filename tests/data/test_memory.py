@@ -143,8 +143,8 @@ def test_pictures_keep_their_pixels_their_truths_and_which_way_is_up(tmp_path):
         ([Image.new("F", (8, 8), 0.7)], "not a mask of classes"),
         ([np.array([[1, 2, 5, 6], [0, 0, 3, 3]])], "as boxes do"),
         ([np.zeros((0, 4))], "as boxes do"),
-        ([np.zeros(4), np.zeros(8)], "differ in shape"),
-        ([np.zeros(4), np.zeros((8, 8))], "differ in shape"),
+        ([np.zeros(4), np.zeros(8)], "differs in shape"),
+        ([np.zeros(4), np.zeros((8, 8))], "differs in shape"),
     ],
 )
 def test_a_truth_that_a_mask_would_garble_is_refused(truths, message, tmp_path):

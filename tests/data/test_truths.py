@@ -52,7 +52,7 @@ def test_a_table_gives_each_output_its_truth(tmp_path, text, outputs, expected):
 @pytest.mark.parametrize(
     ("text", "output", "message"),
     [
-        ("a.png,31\nb.png,old", AGE, "'old' for b.png, and age needs a number"),
+        ("a.png,31\nb.png,old", AGE, "'old' for b.png, and the output age needs a number"),
         ("a.png,31\nb.png,nan", AGE, "'nan' for b.png"),
         ("a.png;1,234\nb.png;5", AGE, "may mark thousands or decimals"),
         ("a.png,1,2,3\nb.png,4,5,6", POINT, "3 columns beside the paths, and the model gives 2"),
@@ -91,7 +91,7 @@ def test_a_mask_is_read_at_the_outputs_size(tmp_path, levels, mode, width, expec
 
 
 def test_a_mask_that_is_missing_or_has_other_classes_is_told(tmp_path):
-    with pytest.raises(EdgeproofError, match="has the class 7, and mask has 3"):
+    with pytest.raises(EdgeproofError, match="has the class 7, and the output mask has 3"):
         truths(masked(tmp_path, [0, 1, 2, 7]), Output(name="mask", shape=(1, 2, 2, 3), kind="classes"))
     Image.new("RGB", (8, 8)).save(tmp_path / "Images/b.jpg")
     with pytest.raises(EdgeproofError, match=r"b\.jpg has no mask"):

@@ -85,7 +85,9 @@ def test_int8_without_images_keeps_its_accuracy_on_real_photos(mobilenet_build, 
 
 
 def test_the_gate_stops_mobilenet_v3_under_a_plain_recipe(tmp_path, no_child):
-    with pytest.raises(CheckFailedError, match=r"(?s)has a KL of.*Nothing was written.*falls most at:.*dB"):
+    with pytest.raises(
+        CheckFailedError, match=r"(?s)has a KL divergence of.*Nothing was written.*falls most at.*dB"
+    ):
         build(
             "mobilenet_v3_small",
             Options(int8=True, formats=("tflite",), out=tmp_path / "out", settings=PLAIN),

@@ -116,7 +116,7 @@ def test_decode_passes_by_the_files_that_it_does_not_fit_but_not_all(folder, tin
         None,
         True,
     )
-    assert capsys.readouterr().err.count("--decode passes") == 2
+    assert capsys.readouterr().err.count("--decode is not applied to") == 2
     with pytest.raises(EdgeproofError, match="was built to be read by yolov8"):
         with_decoders([Model.open(paths[0], hints)])
     with pytest.raises(EdgeproofError, match=r"--decode end2end reads .* Use --decode yolov8"):
@@ -141,7 +141,7 @@ def test_without_labels_the_drift_holds_files_of_the_same_weights(layout, run_cl
     assert "keeps 100.0% of the old one's" in out
     status, out, _ = run_cli("compare", old, blinded(old, tmp_path / "new.onnx"), *photos)
     assert status == 1
-    assert "from the same weights, the new file moves its detections" in out
+    assert "from the same weights, the new file loses an estimated" in out
     assert "keeps 0.0% of" in out
 
 
@@ -241,7 +241,7 @@ def test_the_summary_tells_of_boxes_and_another_decoder_replaces_all_files(comma
     status, out, _ = command(f"{line} {folder}/cells.py --data {folder}/squares/data.yaml")
     words = " ".join(out.split())
     assert status == 0 and "mAP50-95 mAP50 kept % drift" in words
-    assert "Boxes are read from cells by cells.py" in words and "--draw drawn --decode" in words
+    assert "Boxes are read by cells.py from the output" in words and "--draw drawn --decode" in words
     (tmp_path / "other.py").write_text(detectors.DECODER + "NMS_IOU = 0.3")
     command(f"{line} {tmp_path}/other.py --data {folder}/squares/data.yaml --format onnx")
     assert [path.suffix for path in tmp_path.glob("out/raw.*")] == [".onnx"]

@@ -90,7 +90,7 @@ def test_share_of_peak_is_the_ideal_time_over_the_real_one():
     ("stray", "int8_peak", "reason"),
     [
         ({"outside": True}, 40, "50% of its time goes to 1 HARD_SWISH outside the delegate"),
-        ({}, 11, "int8 kernels no edge"),
+        ({}, 11, "int8 kernels no advantage"),
         ({}, 40, "its 1 HARD_SWISH take 6.00 ms, against 1.00 in float"),
     ],
 )

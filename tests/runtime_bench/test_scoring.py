@@ -68,7 +68,7 @@ def test_single_label_samples_of_its_width_make_logits_classes(cpu, tiny_photos,
     [
         ("ours", "splits", "which are not classes. Name one of them, like"),
         ("logits.tflite", "splits", "which are not classes. Name one of them, like"),
-        ("ours", "splits/val/red", "has no truth for an output"),
+        ("ours", "splits/val/red", "has no ground truth for an output"),
         ("pair.tflite", "splits/val", "an .npz with an array for each, by name"),
         ("pair.tflite", "right.npz", "nothing for the input left"),
     ],

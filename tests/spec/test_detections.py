@@ -148,7 +148,7 @@ def test_enough_labels_overrule_the_drift_and_a_few_do_not():
         return boxes, 0.7 * scores
 
     verdicts = [cause(checked(all_less_sure, count, labelled=True)) for count in (10, 150)]
-    assert "moves its detections" in verdicts[0] and not verdicts[1]
+    assert "loses an estimated" in verdicts[0] and not verdicts[1]
 
 
 def test_the_class_that_loses_most_is_named():

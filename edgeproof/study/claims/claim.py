@@ -137,8 +137,8 @@ class Catalog(Record):
         try:
             return cls.model_validate(tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
-            raise EdgeproofError(f"{path} is not TOML: {error}. Mend that line.") from None
+            raise EdgeproofError(f"{path} is not TOML: {error}. Fix that line.") from None
         except ValidationError as error:
             first = error.errors()[0]
             place = " ".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
-            raise EdgeproofError(f"{path}, {place}: {first['msg']}. Mend that [[claim]].") from None
+            raise EdgeproofError(f"{path}, {place}: {first['msg']}. Fix that [[claim]].") from None

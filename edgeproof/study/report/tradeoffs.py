@@ -37,14 +37,18 @@ def rows_of(found: TradeOff) -> list[dict[str, str]]:
 def remarks_on(found: TradeOff) -> Iterator[str]:
     yield (
         f"* The one that was written, after {found.minutes:.1f} minutes. Times are of int8 .tflite files on "
-        f"{found.target}. Points are estimated on the {found.chosen_on} that the search chose on."
+        f"{found.target}. "
+        f"Points of accuracy lost are estimated on the {found.chosen_on} that the search used for validation."
     )
     if found.tried[found.chosen].undistilled:
-        yield "Its long training had no time, or gained nothing. Raise --minutes for a more accurate file."
+        yield (
+            "Its final distillation ran out of time, or gained nothing. "
+            "Raise --minutes for a more accurate file."
+        )
     if found.simulated:
         yield SIMULATED_BOARD if found.target.removeprefix("sim:") in BOARDS else SIMULATED
     if found.untouched:
-        yield f"These keep their channels: {some_of(list(found.untouched))}."
+        yield f"These layers could not be pruned: {some_of(list(found.untouched))}."
 
 
 def outcome_of(manifest: Manifest) -> str:

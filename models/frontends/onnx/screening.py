@@ -32,7 +32,7 @@ def require_plain_ends(name: str, graph: onnx.GraphProto) -> None:
     for value in (*graph.input, *graph.output):
         if value.type.tensor_type.elem_type == TensorProto.STRING or _is_container(value.type):
             raise EdgeproofError(
-                f"{printable(value.name)} of {name} is no array of numbers. Export the network alone."
+                f"{printable(value.name)} of {name} is not an array of numbers. Export the network alone."
             )
 
 
@@ -49,7 +49,7 @@ def require_straight(name: str, graph: onnx.GraphProto) -> None:
     settled = shape_branches(graph)
     for node in graph.node:
         if any(attribute.HasField("g") for attribute in node.attribute) and node not in settled:
-            raise refusal(name, node, "is control flow", "Export a network that runs straight through.")
+            raise refusal(name, node, "is control flow", "Export a network without loops or branches.")
 
 
 def require_float_network(name: str, graph: onnx.GraphProto) -> None:

@@ -41,7 +41,7 @@ class SimTarget(HostedTarget):
         super().__init__(f"sim:{found.name}", options)
         self._ghz = found.ghz if options.ghz is None else options.ghz
         if not 0 < self._ghz < math.inf:
-            raise EdgeproofError(f"--ghz {self._ghz} is no clock. Give one like 2.4.")
+            raise EdgeproofError(f"--ghz {self._ghz} is not a clock rate. Give one like 2.4.")
         # Memory keeps its speed at any clock, so only a board's cycles depend on that.
         self._board = replace(found, ghz=self._ghz) if isinstance(found, Board) else None
         self.hardware = self._board or found

@@ -1,4 +1,4 @@
-"""An output that ends in an ArgMax holds classes, and not numbers."""
+"""An output that An ArgMax makes the holds classes, and not numbers."""
 
 import json
 
@@ -54,7 +54,7 @@ def test_a_classifier_is_scored_on_its_classes(tmp_path, command):
     assert all(task == "top-1" and min(figures) > 90 for task, *figures in scores_of(built))
     _, shown, _ = command(f"predict {built.file()} {data}/green/0.png --json")
     assert [guess["label"] for guess in json.loads(shown)["classes"]] == ["green"]
-    with pytest.raises(EdgeproofError, match="ends in an ArgMax"):
+    with pytest.raises(EdgeproofError, match="An ArgMax makes the"):
         spec_of(path, pixels="0..1", head="softmax")
 
 

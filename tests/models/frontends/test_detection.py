@@ -75,14 +75,14 @@ def test_labelled_photos_settle_everything(layout, made, settle, labelled):
     spec, told = settle(made(layout, normalized=True, transposed=True, bgr=True), labelled)
     assert_reads_squares(spec, layout)
     assert spec.detector.normalized and spec.image.normalization.bgr
-    assert all(f"Taking {option}" in told for option in (f"--decode {layout}", "--pixels 0..1", "--bgr"))
+    assert all(f"Using {option}" in told for option in (f"--decode {layout}", "--pixels 0..1", "--bgr"))
 
 
 def test_a_decoder_finds_its_range_and_resize(made, settle, labelled, tmp_path):
     spec, told = settle(made("raw"), labelled, decode=detectors.write_decoder(tmp_path / "cells.py"))
     assert_reads_squares(spec, "file")
     assert not spec.image.normalization.bgr
-    assert "Taking --resize pad" in told and "to expect RGB" in told
+    assert "Using --resize pad" in told and "expects RGB" in told
 
 
 def test_classes_that_all_swap_with_the_colours_still_show_bgr(made, settle, tmp_path):
@@ -118,7 +118,7 @@ def test_what_is_stated_costs_a_few_runs(made, settle, labelled, monkeypatch):
     monkeypatch.setattr(Runner, "on_sample", lambda *arguments: runs.append(1) or run(*arguments))
     _, told = settle(made(), labelled, decode="yolov8", **STATED)
     assert len(runs) == 4
-    assert "Taking" not in told
+    assert "Using" not in told
 
 
 @pytest.mark.parametrize("layout", ["yolov5", "yolov8", "end2end"])
@@ -126,7 +126,7 @@ def test_metadata_settles_everything(layout, made, settle, unlabelled):
     spec, told = settle(made(layout, metadata=True), unlabelled)
     assert_reads_squares(spec, layout)
     assert spec.has_boxes and spec.image.preprocess.pad_color == YOLO_GREY
-    assert f"Taking --decode {layout} and --pixels 0..1, since net.onnx has Ultralytics's metadata." in told
+    assert f"Using --decode {layout} and --pixels 0..1, since net.onnx has Ultralytics's metadata." in told
     assert "RGB" not in told
 
 
@@ -264,7 +264,7 @@ def test_a_shrunk_detector_remembers_its_decoder(made, settle, unlabelled, tmp_p
 
     assert again(decode=str(decoder)).has_boxes
     assert again().detector and not again().has_boxes
-    with pytest.raises(EdgeproofError, match="remembers how its outputs are read"):
+    with pytest.raises(EdgeproofError, match="stores how its outputs are read"):
         again(decode="yolov8")
 
 

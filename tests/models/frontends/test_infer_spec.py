@@ -54,7 +54,7 @@ def test_labelled_photos_settle_the_range_and_the_order(tmp_path, capsys, pixels
     source = inferred(level_model(tmp_path, pixels, order), level_photos(tmp_path, folders))
     assert (source.normalization, source.labels.names) == (PIXEL_RANGES[pixels], order)
     notes = capsys.readouterr().err
-    assert f"Taking --pixels {pixels}, which clearly" in notes and ", ".join(order) in notes
+    assert f"Using --pixels {pixels}, which clearly" in notes and ", ".join(order) in notes
 
 
 def test_without_photos_the_range_is_asked_for(tmp_path):
@@ -127,7 +127,7 @@ def test_the_filter_that_the_model_was_trained_with_is_found(tmp_path, capsys):
     request = ModelRequest(str(saved(model, tmp_path / "net.keras")), pixels="0..255")
     assert inferred(request, stripes(tmp_path / "data")).preprocess.resample == "nearest"
     assert (
-        "Taking --resample nearest, which clearly scores better: 100% against 50%" in capsys.readouterr().err
+        "Using --resample nearest, which clearly scores better: 100% against 50%" in capsys.readouterr().err
     )
 
 

@@ -47,7 +47,9 @@ def test_the_ending_the_stored_loss_and_the_option_decide(
     model.compile(loss=loss)
     [output] = loaded(saved(model, tmp_path / "net.keras"), pixels="0..1", head=head).spec.outputs
     assert (output.kind, output.added, output.logits) == expected
-    assert (f"Adding a {output.added}" in capsys.readouterr().err) == bool(output.added and not head)
+    assert (f"Adding a {output.added} to the model's output" in capsys.readouterr().err) == bool(
+        output.added and not head
+    )
 
 
 @pytest.mark.parametrize("name", ["net.h5", "served"])
@@ -157,7 +159,7 @@ def test_dicts_saved_models_and_tflite_files_name_their_ends(tmp_path, arrays, k
         ),
         ({"int8": True, "calibration": "one.npz"}, None, "too few different arrays"),
         ({}, "softmax", "does not name one of the outputs speed, kind, trace"),
-        ({}, "speed=softmax", "speed is one value"),
+        ({}, "speed=softmax", "the output speed, one value"),
     ],
 )
 def test_what_is_missing_is_named(tmp_path, colour_photos, arrays, options, head, message):

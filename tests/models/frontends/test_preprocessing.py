@@ -161,7 +161,7 @@ def test_the_ground_truth_settles_the_order_of_the_colours(tmp_path, capsys, nam
     path, data = colour_net(tmp_path, *TASKS[form], (2, 1, 0) if bgr else (0, 1, 2)), labelled(tmp_path, form)
     assert spec_of(path, data, pixels="0..1", labels=names).image.normalization.bgr == bgr
     notes = capsys.readouterr().err
-    assert ("Taking --bgr, which clearly" in notes, "to expect RGB" in notes) == (bgr, not bgr)
+    assert ("Using --bgr, which clearly" in notes, "expects RGB" in notes) == (bgr, not bgr)
     assert spec_of(path, data, pixels="0..1", labels=names, bgr=not bgr).image.normalization.bgr != bgr
 
 
@@ -187,7 +187,7 @@ def test_without_labels_the_order_that_was_taken_is_told(tmp_path, capsys):
     path = colour_net(tmp_path, *TASKS["classes"], (0, 1, 2))
     for options, is_told in (({}, True), ({"bgr": False}, False), ({"bgr": True}, False)):
         spec_of(path, pixels="0..1", **options)
-        assert ("Taking net.onnx to expect RGB" in capsys.readouterr().err) == is_told
+        assert ("Assuming that net.onnx expects RGB" in capsys.readouterr().err) == is_told
 
 
 def test_ranges_that_tie_in_accuracy_are_told_apart_by_the_figure_that_decided(tmp_path, capsys, names):
@@ -247,7 +247,7 @@ def test_only_what_looks_like_a_resized_photo_is_rounded_and_that_is_told(tmp_pa
 
 @pytest.mark.parametrize(
     ("factor", "message"),
-    [(1, None), (1 / 255, "multiplied by 255, they would fit"), (1e4, "times as much.*labelled ones")],
+    [(1, None), (1 / 255, "would fit if multiplied by 255"), (1e4, "times as much.*labelled ones")],
 )
 def test_arrays_are_held_against_the_batch_normalization(tmp_path, factor, message):
     text = "(float[1,3,4,4] x) => (float[1,3,4,4] y) { y = BatchNormalization(x, one, one, mean, variance) }"

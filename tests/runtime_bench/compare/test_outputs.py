@@ -46,10 +46,10 @@ def test_every_report_says_how_far_and_only_the_same_weights_fail(run_cli, clock
     for text in (out, (tmp_path / "c.md").read_text()):
         assert f"scaled differs by {scaled}" in text
         assert f"The outputs differ: {scaled}" in text
-        assert "seeded noise" in text
+        assert "random noise" in text
     status, out, _ = run_cli("compare", old, pair(tmp_path / "damaged.tflite", 2.4))
     assert status == 1
-    assert "FAILED, outputs: from the same weights, scaled has outputs 1.20 times as large" in out
+    assert "FAILED, outputs: from the same weights, the output scaled has outputs 1.20 times as large" in out
 
 
 @pytest.mark.parametrize(("gain", "max_drop", "fails"), [(2.24, 0, False), (2.4, 0, True), (2.4, 1, False)])
@@ -164,13 +164,13 @@ def test_a_rare_tag_or_a_small_quantity_that_gets_worse_fails_though_the_whole_g
         TaskScore.of("y", task, np.tile(one, (50, 1, 1)), "data", 300, "same", "ab") for one in (old, new)
     )
     [message] = failures(*(made_up.measurement(scores=(score,)) for score in scores))
-    assert f"the {task} of b in y" in message
+    assert f"the {task} of b in the output y" in message
 
 
 def test_errors_that_were_stored_pooled_are_still_compared_with_those_of_each_quantity():
     by_quantity = TaskScore.of("age", "error", np.tile([[4, 4], [1, 1]], (50, 1, 1)), "data", 50, "same")
     old, new = (made_up.measurement(scores=(score,)) for score in (error_score(np.ones(50)), by_quantity))
-    assert "the error of age rose from 1 to 2" in failures(old, new)[0]
+    assert "the error of the output age rose from 1 to 2" in failures(old, new)[0]
 
 
 def test_a_built_file_is_held_to_the_model_that_it_was_built_from(cpu, tmp_path, no_child):
