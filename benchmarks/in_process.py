@@ -35,7 +35,7 @@ def _outputs(
     def load(model: Model) -> Any:
         settings = target.engine(model)
         engine = ENGINES[settings.pop("kind")]
-        return engine(target.place(model), threads=1, example=model.example(), trace=False, **settings)
+        return engine(path=target.place(model), threads=1, example=model.example(), trace=False, **settings)
 
     loaded = [(model, load(model)) for model in models]
     for sample in samples:
