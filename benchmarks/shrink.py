@@ -95,16 +95,16 @@ def no_channels(*_: object) -> list[Any]:
     return []
 
 
-def by_magnitude(student: Any, ties: Any, _lessons: object) -> list[Any]:
+def by_magnitude(student: Any, groups: Any, _teacher: object) -> list[Any]:
     """A filter's squared norm over its layer's mean. All else, the refit included, is as in `shrink`."""
-    from edgeproof.export.shrink.ranking import Ranking, bundles
+    from edgeproof.export.shrink.importance import Ranking, bundles
     from edgeproof.graph.layers import mixes_channels
 
-    norms = np.zeros(ties.count)
+    norms = np.zeros(groups.count)
     for op in filter(mixes_channels, student.graph.ops):
         squares = np.square(op.weights).reshape(op.output.channels, -1).sum(1)
-        np.add.at(norms, ties.of[op.output], squares / squares.sum())
-    orders = (bundle[np.argsort(norms[bundle])] for bundle in bundles(student.graph, ties))
+        np.add.at(norms, groups.of[op.output], squares / squares.sum())
+    orders = (bundle[np.argsort(norms[bundle])] for bundle in bundles(student.graph, groups))
     return [Ranking(order, norms[order]) for order in orders]
 
 

@@ -9,7 +9,7 @@ from edgeproof.data import open_dataset
 from edgeproof.export.folder import Folder, open_folder
 from edgeproof.export.pipeline import Build, file_names
 from edgeproof.export.shrink.options import ShrinkOptions
-from edgeproof.export.training.machine import FOR_TRAINING
+from edgeproof.export.training.job import FOR_TRAINING
 from edgeproof.models.source import SavedNet, Source
 from edgeproof.runtime_bench.targets import open_target
 from edgeproof.spec.manifest import Manifest

@@ -1,52 +1,66 @@
 """The work of `shrink`, in a child process: measure, search, and write the best candidate's files."""
 
+import hashlib
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from edgeproof.export.cache_key import inputs_sha256
-from edgeproof.export.checker import require_skill
+from edgeproof.export.checker import TooLossyError, require_skill
+from edgeproof.export.compiler import Draft
+from edgeproof.export.exporter import Exporter
 from edgeproof.export.folder import Folder
 from edgeproof.export.naming import with_plain_names
+from edgeproof.export.options import Options
 from edgeproof.export.reference import Reference, outputs_of
-from edgeproof.export.shrink.channels import pinning_ops, tie_channels
-from edgeproof.export.shrink.costs import Meter
-from edgeproof.export.shrink.delivery import Delivered, Delivery
-from edgeproof.export.shrink.journal import Candidate, Journal
-from edgeproof.export.shrink.judge import Judge
-from edgeproof.export.shrink.lessons import Lessons
+from edgeproof.export.shrink.allocation import Pruner, Ranker, widths_under
+from edgeproof.export.shrink.checkpoint import Candidate, Checkpoint
+from edgeproof.export.shrink.groups import dependency_groups, pinning_ops
+from edgeproof.export.shrink.importance import bundles
+from edgeproof.export.shrink.latency_model import Meter
 from edgeproof.export.shrink.options import ShrinkOptions
-from edgeproof.export.shrink.pruner import Pruner, Ranker
-from edgeproof.export.shrink.refusals import out_of_reach, require_shrinkable, too_lossy
-from edgeproof.export.shrink.search import Search
+from edgeproof.export.shrink.search import LossEstimator, Search, open_workers
 from edgeproof.export.shrink.splits import Splits, decoded, has_truths, open_samples
 from edgeproof.export.shrink.student import Student
-from edgeproof.export.shrink.workers import open_workers
-from edgeproof.export.training.machine import note_gpu
+from edgeproof.export.shrink.teacher import Teacher
+from edgeproof.export.training.executor import runs_in_batches, untrainable_op
+from edgeproof.export.training.loop import note_gpu
+from edgeproof.graph.flatbuffer import write_graph
+from edgeproof.graph.runner import Runner
 from edgeproof.models.frontends.loading import load_model
 from edgeproof.models.source import Source
 from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.spec.manifest import Manifest
-from edgeproof.spec.tradeoff import Loss, TradeOff
+from edgeproof.spec.tradeoff import Costs, Loss, TradeOff
 from edgeproof.support.arrays import Array
+from edgeproof.support.errors import CheckFailedError, EdgeproofError
 from edgeproof.support.progress import note, step
 from edgeproof.support.text import some_of
 
 # The real file has a longer card than a candidate's, and a timed one must meet its limit when timed again.
 _EXACT_MARGIN, _TIMED_MARGIN = 0.995, 0.97
-# Writing the files, and a step's pruning, take about so many times as long as measuring the first forms.
+# Writing the files, and a step's pruning, take about so many times as long as timing the first cuts.
 _WRITING, _PRUNING = 4.0, 7.0
 _FALLBACKS = 2  # slower candidates that are tried if one fails its check
+_CARE = 3  # times as many rounds as a candidate's timing
 
 
 @dataclass(frozen=True)
 class Folders:
     work: Path  # outlasts a kill
     out: Folder
+
+
+@dataclass(frozen=True)
+class Delivered:
+    manifest: Manifest | None  # None if a file loses too much
+    costs: Costs
+    shortfall: str | None
 
 
 def run(
@@ -68,39 +82,39 @@ class _Run:
             self._original = original = Student.of(with_plain_names(loaded.adapter.graph()), loaded.spec)
         self._source = source = loaded.source
         folders.out.require_room_for(loaded.spec)
-        require_shrinkable(source, original, options.keep_size)
+        _require_shrinkable(source, original, options.keep_size)
         self._splits = splits = Splits.of(source, data, held_out)
         checking = decoded(splits.checking, loaded.spec, staging / "checking")
         expected = outputs_of(source.name, loaded.spec, loaded.adapter.run, checking, staging / "original")
-        require_skill(Reference(source, loaded.spec, original.graph, None, None, checking, expected))
+        require_skill(
+            reference := Reference(source, loaded.spec, original.graph, None, None, checking, expected)
+        )
         samples = decoded(splits.training, loaded.spec, staging / "training")
-        self._lessons = Lessons(original, samples, source.seed)
+        self._teacher = Teacher(original, samples, source.seed)
         self._meter = Meter(original, samples, target, options.build, staging)
-        self._pruner = Pruner(self._lessons, self._meter, options.keep_size, rank)
+        self._pruner = Pruner(self._teacher, self._meter, options.keep_size, rank)
         # A budget's search does not depend on --max-drop, so a run with a higher one goes on from it.
         aim = options.budget or options.max_drop, options.target, options.for_, options.keep_size
         self._key = inputs_sha256(source, aim, [splits.training, splits.choosing])
-        self._delivery = Delivery(
-            source, original, splits, expected, options.build, self._meter, self._key, staging
-        )
+        self._delivery = Delivery(reference, splits, options.build, self._meter, self._key, staging)
         self._limits = options.budget.limits(self._meter.original)
-        ops = pinning_ops(original.graph, tie_channels(original.graph))
+        ops = pinning_ops(original.graph, dependency_groups(original.graph))
         self._untouched = [f"{op.kind} at {op.output.name}" for op in ops]
 
     def finish(self, started: float) -> Manifest:
         options, costs = self._options, self._meter.original
-        journal = Journal(
+        checkpoint = Checkpoint(
             self._folders.work, self._key, started, Candidate(self._original, "original", costs, Loss())
         )
         note(f"In int8 it takes {costs.ms:.3g} ms on {self._target.name}, in {costs.kb:,.0f} kB.")
         if options.budget and (costs.vector <= self._limits).all():
             note(f"That meets {options.budget} already, so nothing is pruned.")
         else:
-            self._search(journal)
+            self._search(checkpoint)
         chosen, delivered = (
-            self._within_budget(journal) if options.budget else self._fastest(journal.candidates)
+            self._within_budget(checkpoint) if options.budget else self._fastest(checkpoint.candidates)
         )
-        tried = [one.tried for one in journal.candidates]
+        tried = [one.tried for one in checkpoint.candidates]
         tried[chosen] = tried[chosen].model_copy(update={"costs": delivered.costs} if chosen else {})
         tradeoff = TradeOff(
             name=self._source.name,
@@ -111,36 +125,36 @@ class _Run:
             tried=tuple(tried),
             chosen=chosen,
             untouched=tuple(self._untouched),
-            minutes=journal.seconds / 60,
+            minutes=checkpoint.seconds / 60,
         )
         assert delivered.manifest
         return delivered.manifest.model_copy(update={"tradeoff": tradeoff})
 
-    def _search(self, journal: Journal) -> None:
+    def _search(self, checkpoint: Checkpoint) -> None:
         options, original = self._options, self._original
         if self._untouched:
             note(f"Leaving the channels of {some_of(self._untouched)}.")
         note_gpu()
         before = time.monotonic()
-        with step(f"Timing some forms of it on {self._target.name}"):
+        with step(f"Timing some cuts of it on {self._target.name}"):
             least = self._pruner.probe(original)
         if (least.vector > self._limits).any():
-            raise out_of_reach(options, self._meter.original, least)
-        judge = Judge(
+            raise _out_of_reach(options, self._meter.original, least)
+        estimator = LossEstimator(
             original, self._splits.choosing, self._splits.chooses_on_seen, self._folders.out.staging
         )
         pace = time.monotonic() - before
         seconds = 60 * options.minutes - _WRITING * pace
-        if seconds < journal.seconds + _PRUNING * pace and not journal.candidates[1:]:
+        if seconds < checkpoint.seconds + _PRUNING * pace and not checkpoint.candidates[1:]:
             note(
                 f"--minutes {options.minutes:g} leaves no time to train on this machine, and may be overrun."
             )
-        with open_workers(self._lessons, options.ray) as workers:
+        with open_workers(self._teacher, options.ray) as workers:
             search = Search(
-                journal,
+                checkpoint,
                 self._pruner,
-                judge,
-                self._lessons,
+                estimator,
+                self._teacher,
                 workers,
                 seconds,
                 _PRUNING * pace,
@@ -151,27 +165,27 @@ class _Run:
                     self._with_margins(self._limits), partial(self._delivery.costs, limits=self._limits)
                 )
             else:
-                search.fastest(judge.provable(options.max_drop, len(self._splits.checking)))
+                search.fastest(estimator.provable(options.max_drop, len(self._splits.checking)))
 
     def _with_margins(self, limits: Array) -> Array:
         time_margin = _EXACT_MARGIN if self._target.simulated else _TIMED_MARGIN
         return np.asarray(limits * [time_margin, _EXACT_MARGIN, 1])
 
-    def _within_budget(self, journal: Journal, attempts: int = 2) -> tuple[int, Delivered]:
+    def _within_budget(self, checkpoint: Checkpoint, attempts: int = 2) -> tuple[int, Delivered]:
         """Training may have changed what the real file costs. It is then cut once more."""
-        options, candidates, last = self._options, journal.candidates, journal.candidates[-1]
+        options, candidates, last = self._options, checkpoint.candidates, checkpoint.candidates[-1]
         if last.loss.points - last.loss.error > options.max_drop:
-            raise too_lossy(options, candidates, f"loses about {last.loss.points:.1f} points")
+            raise _too_lossy(options, candidates, f"loses about {last.loss.points:.1f} points")
         delivered = self._delivery.write(last.student, self._limits)
         if delivered.shortfall:
-            raise too_lossy(options, candidates, delivered.shortfall)
+            raise _too_lossy(options, candidates, delivered.shortfall)
         if (delivered.costs.vector <= self._limits).all():
             return len(candidates) - 1, delivered
         if attempts == 1:
-            raise out_of_reach(options, self._meter.original, delivered.costs)
+            raise _out_of_reach(options, self._meter.original, delivered.costs)
         note("The file itself is over the budget, so it is pruned a little further.")
-        self._search(journal)
-        return self._within_budget(journal, attempts - 1)
+        self._search(checkpoint)
+        return self._within_budget(checkpoint, attempts - 1)
 
     def _fastest(self, candidates: Sequence[Candidate]) -> tuple[int, Delivered]:
         """The original itself, if no other will do."""
@@ -187,3 +201,118 @@ class _Run:
             "model is written as it is. More --minutes, or samples of more scenes, may find one."
         )
         return 0, self._delivery.write(self._original, self._limits)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A candidate goes through the build's Exporter, which also holds each file to the original's outputs."""
+
+    original: Reference
+    splits: Splits
+    options: Options
+    meter: Meter
+    key: str
+    staging: Path
+
+    def costs(self, student: Student, limits: Array) -> Costs:
+        """Of the int8 .tflite that `write` would give."""
+        return self._within(student, limits)[1]
+
+    def write(self, student: Student, limits: Array) -> Delivered:
+        with step("Quantizing"):
+            exporter, costs = self._within(student, limits)
+        try:
+            return Delivered(exporter.checked_files(self.key), costs, None)
+        except TooLossyError as error:
+            return Delivered(None, costs, str(error))
+
+    def _within(self, student: Student, limits: Array) -> tuple[Exporter, Costs]:
+        """Float layers give way to the limits."""
+        reference, settings = self._reference(student), self.options.settings
+        teacher = None if student.graph is self.original.graph else self.original.expected
+        for choice in (settings, settings.without("mixed_precision", "float_ends")):
+            options = replace(self.options, settings=choice)
+            exporter = Exporter(reference, options, self.staging, teacher=teacher, is_source=True)
+            draft = exporter.draft("tflite", "int8")
+            costs = self._costs(draft)
+            if (costs.vector <= limits).all() or not draft.recipe.float_layers:
+                break
+        return exporter, costs
+
+    def _costs(self, draft: Draft) -> Costs:
+        return self.meter.measure_file(draft, _CARE)
+
+    def _reference(self, student: Student) -> Reference:
+        """The student as an original in its own right."""
+        original, spec = self.original, student.spec
+        old, digest = original.source.weights, hashlib.sha256(write_graph(student.graph)).hexdigest()
+        weights = old.model_copy(update={"source": f"{old.source}, shrunk", "sha256": digest})
+        source = replace(original.source, spec=spec, weights=weights, training=None)
+        some = self.splits.training.sample(self.options.calibration_images, source.seed, evenly=True)
+        calibration = some.decoded(spec, self.staging / "calibration")
+        if student.graph is original.graph:
+            return replace(original, source=source, weights_sha256=digest, calibration=calibration)
+        checking = decoded(self.splits.checking, spec, self.staging / "shrunk-checking")
+        run = Runner(student.graph).on_sample
+        expected = outputs_of(source.name, spec, run, checking, self.staging / "shrunk")
+        return Reference(source, spec, student.graph, digest, calibration, checking, expected)
+
+
+def _require_shrinkable(source: Source, original: Student, keep_size: bool) -> None:
+    graph, name = original.graph, source.name
+    if not source.weights.trained:
+        raise EdgeproofError(f"{name} is untrained, so there is nothing to keep. Shrink a trained model.")
+    if op := untrainable_op(graph):
+        raise EdgeproofError(
+            f"{name} cannot be trained through {op.kind} at {op.output.name}. "
+            "Replace that layer, or build the model as it is."
+        )
+    groups = dependency_groups(graph)
+    can_prune = any(widths_under(len(bundle)) for bundle in bundles(graph, groups))
+    if not can_prune and (keep_size or not any(original.smaller())):
+        held = [f"{op.kind} at {op.output.name}" for op in pinning_ops(graph, groups)]
+        cause = f"its channels are held by {some_of(held)}" if held else "it has no wide inner layer"
+        raise EdgeproofError(
+            f"{name} has nothing to prune: {cause}, and its input keeps its size. Build it as it is."
+        )
+    random = np.random.default_rng(0)
+    inputs = [random.random((2, *x.shape[1:]), np.float32) for x in graph.inputs]
+    if any(x.shape[0] != 1 for x in graph.inputs) or not runs_in_batches(graph, inputs):
+        raise EdgeproofError(
+            f"{name} moves or mixes its batch axis, so it cannot be trained here. Build it as it is."
+        )
+
+
+def _out_of_reach(options: ShrinkOptions, original: Costs, best: Costs) -> CheckFailedError:
+    budget = options.budget
+    return CheckFailedError(
+        f"{budget} cannot be met on {options.target}. "
+        f"The best file {_told(best, original)}. "
+        f"Nothing was written. Relax the budget beyond {budget.met_by(best, original)}."
+    )
+
+
+def _too_lossy(options: ShrinkOptions, candidates: Sequence[Candidate], cause: str) -> CheckFailedError:
+    budget, original, last = options.budget, candidates[0].costs, candidates[-1]
+    lines = [f"The best file {_told(last.costs, original)}, but it {cause}. Nothing was written."]
+    fixes = [f"Raise --max-drop {options.max_drop:g} or --minutes {options.minutes:g}"]
+    within = [
+        one for one in candidates[1:] if one.loss.points <= options.max_drop and one.costs != last.costs
+    ]
+    if budget and within:
+        best = min(within, key=lambda one: np.max(one.costs.vector / budget.limits(original)))
+        lines.append(f"Within --max-drop {options.max_drop:g}, one {_told(best.costs, original)}.")
+        fixes.append(f"relax the budget to {budget.met_by(best.costs, original)}")
+    elif budget:
+        fixes.append(f"relax {budget}")
+    lines.append(f"{', or '.join(fixes)}. The search is kept, and the same budget goes on from it.")
+    if not options.held_out:
+        lines.append("If the model was trained on --data, its loss is overstated there: add --held-out.")
+    return CheckFailedError("\n".join(lines))
+
+
+def _told(costs: Costs, original: Costs) -> str:
+    return (
+        f"is {original.ms / costs.ms:.2f} times as fast ({costs.ms:.3g} ms), in {math.ceil(costs.kb):,} kB "
+        f"and {math.ceil(costs.ram_kb):,} kB of RAM"
+    )

@@ -1,21 +1,42 @@
 """The search: prune in steps with a short training after each, and then distil for the time that is left."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from edgeproof.export.shrink.distilling import Course, distil
-from edgeproof.export.shrink.journal import Candidate, Journal
-from edgeproof.export.shrink.judge import Judge
-from edgeproof.export.shrink.lessons import Lessons
-from edgeproof.export.shrink.pruner import Pruner
+from edgeproof.data import Dataset
+from edgeproof.data.samples import Samples
+from edgeproof.export.reference import outputs_of
+from edgeproof.export.shrink.allocation import Pruner
+from edgeproof.export.shrink.checkpoint import Candidate, Checkpoint
+from edgeproof.export.shrink.splits import decoded
 from edgeproof.export.shrink.student import Student
-from edgeproof.export.shrink.workers import Workers
-from edgeproof.spec.tradeoff import Costs
+from edgeproof.export.shrink.teacher import DistilSettings, Teacher, distil
+from edgeproof.export.training.job import FOR_TRAINING
+from edgeproof.export.training.loop import CHECKPOINT_SECONDS, decay
+from edgeproof.graph.runner import Runner
+from edgeproof.spec.check import distance_doubt, most_points, retrained_distance
+from edgeproof.spec.decoding import as_judged
+from edgeproof.spec.evaluator import evaluate
+from edgeproof.spec.figures import OutputCheck
+from edgeproof.spec.model import ModelSpec, Output
+from edgeproof.spec.tradeoff import Costs, Loss
 from edgeproof.support.arrays import Array
+from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.parallel import core_count
 from edgeproof.support.progress import note, share_done, step
+from edgeproof.support.ray_cluster import RETRIES, connected
+
+_SPREAD = 0.5  # of a student's true loss, as a share of what its distance tells
+_FOR_ROUNDING = 1.1  # times the distance, which int8 will add to
+
+_CORES_EACH = 2
+_FEWEST, _MOST = 2, 4  # candidates at a step. There are seldom more sizes of input to choose from.
 
 STEP_VIEWS, LAST_VIEWS = 20_000, 300_000  # after which more training gains little
 _RECUTS = 3  # of a candidate whose real file is over its limits
@@ -32,7 +53,82 @@ _NEAR = 1.05  # a ratio of costs that is not worth another cut
 _NEGLIGIBLE = 0.1  # points, which are not worth a long training
 # The layers with the first so many of the weights take a quarter of the work, and gain little from it.
 _FROZEN = 0.01
-_CHECKPOINT_SECONDS = 60
+
+
+class LossEstimator:
+    """How many points a candidate loses, as far as the samples that the search chooses on can tell."""
+
+    def __init__(self, original: Student, dataset: Dataset, is_seen: bool, folder: Path) -> None:
+        """If the original was trained on the samples, it is right too often, so their labels are no guide."""
+        self._dataset, self._is_seen, self._folder = dataset, is_seen, folder
+        self._outputs = original.spec.judged
+        self._samples: dict[object, Samples] = {}
+        run = Runner(original.graph).on_sample
+        self._expected = outputs_of(
+            "the original", original.spec, run, self._decoded(original.spec), folder / "chosen-on"
+        )
+
+    def loss(self, student: Student) -> Loss:
+        """In the output that loses most."""
+        samples = self._decoded(student.spec)
+        actual = map(as_judged(student.spec), map(Runner(student.graph).on_sample, samples.inputs))
+        checks = evaluate(self._outputs, actual, self._expected, samples.truths).result()
+        return max(map(self._loss_in, self._outputs, checks), key=lambda loss: loss.points)
+
+    def provable(self, max_drop: float, samples: int) -> float:
+        """The largest loss that a final check on so many samples can show to be within `max_drop`."""
+        return max_drop / max(distance_doubt(output, samples) for output in self._outputs)
+
+    def _loss_in(self, output: Output, check: OutputCheck) -> Loss:
+        """The distance decides. Labels move that only as far as they rule it out."""
+        points = _FOR_ROUNDING * retrained_distance(output, check).points
+        if (score := check.score) and not self._is_seen:
+            points = float(np.clip(points, score.least_loss, most_points(score)))
+        return Loss(points=points, error=_SPREAD * abs(points), distance=str(check.distance))
+
+    def _decoded(self, spec: ModelSpec) -> Samples:
+        if (key := spec.inputs[0].shape) not in self._samples:
+            path = self._folder / f"choosing-{len(self._samples)}"
+            self._samples[key] = decoded(self._dataset, spec, path)
+        return self._samples[key]
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where several candidates train at once: on this machine's threads, or on a Ray cluster."""
+
+    cores: int
+    distil_all: Callable[[Sequence[Student], DistilSettings], list[Student]]
+
+    @property
+    def count(self) -> int:
+        return max(_FEWEST, min(self.cores // _CORES_EACH, _MOST))
+
+
+@contextmanager
+def open_workers(teacher: Teacher, address: str | None) -> Iterator[Workers]:
+    def here(students: Sequence[Student], settings: DistilSettings) -> list[Student]:
+        with ThreadPoolExecutor(len(students)) as threads:  # TensorFlow and LiteRT let go of the GIL
+            return list(threads.map(lambda student: distil(student, teacher, settings), students))
+
+    if not address:
+        yield Workers(core_count(), here)
+        return
+    with connected(address) as ray:
+        resources, shared = ray.cluster_resources(), ray.put(teacher)
+        gpus = min(1.0, resources.get("GPU", 0) / _MOST)
+        task = ray.remote(max_retries=RETRIES, num_gpus=gpus, runtime_env={"env_vars": FOR_TRAINING})(distil)
+
+        def there(students: Sequence[Student], settings: DistilSettings) -> list[Student]:
+            try:
+                return list(ray.get([task.remote(student, shared, settings) for student in students]))
+            except ray.exceptions.RayError as error:
+                raise EdgeproofError(
+                    f"Training failed on the cluster: {type(getattr(error, 'cause', error)).__name__}. "
+                    "Check that each node has this version of edgeproof and enough memory."
+                ) from None
+
+        yield Workers(int(resources.get("CPU", 1)), there)
 
 
 @dataclass(frozen=True)
@@ -55,14 +151,14 @@ class _Aim:
 
 @dataclass
 class Search:
-    """Each move follows from the journal and the clock, so a search that was killed can go on."""
+    """Each move follows from the checkpoint and the clock, so a search that was killed can go on."""
 
-    journal: Journal
+    checkpoint: Checkpoint
     pruner: Pruner
-    judge: Judge
-    lessons: Lessons
+    estimator: LossEstimator
+    teacher: Teacher
     workers: Workers
-    seconds: float  # by the journal's clock, at which it must end
+    seconds: float  # by the checkpoint's clock, at which it must end
     overhead: float  # the seconds that a step takes beside its training: a guess, and then the last one's
     seed: int
 
@@ -84,9 +180,9 @@ class Search:
             self._distil(self._last, self._left)
 
     def _step_down(self, limits: Array, seconds: float) -> None:
-        steps_end = self.journal.seconds + seconds
+        steps_end = self.checkpoint.seconds + seconds
         while (to_go := (self._last.costs.vector / limits).max()) > 1:
-            seconds = max(0.0, steps_end - self.journal.seconds)
+            seconds = max(0.0, steps_end - self.checkpoint.seconds)
             steps = max(1, min(round(math.log(to_go, _STEP)), int(seconds / (_WORTHWHILE * self.overhead))))
             parent, short_of = self._last, to_go ** (1 - 1 / steps)
             self._step(parent, _Aim(limits * short_of, exact=steps == 1), seconds / steps)
@@ -107,11 +203,11 @@ class Search:
                 break
         rounds = 2 if self._left > 6 * self.overhead or self._distilled() else 1
         while (done := sum(one.done == 1 for one in self._distilled())) < rounds:
-            end = self.journal.seconds + self._left / (rounds - done)
+            end = self.checkpoint.seconds + self._left / (rounds - done)
             start = self._last if self._last.done < 1 else self._nearest_to(max_drop)
             if start.stage == "original":
                 return
-            self._distil(start, end - self.journal.seconds)
+            self._distil(start, end - self.checkpoint.seconds)
 
     def _nearest_to(self, max_drop: float) -> Candidate:
         """The candidate that should lose a little under `max_drop` once it is distilled."""
@@ -120,20 +216,20 @@ class Search:
         ms = last.costs.ms * np.clip(
             (expected / max(_AIM * max_drop, 1e-3)) ** (1 / _STEEPNESS), 1 / _STEP, _STEP
         )
-        slower = [one for one in reversed(self.journal.candidates) if one.costs.ms * _NEAR >= ms]
-        parent = min(slower or self.journal.candidates[:1], key=lambda one: one.costs.ms)
+        slower = [one for one in reversed(self.checkpoint.candidates) if one.costs.ms * _NEAR >= ms]
+        parent = min(slower or self.checkpoint.candidates[:1], key=lambda one: one.costs.ms)
         if parent.costs.ms <= ms * _NEAR:
             return parent
         return self._promising(parent, _Aim(_in_ms(ms), exact=False), 1)[0]
 
     def _step(self, parent: Candidate, aim: _Aim, seconds: float) -> None:
-        started = self.journal.seconds
+        started = self.checkpoint.seconds
         found = self._promising(parent, aim, self.workers.count)
-        self.overhead = self.journal.seconds - started
+        self.overhead = self.checkpoint.seconds - started
         if (seconds := min(seconds - self.overhead, self._left)) > 0:
             with step(f"Training {len(found)} candidate{'s' * bool(found[1:])}"):
-                course = self._course(seconds, STEP_VIEWS)
-                students = self.workers.distil_all([one.student for one in found], course)
+                settings = self._settings(seconds, STEP_VIEWS)
+                students = self.workers.distil_all([one.student for one in found], settings)
             found += [self._judged(student, one.costs) for student, one in zip(students, found, strict=True)]
         self._record(min(found, key=aim.demerit))
 
@@ -149,54 +245,54 @@ class Search:
         return [one for one in found[:count] if aim.is_missed_by(one) == aim.is_missed_by(found[0])]
 
     def _judged(self, student: Student, costs: Costs) -> Candidate:
-        return Candidate(student, "pruned", costs, self.judge.loss(student))
+        return Candidate(student, "pruned", costs, self.estimator.loss(student))
 
     def _distil(self, start: Candidate, seconds: float) -> None:
         """If it ends worse than it started, the start stands."""
-        saved = self.journal.seconds
+        saved, earlier = self.checkpoint.seconds, start.done % 1  # the share that a killed run did
 
-        def watch(done: float, so_far: Callable[[], Student]) -> None:
+        def watch(share: float, so_far: Callable[[], Student]) -> None:
             nonlocal saved
-            show(done)
-            if self.journal.seconds > saved + _CHECKPOINT_SECONDS:
-                self.journal.add(replace(start, student=so_far(), stage="distilled", done=done))
-                saved = self.journal.seconds
+            show(done := earlier + (1 - earlier) * share)
+            if share < 1 and self.checkpoint.seconds > saved + CHECKPOINT_SECONDS:
+                self.checkpoint.add(replace(start, student=so_far(), stage="distilled", done=done))
+                saved = self.checkpoint.seconds
 
-        unchanged = Candidate(start.student, "distilled", start.costs, self.judge.loss(start.student))
+        unchanged = Candidate(start.student, "distilled", start.costs, self.estimator.loss(start.student))
         if seconds <= 0:
             note("No time is left to distil it. Raise --minutes for a more accurate file.")
-            return self.journal.add(replace(unchanged, undistilled="no time"))
+            return self.checkpoint.add(replace(unchanged, undistilled="no time"))
         with share_done("Distilling") as show:
-            course = replace(self._course(seconds, LAST_VIEWS), done=start.done % 1, frozen=_FROZEN)
-            student = distil(start.student, self.lessons, course, watch)
-        if (loss := self.judge.loss(student)).points >= unchanged.loss.points:
+            settings = replace(self._settings(seconds, LAST_VIEWS), rate=decay(earlier), frozen=_FROZEN)
+            student = distil(start.student, self.teacher, settings, watch)
+        if (loss := self.estimator.loss(student)).points >= unchanged.loss.points:
             note(f"{seconds:.0f} s of distilling gained nothing, so it stays as it was.")
-            return self.journal.add(replace(unchanged, undistilled="no gain"))
+            return self.checkpoint.add(replace(unchanged, undistilled="no gain"))
         return self._record(replace(unchanged, student=student, loss=loss))
 
-    def _course(self, seconds: float, views: int) -> Course:
-        return Course(seconds, views, seed=self.seed * 1000 + len(self.journal.candidates))
+    def _settings(self, seconds: float, views: int) -> DistilSettings:
+        return DistilSettings(views, self.seed * 1000 + len(self.checkpoint.candidates), seconds)
 
     def _record(self, candidate: Candidate) -> None:
-        self.journal.add(candidate)
-        tried, speedup = candidate.tried, self.journal.candidates[0].costs.ms / candidate.costs.ms
+        self.checkpoint.add(candidate)
+        tried, speedup = candidate.tried, self.checkpoint.candidates[0].costs.ms / candidate.costs.ms
         size = f" at {tried.size[0]}x{tried.size[1]}" if tried.size else ""
         note(
-            f"{self.journal.seconds / 60:4.1f} min: {tried.stage} to {speedup:.2f} times as fast{size}, in "
-            f"{tried.costs.kb:,.0f} kB. "
+            f"{self.checkpoint.seconds / 60:4.1f} min: {tried.stage} to {speedup:.2f} times as fast{size}, "
+            f"in {tried.costs.kb:,.0f} kB. "
             f"It loses about {tried.loss.points:.1f} points ({tried.loss.distance})."
         )
 
     def _distilled(self) -> list[Candidate]:
-        return [one for one in self.journal.candidates if one.stage == "distilled"]
+        return [one for one in self.checkpoint.candidates if one.stage == "distilled"]
 
     @property
     def _last(self) -> Candidate:
-        return self.journal.candidates[-1]
+        return self.checkpoint.candidates[-1]
 
     @property
     def _left(self) -> float:
-        return self.seconds - self.journal.seconds
+        return self.seconds - self.checkpoint.seconds
 
 
 def _in_ms(ms: float) -> Array:

@@ -9,7 +9,7 @@ from pathlib import Path
 from edgeproof.data import Dataset, open_dataset
 from edgeproof.data.photos import Photos
 from edgeproof.data.samples import Samples
-from edgeproof.export.shrink.lessons import is_class
+from edgeproof.export.shrink.teacher import is_class
 from edgeproof.export.training.job import held_out_count, held_out_of
 from edgeproof.models.source import Source
 from edgeproof.spec.model import ModelSpec

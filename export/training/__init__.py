@@ -7,8 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from edgeproof.export.training.job import TrainingOptions, plan_job
-from edgeproof.export.training.machine import FOR_TRAINING
+from edgeproof.export.training.job import FOR_TRAINING, TrainingOptions, plan_job
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.source import file_name
 from edgeproof.models.trained import Training, training_of

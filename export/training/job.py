@@ -21,6 +21,9 @@ from edgeproof.support.progress import note
 from edgeproof.support.text import some_of
 
 MIN_SPARSITY = 0.67  # XNNPACK's sparse kernels need over two zeros in three
+# For a child's environment. Without its own allocator, TensorFlow has the system map and zero each large
+# tensor anew, which took a third of MobileNetV2's training time.
+FOR_TRAINING = {"TF_CPU_ALLOCATOR_USE_BFC": "true"}
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5000
 _SMALLEST_DEFAULT_SIZE = 128
 _WHAT_IS_TRAINED = (

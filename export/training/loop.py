@@ -1,133 +1,151 @@
-"""One phase of training, which goes on from its checkpoint if it was stopped."""
+"""The one training loop: AdamW over a Trainable, on a Schedule. Steps are counted, so a seed decides all."""
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from edgeproof.export.training.examples import Examples, varied
-from edgeproof.export.training.learner import Learner
-from edgeproof.spec.significance import balanced_mean, mcnemar_z
+from edgeproof.export.training.trainables import Trainable
+from edgeproof.support.arrays import Array
 from edgeproof.support.atomic import replacing
-from edgeproof.support.errors import EdgeproofError
-from edgeproof.support.progress import note, track
+from edgeproof.support.parallel import prefetched
+from edgeproof.support.progress import note
 
-_WARM_UP = 0.1  # of the steps
-_CHECKPOINT_SECONDS = 60
-_USUAL_WEIGHT = 0.05
+CHECKPOINT_SECONDS = 60
+_PLATEAU = 0.25  # of the steps, before the rate falls. Until then their number is free to change.
+_GRACE = 1.05  # times its seconds, at which a run stops with steps to go
+_MOMENTUM, _SQUARES_MOMENTUM, _EPSILON = 0.9, 0.99, 1e-12
+
+
+class Batch(NamedTuple):
+    inputs: list[Array]
+    targets: list[Array]  # a teacher's outputs, where they are known beforehand
+    classes: Array
+
+
+Loss: TypeAlias = Callable[[Batch, list[Any]], Any]  # of a batch and the network's outputs for it
 
 
 @dataclass(frozen=True)
 class Schedule:
-    epochs: int
-    batch: int
+    """A linear warm-up, a plateau, and a cosine decay."""
+
+    steps: int
     learning_rate: float
-    weight_decay: float
-    mirror: bool | None  # None lets the held-out photos decide
-    seed: int
-    by_filter: bool = False  # steps in proportion to the size of each trained filter
+    warm_up: int  # steps
 
-    def steps(self, examples: int) -> int:
-        return self.epochs * max(1, examples // self.batch)
+    def rate(self, step: int) -> float:
+        return self.learning_rate * min(1, (step + 1) / self.warm_up) * decay(step / self.steps)
 
 
-def fit(
-    learner: Learner, examples: Examples, held_out: Examples, schedule: Schedule, checkpoint: Path
-) -> None:
-    """Each batch follows from the seed and the step, so a resumed run ends where an unbroken one does."""
-    batch, steps = schedule.batch, schedule.steps(len(examples))
-    per_epoch = steps // schedule.epochs
-    optimizer = _optimizer(learner, schedule, steps)
-    mirror = tf.Variable(bool(schedule.mirror))
-    state = [*learner.state, *optimizer.variables, mirror]
+def decay(done: float) -> float:
+    """The share of the learning rate that is left after this share of the steps."""
+    return math.cos(math.pi / 2 * max(0, done - _PLATEAU) / (1 - _PLATEAU)) ** 2
 
-    @tf.function(autograph=False)  # type: ignore[untyped-decorator]
-    def descend(images: Any, classes: Any) -> Any:
+
+class Loop:
+    def __init__(self, trainable: Trainable, loss: Loss, schedule: Schedule) -> None:
+        self._trainable, self._loss, self.schedule = trainable, loss, schedule
+        self.step = 0  # how many are taken
+        self._moments = [
+            [tf.Variable(tf.zeros_like(one.variable)) for _ in range(2)] for one in trainable.parameters
+        ]
+        self._descend = tf.function(self._adamw_step, autograph=False)
+
+    def run(self, batches: Iterable[Batch]) -> Iterator[float]:
+        """A step on each batch, to the schedule's end. It gives each one's loss."""
+        for batch in batches:
+            if self.step >= self.schedule.steps:
+                return
+            rate = self.schedule.rate(self.step)
+            self.step += 1
+            scalars = np.array([rate, _MOMENTUM**self.step, _SQUARES_MOMENTUM**self.step], np.float32)
+            loss = float(self._descend(batch, scalars))
+            self._trainable.after_step(self.step)
+            yield loss
+
+    def run_until(self, deadline: float, batches: Iterable[Batch]) -> Iterator[float]:
+        """With as many of the schedule's steps as end by then, on the clock of `time.monotonic`.
+
+        The pace on the plateau settles their number, so the result is that of `run` with that number.
+        """
+        most, started = self.schedule.steps, time.monotonic()
+        for loss in self.run(batches if started < deadline else ()):
+            yield loss
+            now = time.monotonic()
+            if self.step == 1:
+                traced = now  # which takes as long as many steps
+            elif self.step <= _PLATEAU * self.schedule.steps:
+                affordable = self.step + (deadline - now) * (self.step - 1) / (now - traced)
+                steps = min(most, max(affordable, self.step / _PLATEAU))
+                self.schedule = replace(self.schedule, steps=math.ceil(steps))
+            if now - started > _GRACE * (deadline - started) and self.step < self.schedule.steps:
+                note(f"The time ran out, so training is cut short at step {self.step}.")
+                return
+
+    def restart(self, schedule: Schedule) -> None:
+        """From the weights as they are."""
+        self.schedule, self.step = schedule, 0
+        for moment in tf.nest.flatten(self._moments):
+            moment.assign(tf.zeros_like(moment))
+
+    def save(self, path: Path, more: Sequence[tf.Variable] = ()) -> None:
+        """A checkpoint. `more` is the caller's own state."""
+        with replacing(path) as partial:
+            np.savez(partial, self.step, *(variable.numpy() for variable in self._state(more)))
+
+    def restore(self, path: Path, more: Sequence[tf.Variable] = ()) -> None:
+        with np.load(path) as stored:
+            step, *values = stored.values()
+        self.step = int(step)
+        for variable, value in zip(self._state(more), values, strict=True):
+            variable.assign(value)
+
+    def _state(self, more: Sequence[tf.Variable]) -> list[Any]:
+        return [*self._trainable.state, *tf.nest.flatten(self._moments), *more]
+
+    def _adamw_step(self, batch: Batch, scalars: Any) -> Any:
+        """Adam is one fused op for each variable, where Keras's optimizer takes seconds to trace."""
+        trainable, (rate, *powers) = self._trainable, tf.unstack(scalars)
         with tf.GradientTape() as tape:
-            loss = learner.loss(images, classes)
-        optimizer.apply(tape.gradient(loss, learner.trainable), learner.trainable)
+            loss = self._loss(batch, trainable(batch.inputs, training=True))
+        variables = [one.variable for one in trainable.parameters]
+        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
+        if trainable.max_gradient_norm:
+            gradients, _ = tf.clip_by_global_norm(gradients, trainable.max_gradient_norm)
+        for one, gradient, (mean, squares) in zip(
+            trainable.parameters, gradients, self._moments, strict=True
+        ):
+            before = tf.identity(one.variable) if one.unit is not None else None
+            tf.raw_ops.ResourceApplyAdam(
+                var=one.variable.handle,
+                m=mean.handle,
+                v=squares.handle,
+                beta1_power=powers[0],
+                beta2_power=powers[1],
+                lr=rate,
+                beta1=_MOMENTUM,
+                beta2=_SQUARES_MOMENTUM,
+                epsilon=_EPSILON,
+                grad=tf.convert_to_tensor(gradient),
+            )
+            if before is not None:
+                one.variable.assign(before + one.unit * (one.variable - before))
+            if one.weight_decay:
+                one.variable.assign(one.variable * (1 - rate * one.weight_decay))
         return loss
 
-    if checkpoint.exists():
-        _restore(state, checkpoint)
-        note(f"Going on from step {int(optimizer.iterations)} of {steps}.")
-    done, saved = int(optimizer.iterations), time.monotonic()
-    for epoch in range(done // per_epoch, schedule.epochs):
-        order = examples.epoch_order(np.random.default_rng([schedule.seed, epoch]))
-        title, losses = f"{learner.title}, epoch {epoch + 1} of {schedule.epochs}", []
-        if schedule.mirror is None and not mirror and done <= epoch * per_epoch:
-            mirror.assign(_mirror_keeps_classes(learner, held_out))
-        for step in track(range(max(done, epoch * per_epoch), (epoch + 1) * per_epoch), title):
-            chosen = order[step % per_epoch * batch :][:batch]
-            random = np.random.default_rng([schedule.seed, epoch, step])
-            losses.append(
-                float(descend(varied(examples.take(chosen), bool(mirror), random), examples.classes[chosen]))
-            )
-            if not math.isfinite(losses[-1]):
-                raise EdgeproofError(f"The loss became {losses[-1]}. Train with a lower --learning-rate.")
-            learner.after_step(step + 1)
-            if (step + 1) % per_epoch == 0 or time.monotonic() > saved + _CHECKPOINT_SECONDS:
-                _save(state, checkpoint)
-                saved = time.monotonic()
-        score = balanced_mean(learner.right(held_out), held_out.classes)
-        note(f"{title}: loss {np.mean(losses):.3f}, {score:.1%} of each held-out class right")
-    learner.finish()
+
+def in_background(batch_at: Callable[[int], Batch], steps: Iterable[int]) -> Iterator[Batch]:
+    """Each is made while those before it train, so it must follow from its step alone."""
+    return (batch.result() for batch in prefetched(batch_at, steps))
 
 
-class FilterwiseAdamW(keras.optimizers.AdamW):  # type: ignore[misc]
-    factors: dict[int, Any]  # of the learning rate, by the variable's id
-
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        super().update_step(gradient, variable, learning_rate * self.factors.get(id(variable), 1.0))
-
-
-def _filter_sizes(model: keras.Model) -> dict[int, Any]:
-    """Frozen BN magnifies a nearly dead filter hundreds of times, so a step of the usual size wrecks it."""
-    sizes = {}
-    for layer in model._flatten_layers():
-        for weight in (own for own in layer._trainable_variables if own.name.endswith("kernel")):
-            depthwise = isinstance(layer, keras.layers.DepthwiseConv2D) or "depthwise" in weight.name
-            axes = (0, 1) if depthwise else tuple(range(weight.ndim - 1))
-            sizes[id(weight)] = np.sqrt(np.square(weight.numpy()).mean(axes, keepdims=True)) / _USUAL_WEIGHT
-    return sizes
-
-
-def _optimizer(learner: Learner, schedule: Schedule, steps: int) -> keras.Optimizer:
-    warm_up = math.ceil(_WARM_UP * steps)
-    rate = keras.optimizers.schedules.CosineDecay(
-        0.0, max(1, steps - warm_up), warmup_target=schedule.learning_rate, warmup_steps=warm_up
-    )
-    optimizer = FilterwiseAdamW(rate, weight_decay=schedule.weight_decay, global_clipnorm=5.0)
-    optimizer.factors = _filter_sizes(learner.model) if schedule.by_filter else {}
-    optimizer.exclude_from_weight_decay([weight for weight in learner.trainable if len(weight.shape) < 2])
-    optimizer.build(learner.trainable)
-    return optimizer
-
-
-def _mirror_keeps_classes(learner: Learner, held_out: Examples) -> bool:
-    """It does for cats, and not for digits or arrows. Only a model that knows the classes can tell."""
-    plain, classes = learner.right(held_out), np.unique(held_out.classes)
-    if balanced_mean(plain, held_out.classes) < (1 + 1 / len(classes)) / 2:
-        return False
-    mirrored = learner.right(held_out, mirrored=True)
-    parts = (np.ones(len(plain), bool), *(held_out.classes == one for one in classes))
-    return not any(
-        mcnemar_z(plain[part], mirrored[part]) > 2 and mirrored[part].sum() < 0.8 * plain[part].sum()
-        for part in parts
-    )
-
-
-def _save(state: list[Any], path: Path) -> None:
-    with replacing(path) as partial:
-        np.savez(partial, *(variable.numpy() for variable in state))
-
-
-def _restore(state: list[Any], path: Path) -> None:
-    with np.load(path) as stored:
-        for variable, value in zip(state, stored.values(), strict=True):
-            variable.assign(value)
+def note_gpu() -> None:
+    for gpu in tf.config.list_physical_devices("GPU")[:1]:
+        note(f"Using {tf.config.experimental.get_device_details(gpu).get('device_name', gpu.name)}.")

@@ -12,12 +12,11 @@ from edgeproof.export.compiler import Compiler
 from edgeproof.export.naming import with_plain_names
 from edgeproof.export.options import Options
 from edgeproof.export.reference import Outputs, outputs_of
-from edgeproof.export.training.examples import Examples
+from edgeproof.export.training.classification import Examples, Hyperparameters, Scorer, cross_entropy, fit
+from edgeproof.export.training.fine_tuning import starting_model
 from edgeproof.export.training.job import TrainingJob
-from edgeproof.export.training.learner import Learner
-from edgeproof.export.training.loop import Schedule, fit
-from edgeproof.export.training.machine import note_gpu
-from edgeproof.export.training.start import starting_model
+from edgeproof.export.training.loop import Loss, note_gpu
+from edgeproof.export.training.trainables import KerasTrainable, Trainable
 from edgeproof.graph.flatbuffer import write_graph
 from edgeproof.graph.graph import Graph
 from edgeproof.graph.runner import Runner
@@ -40,7 +39,6 @@ from edgeproof.support.lazy import Lazy
 from edgeproof.support.progress import note
 
 _RAW = PIXEL_RANGES["0..255"]
-_WEIGHT_DECAY = 0.05
 _CLUSTER_RATE = 1e-4
 _PRUNING_RATE = 1e-3  # a pruned model has much to learn again
 _SOME = 32  # photos
@@ -57,14 +55,8 @@ class Trainer:
             Examples.of(photos, source.preprocess, job.labels) for photos in (job.photos, job.held_out)
         )
         self._model = starting_model(job, self._examples)
-        self._schedule = Schedule(
-            job.epochs,
-            job.batch,
-            job.learning_rate,
-            _WEIGHT_DECAY,
-            job.options.mirror,
-            source.seed,
-            job.fine_tunes,
+        self._settings = Hyperparameters(
+            job.epochs, job.batch, job.learning_rate, job.options.mirror, source.seed
         )
         kept = source.training if not job.epochs else None
         self._sparsity = job.options.sparsity or (kept.sparsity if kept else None)
@@ -102,30 +94,31 @@ class Trainer:
 
     def _train(self) -> None:
         job = self._job
-        learner = Learner(self._model, frozen_norms=job.fine_tunes)
+        trainable = KerasTrainable(self._model, frozen_norms=job.fine_tunes, by_filter=job.fine_tunes)
         before = [(weight, weight.numpy()) for weight in self._model.weights]
-        right = learner.right(self._held_out)
-        self._fit(learner, self._schedule)
-        lost = right.astype(float) - learner.right(self._held_out)
+        right = (scorer := Scorer(trainable, self._held_out)).right()
+        self._fit("Training", trainable, self._settings)
+        lost = right.astype(float) - scorer.right()
         if job.fine_tunes and balanced_z(lost, self._held_out.classes) > _CLEARLY_WORSE:
             note("Keeping the weights from before fine-tuning, which made the model worse.")
             for weight, value in before:
                 weight.assign(value)
 
     def _prune(self, spec: ModelSpec, sparsity: float) -> None:
-        from edgeproof.export.training.compression import PruningLearner
+        from edgeproof.export.training.compression import Pruned, self_distillation
 
-        schedule = replace(self._schedule, learning_rate=self._job.options.learning_rate or _PRUNING_RATE)
-        steps = schedule.steps(len(self._examples))
+        settings = replace(self._settings, learning_rate=self._job.options.learning_rate or _PRUNING_RATE)
         self._history.update(repr(sparsity).encode())
-        self._fit(PruningLearner(self._model, spec, self._some_images(), sparsity, steps), schedule)
+        student = Pruned(self._model, self._job.fine_tunes, sparsity, settings.steps(len(self._examples)))
+        self._fit("Pruning", student, settings, self_distillation(student, spec, self._some_images()))
 
     def _cluster(self, spec: ModelSpec, clusters: int) -> None:
-        from edgeproof.export.training.compression import ClusteringLearner
+        from edgeproof.export.training.compression import Clustered, self_distillation
 
         self._history.update(bytes([clusters - 1]))
-        learner = ClusteringLearner(self._model, spec, self._some_images(), clusters)
-        self._fit(learner, self._brief(_CLUSTER_RATE))
+        student = Clustered(self._model, self._job.fine_tunes, clusters)
+        loss = self_distillation(student, spec, self._some_images())
+        self._fit("Clustering", student, self._brief(_CLUSTER_RATE), loss)
 
     def _some_images(self) -> Array:
         return self._examples.take(self._examples.drawn(_SOME))
@@ -202,24 +195,23 @@ class Trainer:
         ).int8_network()
 
     def _train_int8(self, spec: ModelSpec, graph: Graph) -> Graph:
-        from edgeproof.export.training.compression import QatLearner
+        from edgeproof.export.training.compression import FakeQuantized, float_distillation
         from edgeproof.quantize.optimization.qat import LEARNING_RATE
 
         self._history.update(write_graph(graph))
-        learner = QatLearner(self._model, spec, self._some_images(), graph, keep_zeros=bool(self._sparsity))
-        self._fit(learner, self._brief(LEARNING_RATE))
-        return learner.network.graph()
+        student = FakeQuantized(graph, keep_zeros=bool(self._sparsity))
+        teacher = KerasTrainable(self._model)
+        loss = float_distillation(teacher, spec, self._some_images())
+        self._fit("Quantization-aware training", student, self._brief(LEARNING_RATE), loss)
+        teacher.finish()
+        return student.graph()
 
-    def _brief(self, learning_rate: float) -> Schedule:
-        epochs = max(2, self._job.epochs // 4)
-        return replace(self._schedule, epochs=epochs, learning_rate=learning_rate, weight_decay=0.0)
+    def _brief(self, learning_rate: float) -> Hyperparameters:
+        return replace(self._settings, epochs=max(2, self._job.epochs // 4), learning_rate=learning_rate)
 
-    def _fit(self, learner: Learner, schedule: Schedule) -> None:
-        self._history.update(repr(schedule).encode())
-        fit(
-            learner,
-            self._examples,
-            self._held_out,
-            schedule,
-            self._work / f"{self._history.hexdigest()[:16]}.npz",
-        )
+    def _fit(
+        self, title: str, trainable: Trainable, settings: Hyperparameters, loss: Loss = cross_entropy
+    ) -> None:
+        self._history.update(repr(settings).encode())
+        checkpoint = self._work / f"{self._history.hexdigest()[:16]}.npz"
+        fit(title, trainable, self._examples, self._held_out, settings, checkpoint, loss)

@@ -9,17 +9,14 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from tensorflow_model_optimization.python.core.quantization.keras.quant_ops import FixedQuantize
 
-from edgeproof.graph.graph import Graph, Op, Tensor
+from edgeproof.graph.graph import Op
 from edgeproof.graph.layers import filters_of, with_filters
 from edgeproof.quantize.integer import INT8, real_values
 from edgeproof.quantize.kinds import MOVES
-from edgeproof.quantize.optimization.simulation import simulate, untrainable_op
 from edgeproof.quantize.rounding import LIMIT, pair_stride, round_to_nearest
 from edgeproof.quantize.scales import MAX_BIAS
-from edgeproof.support.errors import EdgeproofError
 
 LEARNING_RATE = 0.03  # int8 levels a step
 
@@ -54,39 +51,8 @@ class Int8Layer(keras.layers.Layer):  # type: ignore[misc]
         return with_filters(op, integers[0].T.reshape(filters.shape), bias)
 
 
-class FakeQuantNetwork:
-    """An int8 Graph in TensorFlow, with gradients that pass straight through its rounding."""
-
-    def __init__(self, graph: Graph, keep_zeros: bool) -> None:
-        if op := untrainable_op(graph):
-            raise EdgeproofError(
-                f"--qat cannot train through {op.kind} at {op.output.name}. Leave --qat out."
-            )
-        self._graph = graph
-        self._layers = {
-            op: Int8Layer(op, keep_zeros) for op in graph.ops if op.has_weights and op.output.quantization
-        }
-
-    @property
-    def trainable(self) -> list[Any]:
-        return [variable for layer in self._layers.values() for variable in (layer.levels, layer.shift)]
-
-    def __call__(self, images: Any) -> Any:
-        values = {self._graph.inputs[0]: tf.round(images)}
-        for op in self._graph.ops:
-            if op in self._layers:
-                inputs = [values[op.input], *self._layers[op].real()]
-            else:
-                inputs = [real_values(x, x.value) if x.is_constant else values[x] for x in op.inputs]
-            y = simulate(op, inputs)
-            exact = op.output.dtype != INT8 or op.kind in MOVES - {"AVERAGE_POOL_2D"}
-            values[op.output] = y if exact else FixedQuantize(y, *_range_of(op.output))
-        return values[self._graph.outputs[0]]
-
-    def graph(self) -> Graph:
-        ops = (self._layers[op].trained() if op in self._layers else op for op in self._graph.ops)
-        return replace(self._graph, ops=tuple(ops))
-
-
-def _range_of(tensor: Tensor) -> list[float]:
-    return list(map(float, real_values(tensor, np.array([-128, 127]))))
+def fake_quantized(op: Op, y: Any) -> Any:
+    """Its real output, rounded as the runtime rounds it. Gradients pass straight through."""
+    if op.output.dtype != INT8 or op.kind in MOVES - {"AVERAGE_POOL_2D"}:
+        return y
+    return FixedQuantize(y, *map(float, real_values(op.output, np.array([-128, 127]))))

@@ -1,6 +1,7 @@
 """From photos to a phone-ready file in two commands."""
 
 import gzip
+import itertools
 import json
 import shutil
 import subprocess
@@ -12,16 +13,18 @@ import keras
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 
 from edgeproof.export.compiler import Compiler
 from edgeproof.export.pipeline import Options, build
-from edgeproof.export.training import loop, train
-from edgeproof.export.training.examples import Examples
+from edgeproof.export.training import classification, train
+from edgeproof.export.training.classification import Examples, Scorer
 from edgeproof.export.training.job import TrainingOptions, plan_job
-from edgeproof.export.training.learner import Learner
+from edgeproof.export.training.trainables import KerasTrainable
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.trained import stored_int8, training_of
+from edgeproof.spec.preprocess import Preprocess
 from edgeproof.support.errors import CheckFailedError, EdgeproofError
 from tests.colours import COLOURS, write_photos
 from tests.runtime_bench.peers import eventually, is_gone
@@ -98,6 +101,28 @@ def test_small_photos_are_not_blown_up_to_imagenets_size(colour_photos, model, s
     )
 
 
+def write_stripes(root, count=60):
+    """Lying or standing, at any spacing and phase, so that no pixel by itself tells the class."""
+    random = np.random.default_rng(0)
+    for name, index in itertools.product(("lying", "standing"), range(count)):
+        wave = np.sin(np.arange(32) * random.uniform(0.5, 1.2) + random.uniform(0, 7))
+        pixels = 128 + 80 * (wave[:, None] if name == "lying" else wave) + random.normal(0, 25, (32, 32))
+        (root / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / name / f"{index}.png")
+    return root
+
+
+def test_a_cnn_learns_from_scratch_with_the_shipped_settings_and_its_seed_decides_its_weights(
+    tmp_path, no_child
+):
+    request, photos = ModelRequest("lenet5_modern"), write_stripes(tmp_path / "stripes")
+    first, again = (
+        train(request, photos, tmp_path / f"{name}.keras", TrainingOptions(epochs=8)) for name in "ab"
+    )
+    assert [one.original for one in first.training.recalls] == [100, 100]
+    np.testing.assert_equal(weights_in(first.path), weights_in(again.path))
+
+
 def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(
     tmp_path, colour_photos, no_child, monkeypatch, capsys
 ):
@@ -109,13 +134,13 @@ def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, "after_step", stop)
-        patch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+        patch.setattr(KerasTrainable, "after_step", stop)
+        patch.setattr(classification, "CHECKPOINT_SECONDS", 0)
         train(request, colour_photos, tmp_path / "again.keras", recipe)
     again = train(request, colour_photos, tmp_path / "again.keras", recipe)
     assert "Going on from step 12 of 20" in capsys.readouterr().err
     for ours, theirs in zip(weights_in(again.path), whole, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+        np.testing.assert_array_equal(ours, theirs)
 
 
 def test_killing_the_command_ends_its_child_and_keeps_the_checkpoint(tmp_path, colour_photos):
@@ -159,7 +184,7 @@ def test_qat_betters_a_poor_start_and_its_ranges_reach_both_formats(
 
 
 def test_pruned_weights_stay_zero_in_int8_and_are_stored_sparse_in_float(tmp_path, colour_photos, no_child):
-    result = trained(tmp_path, colour_photos, sparsity=0.75, qat=True)
+    result = trained(tmp_path, colour_photos, sparsity=0.75, qat=True, max_drop=10)
     for path in build(str(result.path), Options(int8=True, formats=TFLITE, out=tmp_path / "out")).paths:
         assert 0.75 <= np.mean(pointwise(path) == 0) < 0.8
         assert any(op.kind == "DENSIFY" for op in read_graph(path.read_bytes()).ops) == (
@@ -206,7 +231,8 @@ def test_mirroring_is_used_only_where_it_keeps_the_class(kernel, mirrors):
     model.set_weights([np.reshape(kernel, (4, 1)), np.zeros(1)])
     images = np.random.default_rng(0).uniform(0, 255, (20, 2, 2, 1))
     classes = (np.sum(images[..., 0] * kernel, (1, 2)) > 0).astype(int)
-    assert loop._mirror_keeps_classes(Learner(model), Examples(images, classes)) == mirrors
+    examples = Examples(images, classes, Preprocess(height=2, width=2, channels=1))
+    assert Scorer(KerasTrainable(model), examples).mirror_keeps_classes() == mirrors
 
 
 def test_the_shipped_lenet_builds_offline_and_reads_digits(

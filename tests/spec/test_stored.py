@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import edgeproof
-from edgeproof.export.shrink.journal import Candidate, Journal
+from edgeproof.export.shrink.checkpoint import Candidate, Checkpoint
 from edgeproof.export.shrink.student import Student
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.models.trained import training_of
@@ -104,7 +104,7 @@ def test_a_trained_model_keeps_its_record():
     assert "100.0%" in "\n".join(training.summary())
 
 
-def test_a_journal_gives_back_its_candidate_and_its_time(tmp_path):
+def test_a_shrink_checkpoint_gives_back_its_candidate_and_its_time(tmp_path):
     folder = shutil.copytree(STORED / "journal-1", tmp_path / "journal")
     stored = json.loads((folder / "journal.json").read_text())
     first, pruned = stored["entries"]
@@ -112,12 +112,12 @@ def test_a_journal_gives_back_its_candidate_and_its_time(tmp_path):
     student = Student.of(read_graph(model.read_bytes()), Artifact.open(model).card.spec)
     original = Candidate(student, "original", Costs(**first["tried"]["costs"]), Loss())
 
-    journal = Journal(folder, stored["key"], time.time(), original)
-    [candidate] = journal.candidates[1:]
+    checkpoint = Checkpoint(folder, stored["key"], time.time(), original)
+    [candidate] = checkpoint.candidates[1:]
     assert_keeps(json.dumps(pruned["tried"]), candidate.tried)
     assert_keeps(json.dumps(pruned["spec"]), candidate.student.spec)
     assert {str(hint.number): hint.channels.tolist() for hint in candidate.student.hints} == pruned["hints"]
-    assert journal.seconds >= stored["seconds"]
+    assert checkpoint.seconds >= stored["seconds"]
 
 
 def test_stored_scores_and_distances_are_still_compared_and_reported():

@@ -10,9 +10,8 @@ import numpy as np
 from scipy.stats import ttest_ind
 
 from edgeproof.data.photos import Photos
-from edgeproof.export.training.examples import Examples
-from edgeproof.export.training.learner import Learner
-from edgeproof.export.training.loop import Schedule, fit
+from edgeproof.export.training.classification import Examples, Hyperparameters, Scorer, fit
+from edgeproof.export.training.trainables import KerasTrainable
 from edgeproof.models.zoo import assemble
 from edgeproof.spec.preprocess import Preprocess
 from edgeproof.spec.significance import mcnemar_z
@@ -26,7 +25,7 @@ _SHUFFLENET, _MOBILENET = "shufflenet_v1 width=0.5 size=64", "mobilenet_v1 width
 _UNSHUFFLED = f"{_SHUFFLENET} shuffle=false"
 _DEEP = {"post-activation": "resnet1202_cifar", "pre-activation": "preresnet110_cifar"}
 # On 20,000 photos, each comparison takes about a quarter of an hour on two cores.
-_MOBILE = Schedule(epochs=6, batch=64, learning_rate=3e-3, weight_decay=0.05, mirror=True, seed=0)
+_MOBILE = Hyperparameters(epochs=6, batch=64, learning_rate=3e-3, mirror=True, seed=0)
 _DEPTH = replace(_MOBILE, epochs=1, batch=32)
 _WEAKER = ("resnet20", "plain20"), ("resnet56", "plain56"), ("resnet56", "resnet20")
 _CLEAR = 2.0  # standard errors
@@ -46,8 +45,8 @@ class ExperimentRunner:
     def _mobile(self) -> list[Experiment]:
         right = {}
         for net in (_SHUFFLENET, _MOBILENET, _UNSHUFFLED):
-            learner, (_, test) = self._trained(net, _MOBILE)
-            right[net] = learner.right(test)
+            trainable, (_, test) = self._trained(net, _MOBILE)
+            right[net] = Scorer(trainable, test).right()
 
         def against(rival: str, says: str, source: str, published: str) -> Experiment:
             return Experiment(
@@ -77,11 +76,11 @@ class ExperimentRunner:
     def _plain_and_residual(self) -> list[Experiment]:
         right, responses = {}, {}
         for net in ("plain20", "plain56", "resnet20", "resnet56"):
-            learner, (train, _) = self._trained(f"{net}_cifar", _DEPTH)
-            seen = Examples(train.pixels[: len(self._test)], train.classes[: len(self._test)])
+            trainable, (train, _) = self._trained(f"{net}_cifar", _DEPTH)
+            seen = train.first(len(self._test))
             right[net], responses[net] = (
-                learner.right(seen),
-                responses_of(learner.model, next(seen.in_order())),
+                Scorer(trainable, seen).right(),
+                responses_of(trainable.model, next(seen.in_order())),
             )
         plain, residual = (
             _beats(right["plain20"], right["plain56"]),
@@ -137,19 +136,20 @@ class ExperimentRunner:
         keras.utils.set_random_seed(0)
         return assemble(source), self._examples[whole]
 
-    def _trained(self, net: str, schedule: Schedule) -> tuple[Learner, tuple[Examples, Examples]]:
+    def _trained(
+        self, net: str, settings: Hyperparameters
+    ) -> tuple[KerasTrainable, tuple[Examples, Examples]]:
         model, (train, test) = self._fresh(net)
-        learner = Learner(model)
-        learner.title = net
-        glimpse = Examples(test.pixels[:200], test.classes[:200])  # for the progress lines alone
-        checkpoint = self._folder / f"{source_of(net).name}.{schedule.epochs}x{schedule.batch}.npz"
-        fit(learner, train, glimpse, schedule, checkpoint)
-        return learner, (train, test)
+        trainable = KerasTrainable(model)
+        glimpse = test.first(200)  # for the progress lines alone
+        checkpoint = self._folder / f"{source_of(net).name}.{settings.epochs}x{settings.batch}.npz"
+        fit(net, trainable, train, glimpse, settings, checkpoint)
+        return trainable, (train, test)
 
-    def _method(self, schedule: Schedule) -> str:
+    def _method(self, settings: Hyperparameters) -> str:
         photos = len(self._train)
         return (
-            f"{schedule.steps(photos):,} steps, each on {schedule.batch} of {photos:,} photos, with one seed."
+            f"{settings.steps(photos):,} steps, each on {settings.batch} of {photos:,} photos, with one seed."
         )
 
 

@@ -16,17 +16,17 @@ from ai_edge_litert.schema_py_generated import SoftmaxOptionsT
 import edgeproof
 from edgeproof.data import open_dataset
 from edgeproof.data.samples import Samples
-from edgeproof.export.shrink import costs, distilling, search
-from edgeproof.export.shrink.channels import tie_channels
-from edgeproof.export.shrink.cut import Cut
-from edgeproof.export.shrink.delivery import Delivery
-from edgeproof.export.shrink.journal import Journal
-from edgeproof.export.shrink.judge import Judge
-from edgeproof.export.shrink.lessons import Lessons
-from edgeproof.export.shrink.ranking import rank_channels
-from edgeproof.export.shrink.refitting import refitted
+from edgeproof.export.shrink import latency_model, search
+from edgeproof.export.shrink import teacher as teaching
+from edgeproof.export.shrink.checkpoint import Checkpoint
+from edgeproof.export.shrink.groups import Cut, dependency_groups
+from edgeproof.export.shrink.importance import rank_channels
+from edgeproof.export.shrink.reconstruction import reconstructed
+from edgeproof.export.shrink.run import Delivery
+from edgeproof.export.shrink.search import LossEstimator
 from edgeproof.export.shrink.splits import Splits
 from edgeproof.export.shrink.student import Student
+from edgeproof.export.shrink.teacher import Teacher
 from edgeproof.export.training.job import held_out_of
 from edgeproof.graph.flatbuffer import read_graph, write_graph
 from edgeproof.graph.gpu_delegates import obstacles
@@ -61,7 +61,7 @@ def counted(monkeypatch, no_child, tmp_path):
         counts = (macs(read_graph(path.read_bytes())) for path in paths)
         return [Timing((Round(ms=(count / 1e6,), cycles=count),)) for count in counts]
 
-    monkeypatch.setattr(costs, "time_files", time_files)
+    monkeypatch.setattr(latency_model, "time_files", time_files)
     monkeypatch.setattr(search, "STEP_VIEWS", 64)
     monkeypatch.setattr(search, "LAST_VIEWS", 64)
     monkeypatch.chdir(tmp_path)
@@ -92,11 +92,11 @@ def perceptron(rank):
     return net.graph(x, net.dense(hidden, net.random.normal(size=(4, WIDTH))))
 
 
-def lessons_of(graph, count=60):
+def teacher_of(graph, count=60):
     spec = ModelSpec(inputs=(ArrayInput(name="x", shape=(1, 24)),), outputs=(Output(name="y", shape=(1, 4)),))
     rows = np.random.default_rng(0).normal(size=(count, 1, 24)).astype(np.float32)
     samples = Samples([(row,) for row in rows], Origin(source="rows", count=count, stand_in=False))
-    return Lessons(Student.of(graph, spec), samples, seed=0)
+    return Teacher(Student.of(graph, spec), samples, seed=0)
 
 
 def relative_error(graph, original):
@@ -105,25 +105,25 @@ def relative_error(graph, original):
     return np.std(ours - theirs) / theirs.std(0).mean()
 
 
-def cut_to(lessons, width):
-    ties = tie_channels(lessons.teacher.graph)
-    [ranking] = rank_channels(lessons.teacher, ties, lessons)
-    return Cut(lessons.teacher, ties, ~np.isin(np.arange(ties.count), ranking.ties[:-width]))
+def cut_to(teacher, width):
+    groups = dependency_groups(teacher.original.graph)
+    [ranking] = rank_channels(teacher.original, groups, teacher)
+    return Cut(teacher.original, groups, ~np.isin(np.arange(groups.count), ranking.groups[:-width]))
 
 
 def test_ranking_and_refitting_find_the_channels_that_stand_in_for_the_rest():
-    lessons = lessons_of(graph := perceptron(rank=6))
-    cut = cut_to(lessons, 8)
+    teacher = teacher_of(graph := perceptron(rank=6))
+    cut = cut_to(teacher, 8)
     assert relative_error(cut.applied[0], graph) > 0.5
-    assert relative_error(refitted(cut, lessons), graph) < 0.06
+    assert relative_error(reconstructed(cut, teacher), graph) < 0.06
 
 
 @pytest.mark.parametrize(("rate", "most"), [(0.01, 0.9), (10.0, 2.5)])
 def test_distilling_on_few_samples_gains_and_recovers_from_a_rate_that_diverges(monkeypatch, rate, most):
-    monkeypatch.setattr(distilling, "_RATE", rate)
-    lessons = lessons_of(graph := perceptron(rank=6), count=20)
-    start = cut_to(lessons, 16).student()
-    trained = distilling.distil(start, lessons, distilling.Course(seconds=1e9, views=2400, seed=0))
+    monkeypatch.setattr(teaching, "_RATE", rate)
+    teacher = teacher_of(graph := perceptron(rank=6), count=20)
+    start = cut_to(teacher, 16).student()
+    trained = teaching.distil(start, teacher, teaching.DistilSettings(views=2400, seed=0))
     assert relative_error(trained.graph, graph) < most * relative_error(start.graph, graph)
 
 
@@ -179,12 +179,12 @@ def test_a_detector_is_judged_by_its_boxes_even_after_a_kill(monkeypatch, tmp_pa
     options = {"decode": detectors.write_decoder(tmp_path / "cells.py"), "pixels": "0..1", "resize": "pad"}
     options |= {"faster": 1.8, "max_drop": 30, "out": "out"}
 
-    def add_and_stop(journal, candidate, add=Journal.add):
-        add(journal, candidate)
+    def add_and_stop(checkpoint, candidate, add=Checkpoint.add):
+        add(checkpoint, candidate)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Journal, "add", add_and_stop)
+        patch.setattr(Checkpoint, "add", add_and_stop)
         edgeproof.shrink(model := write_wide_detector(tmp_path / "wide.onnx"), data, **options)
     shrunk = edgeproof.shrink(model, data, **options)
     spec, [check] = shrunk.manifest.spec, shrunk.manifest.files[-1].verification.outputs
@@ -206,12 +206,12 @@ def write_perceptron(rank):
 def test_with_no_labels_and_no_budget_a_killed_search_goes_on_to_the_fastest_file(monkeypatch, capsys):
     rows = write_perceptron(rank=6)
 
-    def add_and_stop(journal, candidate, add=Journal.add):
-        add(journal, candidate)
+    def add_and_stop(checkpoint, candidate, add=Checkpoint.add):
+        add(checkpoint, candidate)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Journal, "add", add_and_stop)
+        patch.setattr(Checkpoint, "add", add_and_stop)
         edgeproof.shrink("net.tflite", rows, out="out")
     [first] = json.loads(Path(".out.checkpoints/journal.json").read_text())["entries"][1:]
     shrunk = edgeproof.shrink("net.tflite", rows, out="out")
@@ -228,7 +228,7 @@ def test_a_file_that_loses_too_much_is_never_written_whatever_the_search_believe
     with pytest.raises(CheckFailedError, match=r"times as fast .* but it loses about .*\n.*Raise max_drop=1"):
         edgeproof.shrink("net.tflite", rows, faster=1.9, out="out")
     shutil.rmtree(".out.checkpoints")
-    monkeypatch.setattr(Judge, "_loss_in", lambda *_: Loss())
+    monkeypatch.setattr(LossEstimator, "_loss_in", lambda *_: Loss())
     with pytest.raises(CheckFailedError, match=r"but it has a relative error of .* on 12 arrays"):
         edgeproof.shrink("net.tflite", rows, faster=1.9, out="out")
     assert not Path("out").exists()

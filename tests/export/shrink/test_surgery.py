@@ -8,16 +8,20 @@ from hypothesis import given, settings, strategies
 
 from edgeproof.export.resizing import smaller_inputs
 from edgeproof.export.shrink.allocation import Allocator, widths_under
-from edgeproof.export.shrink.blocks import residual_blocks, without_blocks
-from edgeproof.export.shrink.channels import pinning_ops, tie_channels, without_channels
-from edgeproof.export.shrink.costs import TimeModel, Workload
-from edgeproof.export.shrink.ranking import Ranking, bundles
-from edgeproof.export.shrink.student import Student, plain
-from edgeproof.export.shrink.tracing import runs_in_batches
+from edgeproof.export.shrink.groups import (
+    dependency_groups,
+    pinning_ops,
+    residual_blocks,
+    without_blocks,
+    without_channels,
+)
+from edgeproof.export.shrink.importance import Ranking, bundles
+from edgeproof.export.shrink.latency_model import LatencyModel, Workload
+from edgeproof.export.shrink.student import Student
+from edgeproof.export.training.executor import plain, runs_in_batches, untrainable_op
 from edgeproof.graph.graph import Tensor, Window
 from edgeproof.graph.layers import filters_of, mixes_channels, per_filter, with_filters
 from edgeproof.graph.memory import peak_bytes
-from edgeproof.quantize.optimization.simulation import untrainable_op
 from tests import blocks
 from tests.blocks import INTEGER_BLOCKS, OTHER_BLOCKS, Net
 from tests.graphs import card_for, classifier, images_for, run_tflite, seeds, stacks
@@ -40,20 +44,20 @@ def bottleneck(net, x, width=64):
 
 
 def require_removal_equals_not_reading(graph, seed):
-    ties, random = tie_channels(graph), np.random.default_rng(seed)
-    kept = np.ones(ties.count, bool)
-    for tie in random.permutation(np.concatenate(list(bundles(graph, ties))))[::2]:
-        kept[tie] = False
-        kept[tie] = not all(kept[own].any() for own in ties.of.values())
+    groups, random = dependency_groups(graph), np.random.default_rng(seed)
+    kept = np.ones(groups.count, bool)
+    for group in random.permutation(np.concatenate(list(bundles(graph, groups))))[::2]:
+        kept[group] = False
+        kept[group] = not all(kept[own].any() for own in groups.of.values())
     ops = (
-        with_filters(op, filters_of(op) * per_filter(op, kept[ties.of[op.input]]), op.bias)
+        with_filters(op, filters_of(op) * per_filter(op, kept[groups.of[op.input]]), op.bias)
         if mixes_channels(op)
         else op
         for op in graph.ops
     )
     deaf, pruned, images = (
         replace(graph, ops=tuple(ops)),
-        without_channels(graph, ties, kept),
+        without_channels(graph, groups, kept),
         images_for(graph, 2),
     )
     np.testing.assert_allclose(run_tflite(pruned, images), run_tflite(deaf, images), atol=1e-4)
@@ -86,14 +90,14 @@ def test_tensorflow_computes_what_litert_does(block):
 )
 def test_shuffles_groups_concats_and_gates_hold_no_channel(block):
     graph = pooled([block])
-    ties = tie_channels(graph)
-    assert all(ties.of[op.output].all() for op in graph.ops[:-1])
-    assert not list(pinning_ops(graph, ties))
+    groups = dependency_groups(graph)
+    assert all(groups.of[op.output].all() for op in graph.ops[:-1])
+    assert not list(pinning_ops(graph, groups))
 
 
 def test_an_op_that_needs_all_its_channels_is_named():
     graph = pooled([lambda net, x: net.layer(net.emit("L2_NORMALIZATION", [x]))])
-    assert [op.kind for op in pinning_ops(graph, tie_channels(graph))] == ["L2_NORMALIZATION"]
+    assert [op.kind for op in pinning_ops(graph, dependency_groups(graph))] == ["L2_NORMALIZATION"]
 
 
 @given(
@@ -137,8 +141,8 @@ def test_widths_are_multiples_that_kernels_like():
 
 
 def allocator_for(graph, ms_per_unit):
-    ties = tie_channels(graph)
-    rankings = [Ranking(bundle, np.linspace(1, 9, len(bundle)) ** 3) for bundle in bundles(graph, ties)]
+    groups = dependency_groups(graph)
+    rankings = [Ranking(bundle, np.linspace(1, 9, len(bundle)) ** 3) for bundle in bundles(graph, groups)]
     return Allocator(Student.of(graph, card_for(graph).spec), rankings, np.array(ms_per_unit))
 
 
@@ -156,8 +160,8 @@ def test_channels_go_where_the_target_is_slow():
 
 def test_a_small_cut_does_not_take_a_whole_block_for_its_better_rate():
     graph = pooled([bottleneck])
-    ties = tie_channels(graph)
-    stream, inner = bundles(graph, ties)
+    groups = dependency_groups(graph)
+    stream, inner = bundles(graph, groups)
     rankings = [Ranking(stream, np.full(32, 99.0)), Ranking(inner, np.ones(64))]
     allocator = Allocator(Student.of(graph, card_for(graph).spec), rankings, np.ones(7))
     cut = allocator.cut_to(allocator.costs * [0.95, np.inf, np.inf])
@@ -178,7 +182,7 @@ def test_a_few_timings_teach_the_model_a_targets_slow_kind_of_work():
         return load.work(load.widths, load.alive) @ [0.035, 2.5, 0.5, 3, 0.6, 0.05, 500], load
 
     forms = [pooled([lambda net, x, width=width: bottleneck(net, x, width)]) for width in (8, 32, 256, 96)]
-    model = TimeModel()
+    model = LatencyModel()
     for graph in forms[:-1]:
         model.add(graph, truth(graph)[0])
     ms, load = truth(forms[-1])

@@ -7,15 +7,12 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from edgeproof.data.samples import Samples
-from edgeproof.export.shrink.channels import tie_channels
-from edgeproof.export.shrink.cut import Cut
-from edgeproof.export.shrink.distilling import Course, distil
-from edgeproof.export.shrink.hints import centres, resampled
-from edgeproof.export.shrink.journal import Candidate, Journal
-from edgeproof.export.shrink.lessons import Lessons
-from edgeproof.export.shrink.ranking import rank_channels
-from edgeproof.export.shrink.rescaling import Rescaler
-from edgeproof.export.shrink.student import Student
+from edgeproof.export.shrink.checkpoint import Candidate, Checkpoint
+from edgeproof.export.shrink.groups import Cut, dependency_groups
+from edgeproof.export.shrink.importance import rank_channels
+from edgeproof.export.shrink.reconstruction import Rescaler
+from edgeproof.export.shrink.student import Student, centres, resampled
+from edgeproof.export.shrink.teacher import DistilSettings, Teacher, distil
 from edgeproof.export.training.distillation import Distillation
 from edgeproof.graph.graph import Tensor, Window
 from edgeproof.graph.runner import Runner
@@ -31,9 +28,9 @@ def student_of(graph):
     return Student.of(graph, card_for(graph).spec)
 
 
-def lessons_of(graph, count=32):
+def teacher_of(graph, count=32):
     rows = [(image,) for image in images_for(graph, count)]
-    return Lessons(student_of(graph), Samples(rows, Origin(source="noise", count=count, stand_in=False)), 0)
+    return Teacher(student_of(graph), Samples(rows, Origin(source="noise", count=count, stand_in=False)), 0)
 
 
 def widening(net, x):
@@ -75,23 +72,23 @@ def test_a_map_is_resampled_to_the_places_that_the_smaller_net_looks_at(side, pa
     np.testing.assert_allclose(resampled(large, theirs, ours)[inner], small[inner], atol=0.012)
 
 
-def test_hints_follow_their_channels_through_a_cut_and_the_journal(tmp_path):
-    lessons = lessons_of(pooled([bottleneck, widening]))
-    parent = next(lessons.teacher.smaller())
-    ties = tie_channels(parent.graph)
-    kept = np.arange(ties.count) % 3 != 1
-    student = Cut(parent, ties, kept).student()
+def test_hints_follow_their_channels_through_a_cut_and_the_checkpoint(tmp_path):
+    teacher = teacher_of(pooled([bottleneck, widening]))
+    parent = next(teacher.original.smaller())
+    groups = dependency_groups(parent.graph)
+    kept = np.arange(groups.count) % 3 != 1
+    student = Cut(parent, groups, kept).student()
     assert [hint.channels.tolist() for hint in student.hints] == [
-        np.flatnonzero(kept[ties.of[hint.tensor]]).tolist() for hint in parent.hints
+        np.flatnonzero(kept[groups.of[hint.tensor]]).tolist() for hint in parent.hints
     ]
 
-    original = Candidate(lessons.teacher, "original", Costs(ms=1, kb=1, ram_kb=1), Loss())
-    Journal(tmp_path, "key", 0, original).add(replace(original, student=student, stage="pruned"))
-    again = Journal(tmp_path, "key", 0, original).candidates[-1].student
-    batches = [lessons.batch(one, 2, np.random.default_rng(0)) for one in (student, again)]
-    np.testing.assert_equal(batches[0].expected, batches[1].expected)
+    original = Candidate(teacher.original, "original", Costs(ms=1, kb=1, ram_kb=1), Loss())
+    Checkpoint(tmp_path, "key", 0, original).add(replace(original, student=student, stage="pruned"))
+    again = Checkpoint(tmp_path, "key", 0, original).candidates[-1].student
+    batches = [teacher.batch(one, [0, 1]) for one in (student, again)]
+    np.testing.assert_equal(batches[0].targets, batches[1].targets)
     ends = [Runner(one.taught)(*batches[0].inputs) for one in (student, again)]
-    for ours, theirs, expected in zip(*ends, batches[0].expected, strict=True):
+    for ours, theirs, expected in zip(*ends, batches[0].targets, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5)
         assert ours[:, 0].shape == expected.shape
 
@@ -100,36 +97,36 @@ def test_a_feature_that_the_last_layer_ignores_still_counts():
     net, pixels = Net(0), Tensor("pixels", (1, 8, 8, 3))
     x = net.mean(net.pool("MAX_POOL_2D", net.layer(pixels, 32, 3, activation="RELU"), Window((2, 2))))
     weights = net.random.normal(size=(10, 32)) * (np.arange(32) < 16)
-    lessons = lessons_of(net.graph(pixels, net.dense(x, weights)))
-    student = lessons.teacher
+    teacher = teacher_of(net.graph(pixels, net.dense(x, weights)))
+    student = teacher.original
     [with_hints], [without] = (
-        rank_channels(one, tie_channels(student.graph), lessons)
+        rank_channels(one, dependency_groups(student.graph), teacher)
         for one in (student, replace(student, hints=()))
     )
-    assert without.harms[:16].sum() < 0.01 * with_hints.harms[:16].sum()
+    assert without.importances[:16].sum() < 0.01 * with_hints.importances[:16].sum()
 
 
 def test_a_smaller_picture_gets_the_originals_statistics():
-    lessons = lessons_of(pooled([bottleneck, halving]), count=256)
-    teacher = lessons.teacher
-    *_, resized = teacher.smaller()
+    teacher = teacher_of(pooled([bottleneck, halving]), count=256)
+    original = teacher.original
+    *_, resized = original.smaller()
 
     def moments(student):
-        maps = Runner(student.taught)(*lessons.plain(student.spec, 256))[-1]
+        maps = Runner(student.taught)(*teacher.plain(student.spec, 256))[-1]
         return np.array([maps.mean((0, 1, 2, 3)), maps.std((0, 1, 2, 3))])
 
-    wanted = moments(teacher)
+    wanted = moments(original)
     before, after = (
         np.abs(moments(one) - wanted) / wanted[1]
-        for one in (resized, Rescaler(teacher, lessons).matched(resized))
+        for one in (resized, Rescaler(original, teacher).matched(resized))
     )
     assert after.max() < 0.1 < before.mean()
 
 
 def test_the_front_layers_can_be_frozen():
-    lessons = lessons_of(pooled([bottleneck]))
-    start = next(lessons.teacher.smaller())
-    trained = distil(start, lessons, Course(seconds=1e9, views=64, seed=0, frozen=0.2))
+    teacher = teacher_of(pooled([bottleneck]))
+    start = next(teacher.original.smaller())
+    trained = distil(start, teacher, DistilSettings(views=64, seed=0, frozen=0.2))
     pairs = zip(start.graph.ops, trained.graph.ops, strict=True)
     assert [np.array_equal(a.weights, b.weights) for a, b in pairs if a.has_weights] == [True] + [False] * 4
 

@@ -16,7 +16,7 @@ import numpy as np
 import edgeproof
 from benchmarks.in_process import in_this_process
 from edgeproof.export.shrink import search
-from edgeproof.export.shrink.journal import Journal
+from edgeproof.export.shrink.checkpoint import Checkpoint
 from edgeproof.study.findings import Findings
 from tests import detectors
 from tests.colours import COLOURS, colour_model, write_photos
@@ -81,8 +81,8 @@ def trained(out, photos):
 
 
 def shrunk(out):
-    def add_and_copy(journal, candidate, add=Journal.add):
-        add(journal, candidate)
+    def add_and_copy(checkpoint, candidate, add=Checkpoint.add):
+        add(checkpoint, candidate)
         if not (out / "journal").exists():
             shutil.copytree(".shrunk.checkpoints", out / "journal")
 
@@ -91,7 +91,7 @@ def shrunk(out):
     units = np.resize(RANDOM.normal(size=(4, 8)), (48, 8)).T  # each twelve times
     model.set_weights([units, np.zeros(48), RANDOM.normal(size=(48, 2)), np.zeros(2)])
     rows = RANDOM.normal(size=(100, 8)).astype(np.float32)
-    with patch.object(Journal, "add", add_and_copy), patch.multiple(search, STEP_VIEWS=64, LAST_VIEWS=64):
+    with patch.object(Checkpoint, "add", add_and_copy), patch.multiple(search, STEP_VIEWS=64, LAST_VIEWS=64):
         result = edgeproof.shrink(model, rows, max_ram_kb=0.04, max_drop=20, out="shrunk")
     result.manifest.write(out / "manifest-shrunk.json")
     shutil.copy(result.file("float32"), out / "card-shrunk.tflite")

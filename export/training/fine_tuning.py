@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 from sklearn.linear_model import LogisticRegression
 
-from edgeproof.export.training.examples import Examples
+from edgeproof.export.training.classification import Examples
 from edgeproof.export.training.job import TrainingJob
 from edgeproof.models.frontends.keras_model import KerasNetwork
 from edgeproof.models.frontends.network import Network

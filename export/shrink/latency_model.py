@@ -145,7 +145,7 @@ class Workload:
         return np.asarray(self._taps * fan_in * widths[..., self._first :])
 
 
-class TimeModel:
+class LatencyModel:
     """Milliseconds for each kind of work, fitted to all the files that were measured on the target."""
 
     def __init__(self) -> None:

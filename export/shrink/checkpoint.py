@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeproof.export.shrink.hints import Hint
-from edgeproof.export.shrink.student import Student, plain
+from edgeproof.export.shrink.student import Hint, Student
+from edgeproof.export.training.executor import plain
 from edgeproof.graph.flatbuffer import read_graph, write_graph
 from edgeproof.models.cost import macs
 from edgeproof.spec.model import ModelSpec
@@ -44,9 +44,7 @@ class Candidate:
 
 class _Entry(Record):
     spec: ModelSpec
-    hints: dict[
-        int, tuple[int, ...]
-    ]  # the channels of each, by its number. They are its Graph's last outputs.
+    hints: dict[int, tuple[int, ...]]  # the channels of each, by number. They are the Graph's last outputs.
     tried: Tried
     done: float
 
@@ -58,7 +56,7 @@ class _Contents(Document):
     entries: tuple[_Entry, ...]
 
 
-class Journal:
+class Checkpoint:
     def __init__(self, folder: Path, key: str, started: float, original: Candidate) -> None:
         """`key` stands for all that the candidates follow from. `started` is by the clock of `time.time`."""
         self._folder, self._key, self._started = folder, key, started

@@ -1,12 +1,37 @@
-"""A Graph's ops in TensorFlow, on real values and for a whole batch, so that gradients flow through them."""
+"""Run a Graph in TensorFlow, on real values and for a whole batch, so that gradients flow through it."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from edgeproof.graph.graph import BOUNDS, NO_PADS, Graph, Op, Window
+from edgeproof.export.rewrites import activations, affine, layout, selections, sequences, slices, upsampling
+from edgeproof.graph.editor import apply_rule
+from edgeproof.graph.graph import BOUNDS, NO_PADS, Graph, Op, Tensor, Window
+from edgeproof.graph.runner import Runner
+from edgeproof.support.arrays import Array
 
+_TOLERANCE = 1e-2  # of an output's largest value
+_MOST_VALUES = 6 * 10**7  # in one tensor of a batch
+# These undo what a converter made of a layer. None ties the Graph to its widths or its input's size.
+_PLAIN = (
+    upsampling.tiles_as_resize,
+    sequences.sequence_as_row,
+    affine.open_pointwise_depthwise,
+    affine.repeated_as_channelwise,
+    slices.split_as_slices,
+    slices.open_strided_slice,
+    slices.pack_as_concat,
+    selections.shuffle_as_gather,
+    layout.merge_reshapes,
+    layout.merge_transposes,
+    layout.fold_pad,
+    activations.fuse_relu,
+    affine.fold_into_previous_layer,
+    affine.merge_affines,
+)
 # These have a gradient of one pass, where a clip's takes five.
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "NONE": lambda x: x,
@@ -14,6 +39,62 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "RELU6": tf.nn.relu6,
     "RELU_N1_TO_1": lambda x: tf.clip_by_value(x, *BOUNDS["RELU_N1_TO_1"]),
 }
+
+
+def plain(graph: Graph) -> Graph:
+    """With each layer as one op, and batch normalization folded into it."""
+    before = None
+    while graph is not before:
+        before = graph
+        for rule in _PLAIN:
+            graph = apply_rule(graph, rule)
+    return graph
+
+
+class Run:
+    """The values of one batch on their way through a Graph. Each is dropped after its last use."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Any]) -> None:
+        self.values: dict[Tensor, Any] = dict(zip(graph.inputs, map(tf.identity, inputs), strict=True))
+        self._reads_left = Counter([*(x for op in graph.ops for x in op.variables), *graph.outputs])
+
+    def step(self, op: Op, operands: Sequence[Any] | None = None) -> None:
+        """`operands` stand in for the op's own."""
+        self.values[op.output] = execute_op(op, list(operands or self.operands(op)))
+        self._reads_left.subtract(op.variables)
+        for x in {x for x in op.variables if not self._reads_left[x]}:
+            del self.values[x]
+
+    def operands(self, op: Op) -> list[Any]:
+        return [x.value if x.is_constant else self.values[x] for x in op.inputs]
+
+
+def execute(
+    graph: Graph, inputs: Sequence[Any], at_layer: Callable[[Op, list[Any]], list[Any]] | None = None
+) -> list[Any]:
+    """`at_layer` sees the operands of each op with weights, and gives those that it is to use."""
+    run = Run(graph, inputs)
+    for op in graph.ops:
+        run.step(op, at_layer(op, run.operands(op)) if at_layer and op.has_weights else None)
+    return [run.values[y] for y in graph.outputs]
+
+
+def samples_that_fit(graph: Graph, bounds: tuple[int, int]) -> int:
+    """In one batch. A small net affords more of them, and gains by it."""
+    return int(np.clip(_MOST_VALUES // max(y.size for y in graph.producers), *bounds))
+
+
+def runs_in_batches(graph: Graph, inputs: Sequence[Array]) -> bool:
+    """Whether each sample of a batch gets what the Graph gives for it alone."""
+    try:
+        batched = execute(graph, inputs)
+    except (tf.errors.InvalidArgumentError, ValueError):
+        return False
+    return all(
+        np.size(ours) == theirs.size
+        and np.abs(np.ravel(ours) - theirs.ravel()).max() <= _TOLERANCE * np.abs(theirs).max()
+        for ours, theirs in zip(batched, Runner(graph)(*inputs), strict=True)
+    )
 
 
 def convolve(x: Any, kernel: Any, stride: tuple[int, int], padding: Any, dilation: tuple[int, int]) -> Any:
@@ -24,11 +105,11 @@ def convolve(x: Any, kernel: Any, stride: tuple[int, int], padding: Any, dilatio
 
 
 def untrainable_op(graph: Graph) -> Op | None:
-    """The first op that `simulate` does not know."""
+    """The first op that `execute_op` does not know."""
     return next((op for op in graph.ops if op.kind not in _OPS), None)
 
 
-def simulate(op: Op, inputs: list[Any]) -> Any:
+def execute_op(op: Op, inputs: list[Any]) -> Any:
     y = _ACTIVATIONS[op.activation](_OPS[op.kind](op, *inputs))
     # A dense layer works on rows, so that TensorFlow can fuse it with its bias and activation.
     return _reshape(op, y) if len(y.shape) != len(op.output.shape) and op.output.shape else y
