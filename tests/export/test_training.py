@@ -105,10 +105,11 @@ def write_stripes(root, count=60):
     """Lying or standing, at any spacing and phase, so that no pixel by itself tells the class."""
     random = np.random.default_rng(0)
     for name, index in itertools.product(("lying", "standing"), range(count)):
-        wave = np.sin(np.arange(32) * random.uniform(0.5, 1.2) + random.uniform(0, 7))
-        pixels = 128 + 80 * (wave[:, None] if name == "lying" else wave) + random.normal(0, 25, (32, 32))
+        wave = np.sin(np.arange(32) * random.uniform(0.9, 1.5) + random.uniform(0, 7))
+        ground = np.kron(random.uniform(70, 185, (4, 4)), np.ones((8, 8)))
+        pixels = ground + 70 * (wave[:, None] if name == "lying" else wave)
         (root / name).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / name / f"{index}.png")
+        Image.fromarray(pixels.astype(np.uint8)).save(root / name / f"{index}.png")
     return root
 
 
