@@ -5,7 +5,7 @@ signature, so those that matter most come first.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeAlias, overload
+from typing import Annotated, Any, TypeAlias, Union, overload
 
 from edgeproof import api
 from edgeproof.api import options
@@ -35,6 +35,7 @@ _LIMITS = (0, 1_000_000)
 _Model: TypeAlias = Annotated[
     PathLike | KerasModel, Argument(MODEL_HELP, "MODEL", in_python="Also a Keras model.")
 ]
+_Compared: TypeAlias = Union[PathLike, Built, "api.bench.BenchResult"]
 _OnResult: TypeAlias = Annotated[
     Callable[[Any], object] | None,
     Option("Is called with each result, even if the function then raises.", group=PYTHON_ONLY),
@@ -83,7 +84,8 @@ def build(
         Option(f"Where to tune: {TARGET_HELP}", "TARGET", _SPEED, default="cpu", words=TARGET_WORDS),
     ] = None,
     max_ram_kb: Annotated[
-        float | None, Option("With --for mcu: the most RAM that TFLite Micro's arena may take.", "KB", _SPEED)
+        float | None,
+        Option("With --for mcu: the most kB of RAM that TFLite Micro's arena may take.", "KB", _SPEED),
     ] = None,
     pixels: options.Pixels = None,
     mean: options.Mean = None,
@@ -180,7 +182,7 @@ def train(
         ),
     ] = None,
     max_drop: Annotated[
-        float, Option("The top-1 accuracy that these may cost.", "POINTS", _COMPRESSION)
+        float, Option("The points of top-1 accuracy that these may cost.", "POINTS", _COMPRESSION)
     ] = 1.0,
     size: options.Size = None,
     weights: options.Weights = None,
@@ -216,7 +218,7 @@ def shrink(
     ],
     *,
     max_drop: options.MaxDrop = 1.0,
-    minutes: Annotated[float, Option("The time limit for the whole run.", "MINUTES")] = 15.0,
+    minutes: Annotated[float, Option("The most minutes that the whole run may take.", "MINUTES")] = 15.0,
     target: Annotated[
         str, Option(f"Where it must be fast: {TARGET_HELP}", "TARGET", words=TARGET_WORDS)
     ] = "cpu",
@@ -227,11 +229,13 @@ def shrink(
     faster: Annotated[
         float | None, Option("This many times as fast as the unshrunk model's int8 file.", "TIMES", _BUDGET)
     ] = None,
-    max_ms: Annotated[float | None, Option("The latency on one thread of the target.", "MS", _BUDGET)] = None,
-    max_kb: Annotated[float | None, Option("The size of the int8 .tflite.", "KB", _BUDGET)] = None,
+    max_ms: Annotated[
+        float | None, Option("The latency on one thread of the target, in ms.", "MS", _BUDGET)
+    ] = None,
+    max_kb: Annotated[float | None, Option("The size of the int8 .tflite, in kB.", "KB", _BUDGET)] = None,
     max_ram_kb: Annotated[
         float | None,
-        Option("The peak memory of its activations or, with --for mcu, its arena.", "KB", _BUDGET),
+        Option("The peak of its activations or, with --for mcu, its arena, in kB.", "KB", _BUDGET),
     ] = None,
     pixels: options.Pixels = None,
     mean: options.Mean = None,
@@ -341,14 +345,15 @@ def bench(
         PathLike | None, Option("A web page, with Markdown and CSV beside it.", "FILE", _REPORTS)
     ] = None,
     seconds: Annotated[
-        float, Option("How long to time each file.", "SECONDS", _TIMING, within=(0, 3600))
+        float, Option("The seconds for which each file is timed.", "SECONDS", _TIMING, within=(0, 3600))
     ] = 2.0,
     rounds: Annotated[
         int, Option("How many fresh processes that time is spread over.", "N", _TIMING, within=(1, 1000))
     ] = 5,
     mlperf: Annotated[bool, Option("Time by MLPerf Mobile's single-stream rule.", group=_TIMING)] = False,
     cooldown: Annotated[
-        float, Option("With --mlperf: the rest between two tests.", "SECONDS", _TIMING, within=(0, 3600))
+        float,
+        Option("With --mlperf: the seconds of rest between two tests.", "SECONDS", _TIMING, within=(0, 3600)),
     ] = 300.0,
     pixels: options.Pixels = None,
     mean: options.Mean = None,
@@ -383,16 +388,14 @@ def bench(
 @public
 def compare(
     old: Annotated[
-        "PathLike | Built | api.bench.BenchResult",
+        _Compared,
         Argument(
             "A model file, a folder of them, or the JSON results of `edgeproof bench`.",
             "OLD",
             in_python="Also what `build` or `bench` returned.",
         ),
     ],
-    new: Annotated[
-        "PathLike | Built | api.bench.BenchResult", Argument("The same, after the change.", "NEW")
-    ],
+    new: Annotated[_Compared, Argument("The same, after the change.", "NEW")],
     *,
     target: options.Targets = "cpu",
     threads: options.Threads = 1,
@@ -401,7 +404,7 @@ def compare(
     seconds: Annotated[
         float,
         Option(
-            "The longest that each pair is timed. It ends sooner once the verdict is clear.",
+            "The most seconds of timing for each pair. It ends once the verdict is clear.",
             "SECONDS",
             within=(0, 86_400),
         ),
@@ -409,7 +412,7 @@ def compare(
     threshold: Annotated[
         float | None,
         Option(
-            "A slowdown of more than this.",
+            "A slowdown of over this many percent.",
             "PERCENT",
             _GATE,
             within=(0.01, 1_000_000),
@@ -419,7 +422,7 @@ def compare(
     max_growth: Annotated[
         float,
         Option(
-            "A file, or the RAM or flash that it needs, growing by more than this.",
+            "A file, or its RAM or flash, growing by over this many percent.",
             "PERCENT",
             _GATE,
             within=_LIMITS,
@@ -428,16 +431,21 @@ def compare(
     max_drop: Annotated[
         float,
         Option(
-            "A significant loss of more than this in top-1, mAP, F1 or IoU.", "POINTS", _GATE, within=_LIMITS
+            "A significant loss of over this many points of top-1, mAP, F1 or IoU.",
+            "POINTS",
+            _GATE,
+            within=_LIMITS,
         ),
     ] = 0.0,
     max_ms: Annotated[
-        float | None, Option("A new median latency over this.", "MS", _GATE, within=_LIMITS)
+        float | None, Option("A new median latency of over this many ms.", "MS", _GATE, within=_LIMITS)
     ] = None,
-    gate_latency: Annotated[bool, Option("Turned off, a slowdown is only reported.", group=_GATE)] = True,
+    gate_latency: Annotated[
+        bool, Option("Whether a slowdown counts. If not, it is only reported.", group=_GATE)
+    ] = True,
     gate_timed: Annotated[
         bool,
-        Option("Turned off, a slowdown counts only in simulated cycles, which have no noise.", group=_GATE),
+        Option("Whether a timed slowdown counts. If not, only simulated cycles do.", group=_GATE),
     ] = True,
     markdown: Annotated[
         PathLike | None, Option("Markdown that fits a pull request's comment.", "FILE", _REPORTS)

@@ -260,10 +260,16 @@ Images: TypeAlias = Annotated[
 ]
 Ghz: TypeAlias = Annotated[
     float | None,
-    Option("The clock rate of a simulated core.", "GHZ", DEVICES, within=(0.01, 10), default="its usual one"),
+    Option(
+        "The clock rate of a simulated core, in GHz.",
+        "GHZ",
+        DEVICES,
+        within=(0.01, 10),
+        default="its usual one",
+    ),
 ]
 Timeout: TypeAlias = Annotated[
-    float, Option("How long a target may take to answer.", "SECONDS", DEVICES, within=(1, 86_400))
+    float, Option("The seconds that a target may take to answer.", "SECONDS", DEVICES, within=(1, 86_400))
 ]
 Python: TypeAlias = Annotated[str, Option("The Python to run on an ssh: target.", "PATH", DEVICES)]
 Accelerator: TypeAlias = Annotated[
