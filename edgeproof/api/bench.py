@@ -10,7 +10,7 @@ from edgeproof.api import functions
 from edgeproof.api.call import calling
 from edgeproof.api.files import Files, path_of, paths_of
 from edgeproof.api.options import Built
-from edgeproof.api.samples import data_of
+from edgeproof.api.running import data_of
 from edgeproof.runtime_bench.bench import Plan
 from edgeproof.runtime_bench.model import Hints
 from edgeproof.runtime_bench.results import Results

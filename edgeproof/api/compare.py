@@ -13,7 +13,7 @@ from edgeproof.api.call import Call, calling
 from edgeproof.api.declarations import as_path
 from edgeproof.api.files import Files, file_of, path_of, paths_of
 from edgeproof.api.options import Built
-from edgeproof.api.samples import data_of
+from edgeproof.api.running import data_of
 from edgeproof.runtime_bench.compare.comparison import Comparison, Limits
 from edgeproof.runtime_bench.compare.live import ComparePlan
 from edgeproof.runtime_bench.compare.paths import compare_paths

@@ -15,7 +15,8 @@ from edgeproof.api.call import Call, calling
 from edgeproof.api.declarations import as_path
 from edgeproof.api.files import file_of, path_of
 from edgeproof.api.options import Built, Samples
-from edgeproof.api.samples import all_of, file_ends
+from edgeproof.api.running import file_ends
+from edgeproof.api.samples import all_of
 from edgeproof.data.memory import Reader, is_picture
 from edgeproof.data.memory_files import write_picture, write_rows
 from edgeproof.runtime_bench import predict as running

@@ -9,12 +9,8 @@ from PIL import Image
 
 from edgeproof.api.call import Call
 from edgeproof.api.declarations import as_path
-from edgeproof.data import Dataset
 from edgeproof.data.memory import Ends, Reader, Row, picture_column
 from edgeproof.data.memory_files import write_frame, write_rows
-from edgeproof.runtime_bench.model import Hints, Model
-from edgeproof.runtime_bench.scoring import open_data
-from edgeproof.spec.artifact import artifacts_in
 from edgeproof.spec.model import ModelSpec
 from edgeproof.support.arrays import without_batch
 from edgeproof.support.errors import EdgeproofError
@@ -28,17 +24,6 @@ _ENDLESS = -1  # tf.data.INFINITE_CARDINALITY
 def ends_of(spec: ModelSpec) -> Ends:
     inputs = {end.name: without_batch(end.shape) for end in spec.inputs}
     return Ends(inputs, [output.name for output in spec.outputs])
-
-
-def file_ends(model: Model) -> Ends:
-    ends = model.artifact.card.spec if model.artifact.card else model
-    return Ends({end.name: end.shape[1:] for end in ends.inputs}, [end.name for end in ends.outputs])
-
-
-def data_of(call: Call, files: Path) -> Dataset | None:
-    """What `bench` and `compare` score on. Samples in memory are read as the first of `files` takes them."""
-    reader = Reader("data=", lambda: file_ends(Model.open(artifacts_in(files)[0], call.make(Hints))))
-    return open_data(samples_path(call, "data", reader), call.get("images"), call.get("seed", 0))
 
 
 def samples_path(
