@@ -1,4 +1,4 @@
-"""ncnn's cycles for the mobile networks on simulated cores, in int8 and in fp16, counted as our own are.
+"""ncnn's cycles for the mobile networks on simulated cores, in each precision, counted as our own are.
 
     python -m benchmarks.rivals [MODEL...] [--core CORE]...
 
@@ -67,10 +67,11 @@ def cells_of(name: str, setups: Sequence[Ncnn], folder: Path) -> Iterator[str]:
     yield from (name, f"{macs(original) / 1e6:.1f}")
     in_int8, in_float = (written(net, int8, folder) for int8 in (True, False))
     for setup in setups:
-        # Turning off packing or matrix products only slows it, but float32 between int8 layers may not.
-        int8_setups = setup, replace(setup, options_off=_IN_FLOAT32)
-        yield f"{min(cycles(one, in_int8, side) for one in int8_setups) / 1e6:.2f}"
-        yield f"{cycles(setup, in_float, side) / 1e6:.2f}"
+        # Its defaults are its best options, but for fp16 itself, which not every layer has a kernel for.
+        without_fp16 = replace(setup, options_off=_IN_FLOAT32)
+        int8 = min(cycles(setup, in_int8, side), cycles(without_fp16, in_int8, side))
+        fp16, float32 = cycles(setup, in_float, side), cycles(without_fp16, in_float, side)
+        yield " / ".join(f"{count / 1e6:.2f}" for count in (int8, fp16, float32))
 
 
 def main() -> None:
@@ -79,8 +80,8 @@ def main() -> None:
     parser.add_argument("--core", action="append", choices=SETUPS)
     arguments = parser.parse_args()
     setups = [SETUPS[name] for name in arguments.core or SETUPS]
-    titles = [f"{setup.core}, {precision}" for setup in setups for precision in ("int8", "fp16")]
-    print(f"ncnn 1.0.{NEWEST}, in millions of simulated cycles\n")
+    titles = [str(setup.core) for setup in setups]
+    print(f"ncnn 1.0.{NEWEST}, in millions of simulated cycles: int8 / fp16 / float32\n")
     print(f"| Network | MMAC | {' | '.join(titles)} |\n|---|--:|{'--:|' * len(titles)}")
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.models or MODELS:
