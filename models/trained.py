@@ -46,9 +46,8 @@ class Training(Document):
             f"and {rounded:.1f}% in int8 (KL {self.held_out.kl:.4f}), as the mean of its classes' recalls:"
         )
         for one in recalls[:_CLASSES_SHOWN]:
-            yield f"  {one.original:5.1f}% of {one.count:<4} {one.name}" + (
-                "" if one.original else "  (not learned)"
-            )
+            photos = f"{one.count} photo{'s' * (one.count != 1)}"
+            yield f"  {one.original:5.1f}%  {one.name}, of {photos}{'' if one.original else ' (not learned)'}"
         if rest := recalls[_CLASSES_SHOWN:]:
             yield f"  and {len(rest)} more classes, at {rest[0].original:.1f}% or better"
         if score := self.compressed:

@@ -142,7 +142,7 @@ class Encoding(Record):
         return {name: value for name, value in serialize(self).items() if name != "parts" or self.parts}
 
     def __str__(self) -> str:
-        return f"{self.name} as {self.dtype} (scale {self.scale:.6g}, zero point {self.zero_point})"
+        return f"'{self.name}' as {self.dtype} (scale {self.scale:.6g}, zero point {self.zero_point})"
 
 
 class IntegerEnds(Record):

@@ -17,7 +17,7 @@ from edgeproof.support.text import printable
 OutputKind: TypeAlias = Literal["classes", "scores", "values", "boxes"]
 Head: TypeAlias = Literal["softmax", "sigmoid"]
 
-_MADE_UP_NAME = re.compile(r"^\d|[/:;]|^(Identity|keras_tensor|tf\.|output_?\d)|\.\d+$")
+_MADE_UP_NAME = re.compile(r"^\d|[/:;]|^(Identity|keras_tensor|tf\.|output)|\.\d+$")
 
 
 class ImageInput(Record):

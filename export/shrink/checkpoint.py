@@ -67,7 +67,7 @@ class Checkpoint:
             # Times from another run count by their ratio to the original's.
             pace = original.costs.ms / stored.entries[0].tried.costs.ms
             self.candidates += [self._read(*entry, pace) for entry in list(enumerate(stored.entries))[1:]]
-            note(f"Going on after {stored.seconds / 60:.1f} minutes, from the last candidate.")
+            note(f"Resuming after {stored.seconds / 60:.1f} minutes, from the last candidate.")
 
     @property
     def seconds(self) -> float:

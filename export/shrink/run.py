@@ -133,10 +133,10 @@ class _Run:
     def _search(self, checkpoint: Checkpoint) -> None:
         options, original = self._options, self._original
         if self._untouched:
-            note(f"Leaving the channels of {some_of(self._untouched)}.")
+            note(f"These layers cannot be pruned: {some_of(self._untouched)}.")
         note_gpu()
         before = time.monotonic()
-        with step(f"Timing some cuts of it on {self._target.name}"):
+        with step(f"Timing pruned variants of it on {self._target.name}"):
             least = self._pruner.probe(original)
         if (least.vector > self._limits).any():
             raise _out_of_reach(options, self._meter.original, least)
@@ -195,7 +195,7 @@ class _Run:
             delivered = self._delivery.write(candidate.student, self._limits)
             if not delivered.shortfall:
                 return next(place for place, one in enumerate(candidates) if one is candidate), delivered
-            note(f"Passing over a candidate that {delivered.shortfall}.")
+            note(f"Skipping a candidate that {delivered.shortfall}.")
         note(
             f"No faster network is shown to lose at most --max-drop {self._options.max_drop:g}, so the "
             "model is written as it is. More --minutes, or samples of more scenes, may find one."
@@ -261,7 +261,7 @@ class Delivery:
 def _require_shrinkable(source: Source, original: Student, keep_size: bool) -> None:
     graph, name = original.graph, source.name
     if not source.weights.trained:
-        raise EdgeproofError(f"{name} is untrained, so there is nothing to keep. Shrink a trained model.")
+        raise EdgeproofError(f"{name} is untrained, so it has no accuracy to keep. Shrink a trained model.")
     if op := untrainable_op(graph):
         raise EdgeproofError(
             f"{name} cannot be trained through {op.kind} at {op.output.name}. "
@@ -271,7 +271,7 @@ def _require_shrinkable(source: Source, original: Student, keep_size: bool) -> N
     can_prune = any(widths_under(len(bundle)) for bundle in bundles(graph, groups))
     if not can_prune and (keep_size or not any(original.smaller())):
         held = [f"{op.kind} at {op.output.name}" for op in pinning_ops(graph, groups)]
-        cause = f"its channels are held by {some_of(held)}" if held else "it has no wide inner layer"
+        cause = f"its channels are fixed by {some_of(held)}" if held else "it has no wide inner layer"
         raise EdgeproofError(
             f"{name} has nothing to prune: {cause}, and its input keeps its size. Build it as it is."
         )
@@ -305,7 +305,7 @@ def _too_lossy(options: ShrinkOptions, candidates: Sequence[Candidate], cause: s
         fixes.append(f"relax the budget to {budget.met_by(best.costs, original)}")
     elif budget:
         fixes.append(f"relax {budget}")
-    lines.append(f"{', or '.join(fixes)}. The search is kept, and the same budget goes on from it.")
+    lines.append(f"{', or '.join(fixes)}. The search is saved, and a run with the same budget resumes it.")
     if not options.held_out:
         lines.append("If the model was trained on --data, its loss is overstated there: add --held-out.")
     return CheckFailedError("\n".join(lines))

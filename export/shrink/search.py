@@ -169,7 +169,7 @@ class Search:
         """
         self._step_down(limits, _STEPS_SHARE * self._left)
         for _ in range(_RECUTS):
-            with step("Timing it as it would be written"):
+            with step("Timing the candidate's int8 file"):
                 real = real_costs(self._last.student)
             if (real.vector <= limits).all():
                 break

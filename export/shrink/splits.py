@@ -60,7 +60,7 @@ class Splits:
         training = rest.sample(min(_MOST_TO_TRAIN, _MOST_BYTES // sample_bytes), seed)
         checking = checking.sample(_MOST, seed)
         note(
-            f"Training on {training.origin()}, choosing on {len(choosing)} and checking on {len(checking)} "
+            f"Training on {training.origin()}, validating on {len(choosing)} and checking on {len(checking)} "
             f"others{', which are new to the model' * bool(fresh)}."
         )
         return cls(training, choosing, checking, chooses_on_seen=bool(fresh) and not has_own)
@@ -127,16 +127,17 @@ def _require_enough(source: Source, data: Dataset) -> None:
     if rare := sorted(str(name) for name, size in sizes.items() if size < _FEWEST_A_CLASS):
         raise EdgeproofError(
             f"{data.root} has under {_FEWEST_A_CLASS} {data.kind} of {some_of(rare)}, too few to train, "
-            "choose and check on. Add some, or give all without classes, to go by the model's own outputs."
+            "validate and check on. Add some, or give all without classes, to go by the model's own outputs."
         )
     if len(data) < _FEWEST:
         raise EdgeproofError(
-            f"{data.root} has {len(data)} {data.kind}, too few to train, choose and check on. "
+            f"{data.root} has {len(data)} {data.kind}, too few to train, validate and check on. "
             f"Give it {_FEWEST} or more."
         )
     near = data.near_copies()
     if not (near.has_groups(_FEWEST_CHAINS, chained=True) or near.has_groups(_FEWEST_UNLIKE, chained=False)):
         raise EdgeproofError(
-            f"The {len(data)} {data.kind} of {data.root} are near copies of under {_FEWEST_CHAINS} different "
-            "ones, too few to train, choose and check on. Add others, and not more frames or copies of these."
+            f"The {len(data)} {data.kind} of {data.root} are near-duplicates of under {_FEWEST_CHAINS} "
+            "different ones, too few to train, validate and check on. "
+            "Add others, and not more frames or copies of these."
         )

@@ -148,7 +148,7 @@ def fit(
 
     if checkpoint.exists():
         loop.restore(checkpoint, [mirror])
-        note(f"Going on from step {loop.step} of {steps}.")
+        note(f"Resuming from step {loop.step} of {steps}.")
     saved = time.monotonic()
     for epoch in range(loop.step // per_epoch, settings.epochs):
         if settings.mirror is None and not mirror and loop.step % per_epoch == 0:
@@ -166,5 +166,5 @@ def fit(
                 loop.save(checkpoint, [mirror])
                 saved = time.monotonic()
         score = scorer.balanced_accuracy()
-        note(f"{heading}: loss {np.mean(losses):.3f}, {score:.1%} of each held-out class right")
+        note(f"{heading}: loss {np.mean(losses):.3f}, held-out balanced accuracy {score:.1%}")
     trainable.finish()

@@ -120,7 +120,7 @@ def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> Tra
             or loaded.spec.outputs[0].kind == "values"
         ):
             raise EdgeproofError(
-                f"{network.name} does not choose one of the classes of {data} for an image, so it cannot be "
+                f"{network.name} is not a classifier of the classes of {data}, so it cannot be "
                 "trained here. Name a classifier, and its classes with --labels FILE."
             )
         labels = source.labels

@@ -177,7 +177,7 @@ class Trainer:
         kl_before, kl_after = (result.outputs[0].distance.value for result, _ in (before, after))
         note(f"Held-out KL: {kl_before:.4f} after calibration, {kl_after:.4f} after training in int8.")
         if kl_after >= kl_before:
-            note("Keeping the calibrated network, since training did not better it.")
+            note("Keeping the calibrated network, since training did not improve it.")
             return graph, recipe, *before
         return trained, recipe.model_copy(update={"passes": (*recipe.passes, "qat"), "layers": ()}), *after
 

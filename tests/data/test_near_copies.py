@@ -197,5 +197,7 @@ def test_shrink_says_to_train_a_zoo_model_on_classes_that_it_does_not_know(frame
 
 
 def test_shrink_counts_scenes_and_not_frames(trained, tmp_path):
-    with pytest.raises(EdgeproofError, match=r"The 72 photos .* are near copies of under 30 different ones"):
+    with pytest.raises(
+        EdgeproofError, match=r"The 72 photos .* are near-duplicates of under 30 different ones"
+    ):
         Splits.of(trained, bursts(tmp_path, range(9), range(8)), None)

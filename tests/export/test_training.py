@@ -139,7 +139,7 @@ def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(
         patch.setattr(classification, "CHECKPOINT_SECONDS", 0)
         train(request, colour_photos, tmp_path / "again.keras", recipe)
     again = train(request, colour_photos, tmp_path / "again.keras", recipe)
-    assert "Going on from step 12 of 20" in capsys.readouterr().err
+    assert "Resuming from step 12 of 20" in capsys.readouterr().err
     for ours, theirs in zip(weights_in(again.path), whole, strict=True):
         np.testing.assert_array_equal(ours, theirs)
 
@@ -253,7 +253,7 @@ def test_a_rare_class_is_learned_and_its_recall_is_told(tmp_path, no_child):
         path.unlink()
     training = trained(tmp_path, photos).training
     assert {one.name: one.original for one in training.recalls} == dict.fromkeys(COLOURS, 100)
-    assert "  100.0% of 1    blue" in training.summary()
+    assert "  100.0%  blue, of 1 photo" in training.summary()
 
 
 def test_a_stored_model_of_format_1_builds_and_its_held_out_figures_gate_it(tmp_path, no_child):

@@ -154,7 +154,7 @@ def test_a_ruined_file_does_not_pass_for_want_of_boxes(layout, cpu, folder, tmp_
     ruined = Model.open(blinded(old.artifact.path, tmp_path / "new.onnx"))
     change, findings = compare_outputs(cpu, old, ruined, photos, 0)
     assert change.distances[0].distance.detections == 0
-    assert any("output0 has" in finding.message for finding in findings)
+    assert any("output (output0) has" in finding.message for finding in findings)
     assert not compare_outputs(cpu, old, Model.open(built(folder, layout, "tflite")), photos, 0)[1]
 
 

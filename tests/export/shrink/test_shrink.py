@@ -216,7 +216,7 @@ def test_with_no_labels_and_no_budget_a_killed_search_goes_on_to_the_fastest_fil
     [first] = json.loads(Path(".out.checkpoints/journal.json").read_text())["entries"][1:]
     shrunk = edgeproof.shrink("net.tflite", rows, out="out")
     found = shrunk.tradeoff
-    assert "Going on after" in capsys.readouterr().err and found.tried[1].loss == Loss(
+    assert "Resuming after" in capsys.readouterr().err and found.tried[1].loss == Loss(
         **first["tried"]["loss"]
     )
     assert found.speedup(found.tried[found.chosen]) >= 3
