@@ -141,16 +141,9 @@ def mobilenet_v3(
             for size, expanded, filters, excite, hard, stride in blocks:
                 block_unit = unit if hard else partial(unit, activation="relu")
                 expanded = _round(channels(x) * expanded / nominal)
-                gate = partial(squeeze_excite, squeezed=_round(expanded / 4), gate="hard_sigmoid")
-                x = inverted_residual(
-                    x,
-                    block_unit,
-                    expanded,
-                    _round(filters * width),
-                    size,
-                    stride,
-                    gate if excite else identity,
-                )
+                excitation = partial(squeeze_excite, squeezed=_round(expanded / 4), gate="hard_sigmoid")
+                gate = excitation if excite else identity
+                x = inverted_residual(x, block_unit, expanded, _round(filters * width), size, stride, gate)
                 nominal = filters
     with stage("head"):
         x = global_pool(unit(x, _round(6 * nominal * width)))
