@@ -13,6 +13,7 @@ __version__ = "0.3.0"
 __all__ = [
     "CheckFailedError",
     "EdgeproofError",
+    "app",
     "bench",
     "build",
     "compare",
@@ -23,7 +24,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from edgeproof.api.functions import bench, build, compare, describe, predict, shrink, train
+    from edgeproof.api.functions import app, bench, build, compare, describe, predict, shrink, train
     from edgeproof.support.errors import CheckFailedError, EdgeproofError
 else:  # hidden from type checkers, so that they still report a misspelt name
 

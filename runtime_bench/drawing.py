@@ -90,13 +90,20 @@ def _key(path: Path) -> str:
     return os.path.realpath(path).casefold()
 
 
+def has_background(mask: Output) -> bool:
+    """The first class is the background, unless it is named otherwise or each has a score of its own."""
+    if mask.kind == "scores" and mask.width > 1:
+        return False
+    return mask.classes == 2 or part_name(mask, 0, mask.classes).strip("_").lower() in _BACKGROUNDS
+
+
 def _classes_of(output: Output, values: Array) -> Array:
-    """At each position of a mask. The first class is the background, unless it is named otherwise."""
+    """At each position of a mask."""
     shares = class_scores(probabilities(output, values))
     classes = shares.argmax(1)
     if output.kind == "scores" and output.width > 1:
         classes[shares.max(1) <= 0.5] = _NOTHING
-    elif output.classes == 2 or part_name(output, 0, output.classes).strip("_").lower() in _BACKGROUNDS:
+    elif has_background(output):
         classes[classes == 0] = _NOTHING
     return np.asarray(classes.reshape(output.sides), np.int32)
 

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["bench", "build", "compare", "describe", "predict", "shrink", "train"]
+__all__ = ["app", "bench", "build", "compare", "describe", "predict", "shrink", "train"]
 
 if TYPE_CHECKING:
-    from edgeproof.api import bench, build, compare, describe, predict, shrink, train
+    from edgeproof.api import app, bench, build, compare, describe, predict, shrink, train
 else:
 
     def __getattr__(name):

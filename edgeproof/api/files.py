@@ -10,6 +10,8 @@ from edgeproof.spec.artifact import sha256_of
 from edgeproof.spec.manifest import Format, Precision
 from edgeproof.support.errors import EdgeproofError
 
+PRECISIONS: tuple[Precision, ...] = ("int8", "float16", "float32")  # the fewest bits first
+
 Files: TypeAlias = PathLike | Built
 
 
@@ -33,7 +35,7 @@ def paths_of(built: Built) -> list[Path]:
 def file_of(built: Built, precision: Precision | None = None, format_: Format | None = None) -> Path:
     """Of those that fit, a .tflite before an .onnx, and then the fewest bits."""
     fitting = [
-        (file.format != "tflite", ("int8", "float16", "float32").index(file.precision), path)
+        (file.format != "tflite", PRECISIONS.index(file.precision), path)
         for file, path in zip(built.manifest.files, paths_of(built), strict=True)
         if precision in (None, file.precision) and format_ in (None, file.format)
     ]

@@ -22,7 +22,7 @@ from edgeproof.api.options import (
     KerasModel,
     Samples,
 )
-from edgeproof.spec.choices import Format
+from edgeproof.spec.choices import Format, Language
 
 _SPEED = "Speed and size"
 _BUDGET = "Budget (with none, as fast as the allowed loss permits)"
@@ -322,6 +322,28 @@ def predict(
 ) -> "api.predict.Predictions":
     """Run a file on photos or arrays, and show its classes, boxes or values."""
     return api.predict.run(locals())
+
+
+@public
+def app(
+    folder: Annotated[
+        PathLike | Built,
+        Argument(
+            "A build's folder, whose int8 file is taken, or one file.", "FOLDER", in_python="Also a build."
+        ),
+    ],
+    *,
+    lang: Annotated[Language, Option("A script for a board, a class for Android, or a static page.")],
+    out: Annotated[PathLike, Option("The folder for the code, with the model beside it.", "DIR")],
+    decode: options.Decode = None,
+    runtime: Annotated[
+        PathLike | None,
+        Option("An unpacked copy of onnxruntime-web, for --lang web.", "DIR", default="npm fetches one"),
+    ] = None,
+    verbose: options.Verbose = False,
+) -> "api.app.AppResult":
+    """Write the code that runs a built model in Python, on Android or on the web."""
+    return api.app.run(locals())
 
 
 @public

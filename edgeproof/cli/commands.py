@@ -130,6 +130,16 @@ def predict(
 
 
 @command(
+    "edgeproof app artifacts/mobilenet_v2 --lang web --out site/",
+    "edgeproof app artifacts/nanodet --lang python --decode nanodet.py --out pi/",
+    of=functions.app,
+)
+def app(**arguments: Any) -> None:
+    """Run again, it updates its own files, and overwrites none that you have edited."""
+    show(functions.app(**arguments).parts())
+
+
+@command(
     "edgeproof bench artifacts/mobilenet_v2",
     "edgeproof bench model.int8.tflite --target adb --threads 1 --threads 4",
     "edgeproof bench model.int8.tflite --target sim:raspberry-pi-4",

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 Format: TypeAlias = Literal["tflite", "onnx"]
 Device: TypeAlias = Literal["cpu", "gpu", "npu", "mcu"]  # the kinds that `--for` takes
 Accelerator: TypeAlias = Literal["cpu", "gpu", "nnapi", "npu"]  # of a phone
+Language: TypeAlias = Literal["python", "kotlin", "web"]  # of an app
 Fit: TypeAlias = Literal["crop", "stretch", "pad"]
 Filter: TypeAlias = Literal["bilinear", "antialiased", "bicubic", "nearest"]  # as --resample names them
 Color: TypeAlias = int | str | Sequence[int]  # a grey level, or red, green and blue; also as text

@@ -11,7 +11,7 @@ from edgeproof.spec.boxes import LEAST_SCORE, Candidates
 from edgeproof.spec.detector import NMS_IOU, Detector
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.predictions import squashed
-from edgeproof.support.arrays import Array, squeezed
+from edgeproof.support.arrays import Array, Shape, squeezed
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.text import first_line
 from edgeproof.support.user_code import names_in_file
@@ -94,10 +94,15 @@ class Decoder:
 
 
 def rows_of(values: Array, fields: int, fields_first: bool = False) -> Array:
-    """One for each box. Only a square table leaves it to `fields_first` which way round it is."""
-    first, *_, last = 2 * (squeezed(values.shape) or (1,))
-    is_turned = first == fields and (last != fields or fields_first)
+    """One for each box."""
+    is_turned = is_fields_first(values.shape, fields, if_square=fields_first)
     return values.reshape(fields, -1).T if is_turned else values.reshape(-1, fields)
+
+
+def is_fields_first(shape: Shape, fields: int, if_square: bool) -> bool:
+    """Only a square table does not show which way round it is."""
+    first, *_, last = 2 * (squeezed(shape) or (1,))
+    return first == fields and (last != fields or if_square)
 
 
 class UserDecoder:

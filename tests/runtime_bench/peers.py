@@ -52,17 +52,25 @@ def is_gone(pid):
         return True
 
 
-def chromium(folder, *arguments):
-    """What it prints, run with no network at all."""
+def chromium_command(folder, *arguments):
+    """With its environment."""
     program = NATIVE / "usr/lib/chromium/chromium"
-    flags = "--headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking"
+    flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync"
+    flags += " --disable-background-networking --disable-component-update"
     (folder / "fonts.conf").write_text(
         f"<fontconfig><dir>{NATIVE}/usr/share/fonts</dir><dir>/usr/share/fonts</dir></fontconfig>"
     )
     libraries = f"{LIBRARIES}:{NATIVE}/usr/lib/x86_64-linux-gnu/pulseaudio"
+    environment = os.environ | {"LD_LIBRARY_PATH": libraries, "FONTCONFIG_FILE": str(folder / "fonts.conf")}
+    return [program, *flags.split(), f"--user-data-dir={folder}/profile", *arguments], environment
+
+
+def chromium(folder, *arguments):
+    """What it prints, run with no network at all."""
+    command, environment = chromium_command(folder, *arguments)
     return subprocess.run(
-        ["unshare", "--net", program, *flags.split(), f"--user-data-dir={folder}/profile", *arguments],
-        env=os.environ | {"LD_LIBRARY_PATH": libraries, "FONTCONFIG_FILE": str(folder / "fonts.conf")},
+        ["unshare", "--net", *command],
+        env=environment,
         capture_output=True,
         text=True,
         timeout=120,
