@@ -31,7 +31,6 @@ _LONGEST_LABEL = 40  # characters
 _HUE_STEP = 0.618  # the golden ratio's, so that neighbouring classes differ most
 _TINT = 0.5  # how much of a mask's colour covers the photo
 _NOTHING = -1  # in a mask
-_BACKGROUNDS = "background", "bg", "unlabeled", "unlabelled", "0", "class 0"
 
 
 class Drawings:
@@ -90,20 +89,13 @@ def _key(path: Path) -> str:
     return os.path.realpath(path).casefold()
 
 
-def has_background(mask: Output) -> bool:
-    """The first class is the background, unless it is named otherwise or each has a score of its own."""
-    if mask.kind == "scores" and mask.width > 1:
-        return False
-    return mask.classes == 2 or part_name(mask, 0, mask.classes).strip("_").lower() in _BACKGROUNDS
-
-
 def _classes_of(output: Output, values: Array) -> Array:
     """At each position of a mask."""
     shares = class_scores(probabilities(output, values))
     classes = shares.argmax(1)
     if output.kind == "scores" and output.width > 1:
         classes[shares.max(1) <= 0.5] = _NOTHING
-    elif has_background(output):
+    elif output.has_background:
         classes[classes == 0] = _NOTHING
     return np.asarray(classes.reshape(output.sides), np.int32)
 

@@ -14,13 +14,12 @@ from edgeproof.api.files import PRECISIONS, path_of, paths_of
 from edgeproof.api.options import Built
 from edgeproof.apps import folder, languages
 from edgeproof.runtime_bench.model import Hints, Model
-from edgeproof.runtime_bench.tables import plain
 from edgeproof.spec.artifact import FORMATS, Artifact, is_manifest
 from edgeproof.spec.choices import Format, Language
 from edgeproof.spec.manifest import MANIFEST_NAME, Manifest
 from edgeproof.support.display import Printable
 from edgeproof.support.errors import EdgeproofError
-from edgeproof.support.text import some_of
+from edgeproof.support.text import printable, some_of
 
 _FORMATS: dict[Language, tuple[Format, ...]] = {
     "python": ("tflite", "onnx"),
@@ -42,7 +41,8 @@ class AppResult(Printable):
         lines = [f"Wrote {self.folder}, from {self.model}"]
         lines += (f"  {path.name}{' (kept, with your edits)' * (path in self.edited)}" for path in self.paths)
         lines += [*self.remarks, "", "Next:", f"  cd {shlex.quote(str(self.folder))}"]
-        return map(plain, (*lines, *(f"  {step}" for step in self.steps)))
+        lines += (f"  {step}" for step in self.steps)
+        return (Text(printable(line)) for line in lines)
 
 
 def run(arguments: Mapping[str, Any]) -> AppResult:

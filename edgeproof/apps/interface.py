@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from edgeproof.runtime_bench.drawing import has_background
 from edgeproof.runtime_bench.model import Model
 from edgeproof.runtime_bench.signature import TensorSpec
 from edgeproof.spec.decoding import is_fields_first
@@ -145,10 +144,6 @@ class Reading:
     def threshold(self) -> float:
         """The value that stands for a probability of a half."""
         return 0 if self.output.logits else 0.5
-
-    @property
-    def has_background(self) -> bool:
-        return has_background(self.output)
 
     @property
     def labels(self) -> Sequence[str]:

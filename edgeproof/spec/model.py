@@ -17,6 +17,8 @@ from edgeproof.support.text import printable
 OutputKind: TypeAlias = Literal["classes", "scores", "values", "boxes"]
 Head: TypeAlias = Literal["softmax", "sigmoid"]
 
+_BACKGROUNDS = "background", "bg", "unlabeled", "unlabelled", "0", "class 0"
+
 _MADE_UP_NAME = re.compile(r"^\d|[/:;]|^(Identity|keras_tensor|tf\.|output)|\.\d+$")
 
 
@@ -78,6 +80,13 @@ class Output(Record):
     def is_mask(self) -> bool:
         is_map = len(self.sides) == 2 and math.prod(self.sides) * self.width == self.size
         return is_map and not self.is_vector and self.kind != "values"
+
+    @property
+    def has_background(self) -> bool:
+        """A mask's first class is that, unless it is named otherwise or each class has a score of its own."""
+        if self.kind == "scores" and self.width > 1:
+            return False
+        return self.classes == 2 or not self.labels or self.labels.names[0].strip("_").lower() in _BACKGROUNDS
 
     @property
     def width(self) -> int:

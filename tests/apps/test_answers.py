@@ -111,7 +111,7 @@ def assert_pixels(app, sample, tensors):
 def over_photo(prediction, output):
     """The mask that `predict --draw` paints, with its background."""
     classes = drawing._classes_of(output, prediction.outputs[output.name])
-    classes[classes < 0] = 0 if drawing.has_background(output) else -1
+    classes[classes < 0] = 0 if output.has_background else -1
     photo = read_image(prediction.path)
     return drawing._onto_photo(classes, prediction.spec.image.preprocess, photo, photo)
 
