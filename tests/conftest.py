@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,13 +12,13 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.in_process import in_this_process
 from edgeproof.cli.main import main
-from edgeproof.export.pipeline import Options, build
 from edgeproof.runtime_bench.targets.sim.install import toolchain_folder
 from edgeproof.support.environment import NO_TELEMETRY
 from tests import colours
 from tests.runtime_bench import peers
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+ROOT = Path(__file__).parents[1]
+DATA = ROOT.parent / "shared" / "data"
 
 # As in the children whose work `no_child` brings here.
 os.environ.update(NO_TELEMETRY)
@@ -50,13 +51,17 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def mobilenet_build(tmp_path_factory):
-    """What the main job writes: MobileNetV2 in float32 and int8, in both formats. Do not change it."""
+    """What `make mobilenet` writes: MobileNetV2 in float32 and int8, in both formats. Do not change it."""
     shared = tmp_path_factory.getbasetemp()
     shared = shared.parent if os.environ.get("PYTEST_XDIST_WORKER") else shared
+    built = shared / "artifacts/mobilenet_v2"
     with FileLock(shared / "mobilenet.lock"):
-        if not (shared / "mobilenet_v2").exists():
-            build("mobilenet", Options(int8=True, out=shared / "mobilenet_v2"))
-    return shared / "mobilenet_v2"
+        if not built.exists():
+            make = ["make", "-f", ROOT / "Makefile", "-o", "install", f"BIN={Path(sys.executable).parent}"]
+            (shared / "export").unlink(missing_ok=True)
+            (shared / "export").symlink_to(ROOT / "export")
+            subprocess.run([*make, "mobilenet"], cwd=shared, check=True)
+    return built
 
 
 @pytest.fixture
