@@ -1,8 +1,8 @@
 """Train, build, and score the files on test photos that training never saw.
 
-    python -m benchmarks.training MNIST CIFAR [RUN...] [--keep DIR]
+    python -m benchmarks.training MNIST CIFAR FLOWERS [RUN...] [--keep DIR]
 
-MNIST and CIFAR each hold train/ and test/, with a folder for each class. The CIFAR models train on the first
+Each data set holds train/ and test/, with a folder for each class. The CIFAR models train on the first
 100 photos of each class. Every run is the two commands that a user would type.
 """
 
@@ -25,7 +25,9 @@ from edgeproof.runtime_bench.running import outputs
 from edgeproof.runtime_bench.targets import Target, open_target
 from edgeproof.runtime_bench.timing import time_files
 
+DATASETS = "mnist", "cifar", "flowers"
 PHOTOS_A_CLASS = 100
+BACKBONES = "mobilenet_v2", "mobilenet_v3_small", "mobilenet_v4_small", "resnet18"
 # For each run: the dataset, the model or the run that it starts from, and its options.
 RUNS = {
     "lenet5": ("mnist", "lenet5", ("--epochs", "14")),
@@ -35,6 +37,8 @@ RUNS = {
     "cluster": ("cifar", "dense", ("--cluster", "--epochs", "0")),
     "post-training": ("cifar", "mobilenet_v3_small", ("--size", "96", "--all-int8")),
     "qat": ("cifar", "post-training", ("--all-int8", "--qat", "--epochs", "0")),
+    **{f"{net}-flowers": ("flowers", net, ()) for net in BACKBONES},
+    **{f"{net}-linear": ("flowers", net, ("--epochs", "0")) for net in BACKBONES},
 }
 HEADER = """\
 | Run | `train` | Minutes | Float | int8, TFLite | int8, ONNX | KL | Float MB | int8 gzip MB | Float time |
@@ -100,17 +104,19 @@ def first_photos(root: Path, table: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("mnist", type=Path)
-    parser.add_argument("cifar", type=Path)
+    for dataset in DATASETS:
+        parser.add_argument(dataset, type=Path)
     parser.add_argument("runs", nargs="*", metavar="RUN", help="by default, all")
     parser.add_argument("--keep", type=Path, help="keep the models here, and take up an earlier run's")
     arguments = parser.parse_args()
-    mnist, cifar = arguments.mnist.absolute(), arguments.cifar.absolute()
+    train, test = (
+        {one: getattr(arguments, one).absolute() / part for one in DATASETS} for part in ("train", "test")
+    )
     with tempfile.TemporaryDirectory() as scratch, open_target("cpu") as cpu:
         folder = (arguments.keep or Path(scratch)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
-        train = {"mnist": mnist / "train", "cifar": first_photos(cifar / "train", folder / "cifar.csv")}
-        bench = Bench(folder, train, {"mnist": mnist / "test", "cifar": cifar / "test"}, cpu)
+        train["cifar"] = first_photos(train["cifar"], folder / "cifar.csv")
+        bench = Bench(folder, train, test, cpu)
         print(f"{cpu.machine()}\n\n{HEADER}")
         for name in arguments.runs or RUNS:
             for row in bench.rows(name):

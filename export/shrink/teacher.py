@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import count
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from edgeproof.export.shrink.student import Hint, Student, centres, resampled
 from edgeproof.export.training.augmentation import Augmentation, Draw, resized, rolled
 from edgeproof.export.training.distillation import Distillation
 from edgeproof.export.training.loop import Batch, Loop, Schedule, in_background
-from edgeproof.export.training.trainables import GraphTrainable, unfrozen_layers
-from edgeproof.graph.graph import Graph
+from edgeproof.export.training.trainables import GraphTrainable
+from edgeproof.graph.graph import Graph, Op
+from edgeproof.graph.layers import filters_of
 from edgeproof.graph.runner import Runner
 from edgeproof.models.cost import macs
 from edgeproof.spec.model import ImageInput, Input, ModelSpec
@@ -37,6 +38,7 @@ _SCARCE = 200  # weights for each sample, from which a student could learn the s
 BATCH = 8  # of a large net, whose activations then stay in a CPU's cache
 _LARGEST_BATCH, _VALUES_A_BATCH = 32, 4 * 10**6  # a small net's steps would be mostly overhead
 _RATE = 0.004  # of each filter's RMS, at the peak. It grows with the root of the batch.
+_USUAL_FAN_IN = 128  # channels. Adam's steps add up along a filter, so a deeper one takes smaller steps.
 _WARM_UP = 30  # steps
 _TEACHERS_MACS = 2.0  # times the student's, for each view that it learns: about a quarter of the time
 _DIVERGED = 3.0  # times the loss at the start
@@ -168,7 +170,7 @@ def distil(
         teacher.batch(student),
         teacher.distillation(student),
     )
-    trainable = GraphTrainable(student.taught, unfrozen_layers(student.graph, settings.frozen), sample.inputs)
+    trainable = GraphTrainable(student.taught, _layer_rates(student.graph, settings.frozen), sample.inputs)
     new_views = size * min(1, _TEACHERS_MACS * macs(student.graph) / macs(teacher.original.graph))  # a step
 
     def views_before(step: int) -> int:
@@ -201,10 +203,17 @@ def distil(
         else:
             teacher.views = max(teacher.views, views_before(loop.step))
             return so_far()
-        trainable.reset()
+        trainable.keep(0.0)
         too_high = max(map(loop.schedule.rate, range(loop.step)))
         schedule = Schedule(schedule.steps - loop.step, too_high / _DIVERGED, _WARM_UP)
         loop.restart(schedule)
+
+
+def _layer_rates(graph: Graph, frozen: float) -> dict[Op, float]:
+    layers = [op for op in graph.ops if op.has_weights]
+    so_far = np.cumsum([op.weights.size for op in layers])
+    trained = compress(layers, so_far >= frozen * so_far[-1])
+    return {op: min(2.0, math.sqrt(_USUAL_FAN_IN / filters_of(op).shape[2])) for op in trained}
 
 
 def _batch_size(graph: Graph) -> int:

@@ -28,7 +28,7 @@ _MEMORY = 10**9  # bytes of decoded photos. Beyond it, they are decoded again in
 _EVEN = 1.5  # times the smallest class, up to which the largest needs no balancing
 _WARM_UP = 0.1  # of the steps
 _LABEL_SMOOTHING = 0.1
-_MILD = Augmentation(reach=0.08, zoom=(-0.15, 0.15), degrees=8)  # it leaves a digit whole
+_AUGMENTATION = Augmentation(reach=0.08, zoom=(-0.15, 0.15), degrees=8)  # it leaves a digit whole
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,6 @@ class Hyperparameters:
     learning_rate: float
     mirror: bool | None  # None lets the held-out photos decide
     seed: int
-    augmentation: Augmentation = _MILD
 
     def steps(self, examples: int) -> int:
         return self.epochs * max(1, examples // self.batch)
@@ -154,7 +153,7 @@ def fit(
         if settings.mirror is None and not mirror and loop.step % per_epoch == 0:
             mirror.assign(scorer.mirror_keeps_classes())
         order = examples.epoch_order(np.random.default_rng([settings.seed, epoch]))
-        augmentation = replace(settings.augmentation, mirror=bool(mirror))
+        augmentation = replace(_AUGMENTATION, mirror=bool(mirror))
         to_go = range(loop.step, (epoch + 1) * per_epoch)
         batches = in_background(partial(batch_at, order=order, augmentation=augmentation), to_go)
         heading, losses = f"{title}, epoch {epoch + 1} of {settings.epochs}", []

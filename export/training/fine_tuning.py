@@ -1,48 +1,31 @@
-"""The model that training starts from. It takes raw pixels and gives probabilities."""
+"""From ImageNet's weights to a classifier of new photos: a linear probe, then the layers before it too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
 
 import keras
 import numpy as np
-import tensorflow as tf
 from sklearn.linear_model import LogisticRegression
 
 from edgeproof.export.training.classification import Examples
-from edgeproof.export.training.job import TrainingJob
-from edgeproof.models.frontends.keras_model import KerasNetwork
-from edgeproof.models.frontends.network import Network
-from edgeproof.models.source import Source
-from edgeproof.models.zoo import assemble, load, with_pixel_input
-from edgeproof.support.errors import EdgeproofError
+from edgeproof.export.training.executor import plain, runs_in_batches, untrainable_op
+from edgeproof.export.training.trainables import GraphTrainable
+from edgeproof.graph.graph import Graph, Op
+from edgeproof.graph.layers import filters_of
+from edgeproof.graph.runner import Runner
+from edgeproof.models.lowering import lower
+from edgeproof.support.arrays import Array
 from edgeproof.support.progress import step, track
 
-_HEAD_PHOTOS = 5000  # at most, beyond one for each class
+_PROBE_PHOTOS = 5000  # at most, beyond one for each class
+_LARGEST_MAP = 64 * 64  # pixels. The first layers, which read more, cost much to train and stay as they are.
+_KEPT = 0.75  # of the change. A step back towards the start generalizes better (WiSE-FT).
+_TOLERANCE = 1e-4  # of a layer's largest weight
 
 
-def starting_model(job: TrainingJob, examples: Examples) -> keras.Model:
-    source = job.source
-    if job.network:
-        return _from_file(source, job.network)
-    return _with_new_head(load(source), len(job.labels), examples) if job.fine_tunes else assemble(source)
-
-
-def _from_file(source: Source, network: Network) -> keras.Model:
-    is_keras_3 = isinstance(network, KerasNetwork) and isinstance(network.model, keras.Model)
-    if not (
-        isinstance(network, KerasNetwork)
-        and is_keras_3
-        and network.inputs[0].shape[1:] == source.preprocess.shape
-    ):
-        raise EdgeproofError(
-            f"{network.name} is not a Keras 3 model of (height, width, channels), so it cannot be trained. "
-            "Build it as it is, or train a net of the zoo."
-        )
-    assert source.spec
-    [output] = source.spec.outputs
-    head = output.added or (None if not output.logits else "softmax" if output.width > 1 else "sigmoid")
-    return network.model if source.training else with_pixel_input(network.model, source, head)
-
-
-def _with_new_head(pretrained: keras.Model, classes: int, examples: Examples) -> keras.Model:
-    """It starts as the best linear classifier on the frozen features, so no wild gradient spoils them."""
+def with_linear_probe(pretrained: keras.Model, classes: int, examples: Examples) -> keras.Model:
+    """Its new last layer is the best one for the features as they are, so no wild gradient spoils them."""
     features = next(layer for layer in reversed(pretrained.layers) if layer.weights).input
     if len(features.shape) > 2:
         features = keras.layers.Flatten(name="features")(features)
@@ -52,10 +35,11 @@ def _with_new_head(pretrained: keras.Model, classes: int, examples: Examples) ->
     )
 
     firsts = np.unique(examples.classes, return_index=True)[1]
-    chosen = np.union1d(firsts, examples.drawn(_HEAD_PHOTOS))
-    extract = tf.function(keras.Model(pretrained.input, features), reduce_retracing=True, autograph=False)
-    batches = np.array_split(chosen, -(-len(chosen) // 32))
-    values = np.concatenate([extract(examples.take(batch)) for batch in track(batches, "Computing features")])
+    chosen = np.union1d(firsts, examples.drawn(_PROBE_PHOTOS))
+    backbone = Runner(lower(keras.Model(pretrained.input, features)))
+    values = np.concatenate(
+        [backbone.on_sample([examples.pixels[index]])[0] for index in track(chosen, "Computing features")]
+    )
     mean = values.mean(0)
     spread = np.linalg.norm(values - mean, axis=1).mean() or 1.0
     with step("Fitting the new last layer"):
@@ -67,3 +51,83 @@ def _with_new_head(pretrained: keras.Model, classes: int, examples: Examples) ->
         kernel, bias = kernel * [-0.5, 0.5], bias * [-0.5, 0.5]
     head.set_weights([kernel, bias - mean @ kernel])
     return model
+
+
+class FoldedModel(GraphTrainable):
+    """A Keras model that trains as its Graph, and takes the new weights back at the end.
+
+    Under frozen batch normalization, the steps of a filter's weights add up to a shift of its output that
+    nothing takes out, and the first epoch wrecks the features. A GraphTrainable holds each layer's mean.
+    """
+
+    def __init__(self, graph: Graph, origins: dict[Op, "_KerasLayer"], images: Array) -> None:
+        self._origins = origins
+        super().__init__(graph, dict.fromkeys(origins, 1.0), [images])
+
+    @classmethod
+    def of(cls, model: keras.Model, images: Array) -> Self | None:
+        """None for a net with no batch normalization to fold, or with an op that cannot train this way."""
+        if not any(isinstance(layer, keras.layers.BatchNormalization) for layer in model.layers):
+            return None
+        graph, layers, origins = plain(lower(model)), list(_keras_layers(model)), {}
+        for op in graph.ops:
+            if op.is_layer and op.input.size // op.input.channels <= _LARGEST_MAP:
+                if not (origin := next((layer for layer in layers if layer.folds_to(op)), None)):
+                    return None
+                origins[op] = origin
+        is_executable = not untrainable_op(graph) and runs_in_batches(graph, [images[:2]])
+        return cls(graph, origins, images) if is_executable else None
+
+    def finish(self) -> None:
+        self.keep(_KEPT)
+        for before, after in zip(self._start.ops, self.graph().ops, strict=True):
+            if before in self._origins:
+                self._origins[before].follow(before, after)
+
+
+@dataclass(frozen=True)
+class _KerasLayer:
+    """With all that follows it folded in, it is an op whose filters are its own, each times a gain."""
+
+    kernel: Any
+    offset: Any  # its bias, or the mean that its batch normalization takes away
+    sign: int  # with which the offset adds to its output
+
+    def folds_to(self, op: Op) -> bool:
+        if self.kernel.shape.num_elements() != op.weights.size or self.offset.shape != op.bias.shape:
+            return False
+        error = _as_kernel(op) - self._own(op) * self._gains(op)
+        return bool(np.abs(error).max() <= _TOLERANCE * np.abs(op.weights).max())
+
+    def follow(self, before: Op, after: Op) -> None:
+        """Change as the op did. A filter with no gain has no say, and has learnt nothing."""
+        gains = self._gains(before)
+        inverse = np.divide(1, gains, out=np.zeros_like(gains), where=gains != 0)
+        change = (_as_kernel(after) - _as_kernel(before)) * inverse
+        self.kernel.assign_add(change.reshape(self.kernel.shape).astype(np.float32))
+        self.offset.assign_add((self.sign * (after.bias - before.bias) * inverse).astype(np.float32))
+
+    def _own(self, op: Op) -> Array:
+        return np.asarray(self.kernel.numpy(), np.float64).reshape(-1, op.output.channels)
+
+    def _gains(self, op: Op) -> Array:
+        own = self._own(op)
+        squares = np.square(own).sum(0)
+        return np.asarray((own * _as_kernel(op)).sum(0) / np.where(squares > 0, squares, 1))
+
+
+def _as_kernel(op: Op) -> Array:
+    """Its weights in Keras's order, with a column for each filter."""
+    return filters_of(op).reshape(op.output.channels, -1).T
+
+
+def _keras_layers(model: keras.Model) -> Iterator[_KerasLayer]:
+    """Those that have a place for a change of bias."""
+    for layer in model.layers:
+        if not hasattr(layer, "kernel"):
+            continue
+        readers = [node.operation for node in layer._outbound_nodes]
+        if layer.use_bias:
+            yield _KerasLayer(layer.kernel.value, layer.bias.value, 1)
+        elif len(readers) == 1 and isinstance(readers[0], keras.layers.BatchNormalization):
+            yield _KerasLayer(layer.kernel.value, readers[0].moving_mean.value, -1)

@@ -1,11 +1,9 @@
 """What the loop trains: a Keras model or a Graph."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import keras
@@ -18,7 +16,6 @@ from edgeproof.graph.layers import filters_of, per_filter, stored_layout
 from edgeproof.support.arrays import Array
 
 USUAL_WEIGHT = 0.05  # the RMS of a filter that learns at the plain rate
-_USUAL_FAN_IN = 128  # channels. Adam's steps add up along a filter, so a deeper one takes smaller steps.
 _WEIGHT_DECAY = 0.05
 
 
@@ -118,14 +115,17 @@ class GraphTrainable(Trainable):
     the bias follows so that the layer's mean output stays where it is.
     """
 
-    def __init__(self, graph: Graph, layers: Collection[Op], inputs: Sequence[Array]) -> None:
-        """`inputs` are a batch that shows what each layer reads."""
+    def __init__(self, graph: Graph, rates: Mapping[Op, float], inputs: Sequence[Array]) -> None:
+        """`rates` has the layers to train, each with a factor for its weights' learning rate.
+
+        `inputs` are a batch that shows what each one reads.
+        """
         self._start = graph
         self._units: dict[Op, tuple[Array, Array, Array]] = {}
 
         def measure(op: Op, operands: list[Any]) -> list[Any]:
-            if op in layers:
-                self._units[op] = _units_of(op, operands[0].numpy())
+            if op in rates:
+                self._units[op] = _units_of(op, rates[op], operands[0].numpy())
             return operands
 
         self.first_outputs = execute(graph, inputs, measure)
@@ -145,35 +145,29 @@ class GraphTrainable(Trainable):
         }
         return replace(self._start, ops=tuple(trained.get(op, op) for op in self._start.ops))
 
-    def reset(self) -> None:
-        self._changes.assign(tf.zeros_like(self._changes))
+    def keep(self, share: float) -> None:
+        """Of the changes so far. With none, even a NaN goes."""
+        self._changes.assign(tf.math.multiply_no_nan(self._changes, share))
 
     def _layers(self) -> dict[Op, list[Any]]:
         """Each one's weights and bias."""
         parts, layers = iter(tf.split(self._changes, self._sizes)), {}
         for op, (weight_unit, bias_unit, input_means) in self._units.items():
             change = tf.reshape(next(parts), op.weights.shape) * weight_unit
-            axes = range(3) if op.kind == "DEPTHWISE_CONV_2D" else range(1, op.weights.ndim)
-            shift = tf.reduce_sum(change * input_means, list(axes))
+            shift = tf.reduce_sum(change * input_means, _filter_axes(op))
             layers[op] = [op.weights + change, op.bias + next(parts) * bias_unit - shift]
         return layers
 
 
-def unfrozen_layers(graph: Graph, frozen: float) -> set[Op]:
-    """All but those at the front that hold the first `frozen` share of the weights."""
-    layers = [op for op in graph.ops if op.has_weights]
-    so_far = np.cumsum([op.weights.size for op in layers])
-    return set(compress(layers, so_far >= frozen * so_far[-1]))
-
-
-def _units_of(op: Op, x: Array) -> tuple[Array, Array, Array]:
+def _units_of(op: Op, rate: float, x: Array) -> tuple[Array, Array, Array]:
     """Of a step in the weights and of one in the bias, and the mean of what each weight meets in `x`."""
     rows, filters = x.reshape(-1, op.input.channels), filters_of(op)
-    rms = np.sqrt(np.square(filters).mean((1, 2), keepdims=True))
-    weight_unit = rms * min(2.0, math.sqrt(_USUAL_FAN_IN / filters.shape[2]))
+    weight_unit = rate * np.sqrt(np.square(op.weights).mean(_filter_axes(op), keepdims=True))
     output_spread = np.sqrt((np.square(filters) * per_filter(op, rows.var(0))).sum((1, 2)))
+    input_means = stored_layout(op, np.broadcast_to(per_filter(op, rows.mean(0)), filters.shape))
+    return weight_unit, output_spread, input_means
 
-    def stored(values: Array) -> Array:
-        return stored_layout(op, np.broadcast_to(values, filters.shape)).astype(np.float32)
 
-    return stored(weight_unit), output_spread.astype(np.float32), stored(per_filter(op, rows.mean(0)))
+def _filter_axes(op: Op) -> tuple[int, ...]:
+    """Those of its weights that lie within one filter."""
+    return (0, 1, 2) if op.kind == "DEPTHWISE_CONV_2D" else tuple(range(1, op.weights.ndim))

@@ -13,17 +13,19 @@ from edgeproof.export.naming import with_plain_names
 from edgeproof.export.options import Options
 from edgeproof.export.reference import Outputs, outputs_of
 from edgeproof.export.training.classification import Examples, Hyperparameters, Scorer, cross_entropy, fit
-from edgeproof.export.training.fine_tuning import starting_model
+from edgeproof.export.training.fine_tuning import FoldedModel, with_linear_probe
 from edgeproof.export.training.job import TrainingJob
 from edgeproof.export.training.loop import Loss, note_gpu
-from edgeproof.export.training.trainables import KerasTrainable, Trainable
+from edgeproof.export.training.trainables import USUAL_WEIGHT, KerasTrainable, Trainable
 from edgeproof.graph.flatbuffer import write_graph
 from edgeproof.graph.graph import Graph
 from edgeproof.graph.runner import Runner
 from edgeproof.models.frontends.adapter import Adapter
 from edgeproof.models.frontends.keras_model import KerasNetwork
-from edgeproof.models.frontends.network import OpenSides
+from edgeproof.models.frontends.network import Network, OpenSides
+from edgeproof.models.source import Source
 from edgeproof.models.trained import Training, write_trained
+from edgeproof.models.zoo import assemble, load, with_pixel_input
 from edgeproof.quantize.settings import Settings
 from edgeproof.spec.artifact import Card
 from edgeproof.spec.check import retrained_shortfall
@@ -32,9 +34,8 @@ from edgeproof.spec.figures import ClassScore, Score
 from edgeproof.spec.manifest import Recipe, Verification
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.preprocess import PIXEL_RANGES
-from edgeproof.spec.significance import balanced_z
 from edgeproof.support.arrays import Array
-from edgeproof.support.errors import CheckFailedError
+from edgeproof.support.errors import CheckFailedError, EdgeproofError
 from edgeproof.support.lazy import Lazy
 from edgeproof.support.progress import note
 
@@ -42,7 +43,7 @@ _RAW = PIXEL_RANGES["0..255"]
 _CLUSTER_RATE = 1e-4
 _PRUNING_RATE = 1e-3  # a pruned model has much to learn again
 _SOME = 32  # photos
-_CLEARLY_WORSE = 1.5  # standard errors
+_SHARES_KEPT = (1.0, 0.75, 0.5, 0.25, 0.0)  # of what fine-tuning changed
 
 
 class Trainer:
@@ -54,7 +55,7 @@ class Trainer:
         self._examples, self._held_out = (
             Examples.of(photos, source.preprocess, job.labels) for photos in (job.photos, job.held_out)
         )
-        self._model = starting_model(job, self._examples)
+        self._model = _starting_model(job, self._examples)
         self._settings = Hyperparameters(
             job.epochs, job.batch, job.learning_rate, job.options.mirror, source.seed
         )
@@ -67,8 +68,10 @@ class Trainer:
 
     def run(self, path: Path) -> Training:
         job, spec, options = self._job, self._spec(), self._job.options
-        if job.epochs and not (options.sparsity and job.source.training):
-            self._train()
+        if not job.fine_tunes:
+            self._fit("Training", KerasTrainable(self._model), self._settings)
+        elif job.epochs and not (options.sparsity and job.source.training):
+            self._fine_tune()
         uncompressed = self._answers(spec, "uncompressed") if options.compression else None
         if options.sparsity:
             self._prune(spec, options.sparsity)
@@ -88,21 +91,30 @@ class Trainer:
             recalls=tuple(recalls),
             compressed=self._guarded(spec, graph, uncompressed) if uncompressed else None,
         )
-        self._model.save(plain := self._work / "plain.keras")
-        write_trained(path, plain, training, write_graph(graph))
+        self._model.save(saved := self._work / "plain.keras")
+        write_trained(path, saved, training, write_graph(graph))
         return training
 
-    def _train(self) -> None:
-        job = self._job
-        trainable = KerasTrainable(self._model, frozen_norms=job.fine_tunes, by_filter=job.fine_tunes)
-        before = [(weight, weight.numpy()) for weight in self._model.weights]
-        right = (scorer := Scorer(trainable, self._held_out)).right()
-        self._fit("Training", trainable, self._settings)
-        lost = right.astype(float) - scorer.right()
-        if job.fine_tunes and balanced_z(lost, self._held_out.classes) > _CLEARLY_WORSE:
-            note("Keeping the weights from before fine-tuning, which made the model worse.")
-            for weight, value in before:
-                weight.assign(value)
+    def _fine_tune(self) -> None:
+        """It never ends worse on the held-out photos than it began: the weights go back as far as need be."""
+        model = self._model
+        scorer = Scorer(lambda inputs, training: [model(*inputs, training=training)], self._held_out)
+        least, start = scorer.balanced_accuracy(), model.get_weights()
+        self._fit("Fine-tuning", *self._for_fine_tuning())
+        end = model.get_weights()
+        for share in _SHARES_KEPT:
+            model.set_weights([(1 - share) * a + share * b for a, b in zip(start, end, strict=True)])
+            if not share or scorer.balanced_accuracy() >= least:
+                break
+        if share < 1:
+            note(f"Fine-tuning scored under its start's {least:.1%}, so {share:.0%} of its change is kept.")
+
+    def _for_fine_tuning(self) -> tuple[Trainable, Hyperparameters]:
+        """A user's file may hold any layers, and says itself which of them are to be trained."""
+        settings = self._settings
+        if self._job.network or not (folded := FoldedModel.of(self._model, self._some_images())):
+            return KerasTrainable(self._model, frozen_norms=True, by_filter=True), settings
+        return folded, replace(settings, learning_rate=settings.learning_rate / USUAL_WEIGHT)
 
     def _prune(self, spec: ModelSpec, sparsity: float) -> None:
         from edgeproof.export.training.compression import Pruned, self_distillation
@@ -215,3 +227,28 @@ class Trainer:
         self._history.update(repr(settings).encode())
         checkpoint = self._work / f"{self._history.hexdigest()[:16]}.npz"
         fit(title, trainable, self._examples, self._held_out, settings, checkpoint, loss)
+
+
+def _starting_model(job: TrainingJob, examples: Examples) -> keras.Model:
+    """It takes raw pixels and gives probabilities."""
+    source = job.source
+    if job.network:
+        return _from_file(source, job.network)
+    return with_linear_probe(load(source), len(job.labels), examples) if job.fine_tunes else assemble(source)
+
+
+def _from_file(source: Source, network: Network) -> keras.Model:
+    is_keras_3 = isinstance(network, KerasNetwork) and isinstance(network.model, keras.Model)
+    if not (
+        isinstance(network, KerasNetwork)
+        and is_keras_3
+        and network.inputs[0].shape[1:] == source.preprocess.shape
+    ):
+        raise EdgeproofError(
+            f"{network.name} is not a Keras 3 model of (height, width, channels), so it cannot be trained. "
+            "Build it as it is, or train a net of the zoo."
+        )
+    assert source.spec
+    [output] = source.spec.outputs
+    head = output.added or (None if not output.logits else "softmax" if output.width > 1 else "sigmoid")
+    return network.model if source.training else with_pixel_input(network.model, source, head)

@@ -70,7 +70,7 @@ def test_fine_tune_then_build_with_no_flags_and_no_photos(
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(colour_photos, "paint")
-    status, printed, _ = command("train mobilenet_v3_small --data paint --size 32 --epochs 4")
+    status, printed, _ = command("train mobilenet_v3_small --data paint --size 64 --epochs 2")
     assert (status, printed.splitlines()[-1]) == (
         0,
         "  edgeproof build mobilenet_v3_small_paint.keras --int8",
