@@ -69,11 +69,14 @@ class Checker:
 
     def passes(self, draft: Draft) -> bool:
         """Against its own network. A float32 file need not hold in half arithmetic."""
-        if self._shortfall(draft.precision, self._measured(draft)[0]):
-            return False
+        return self.passes_here(draft) and (draft.precision == "float32" or self.passes_in_half(draft))
+
+    def passes_here(self, draft: Draft) -> bool:
+        return not self._shortfall(draft.precision, self._measured(draft)[0])
+
+    def passes_in_half(self, draft: Draft) -> bool:
         try:
-            if draft.precision != "float32":
-                self.in_half_math(draft)
+            self.in_half_math(draft)
         except CheckFailedError:
             return False
         return True
@@ -108,9 +111,10 @@ class Checker:
         if not (result := self._in_half.get(draft)):
             reference = self._reference
             actual = map(as_judged(reference.spec), outputs_in_half(draft, reference.checking.inputs))
-            result = verify(reference.spec, reference.checking, reference.expected, actual, self._max_drop)
+            expected = (self.held_out(draft) and self._stored_outputs) or reference.expected
+            result = verify(reference.spec, reference.checking, expected, actual, self._max_drop)
             self._in_half[draft] = result
-        if cause := self._shortfall("float16", result):
+        if cause := self._shortfall("int8" if draft.precision == "int8" else "float16", result):
             raise CheckFailedError(
                 f"In half precision, {draft.path.name} {cause}. Nothing was written. {half_advice(draft)}"
             )
@@ -205,7 +209,7 @@ def _output_steps(draft: Draft, spec: ModelSpec) -> Sequence[float]:
         return ()
     if draft.quantization:
         return [end.scale for end in draft.quantization.outputs]
-    return [2 * SMALLEST] * len(spec.outputs) if draft.recipe.half_math else ()
+    return [2 * SMALLEST] * len(spec.outputs) if draft.recipe.half_math and draft.precision != "int8" else ()
 
 
 def _outputs_of_file(draft: Draft, samples: Samples) -> Iterator[Sequence[Array]]:

@@ -23,9 +23,11 @@ from edgeproof.export.writers.onnx_file import OLDEST_RUNTIME, write_onnx
 from edgeproof.export.writers.tflite_file import write_tflite
 from edgeproof.graph.editor import apply_rule
 from edgeproof.graph.gpu_delegates import obstacles
-from edgeproof.graph.graph import Graph, Op
+from edgeproof.graph.graph import COPIES, Graph, Op
 from edgeproof.graph.memory import in_leanest_order
 from edgeproof.graph.op_versions import oldest_runtime
+from edgeproof.quantize.assignment import OTHER_RUNTIMES, PHONES, Devices
+from edgeproof.quantize.costs import Core, float_share, half_saving, int8_cycles
 from edgeproof.quantize.ends import float_only_ops
 from edgeproof.quantize.half_range import in_half_range, keep_epsilon
 from edgeproof.quantize.quantizer import Quantizer, with_images_marked
@@ -37,6 +39,8 @@ from edgeproof.support.errors import EdgeproofError
 # The type that the 8-bit kernels of each format compute in.
 _END_TYPES = {"tflite": np.dtype(np.int8), "onnx": np.dtype(np.uint8)}
 _ANY_RAM = RamBudget()
+_WORTH_HALF = 0.01  # of an int8 file's time, which half precision must save
+_SOFTMAX_CYCLES, _SOFTMAX_SHARE = 15, 0.02  # for each value on LiteRT's kernel, and of the file's time
 
 
 @dataclass(frozen=True)
@@ -67,14 +71,15 @@ class Compiler:
         settings: Settings,
         profile: Profile,
         stored: tuple[Graph, Recipe] | None = None,
-        half_math: bool = False,
+        half_math: bool | None = None,
         range_samples: Sequence[Sample] = (),
         ram: RamBudget = _ANY_RAM,
     ) -> None:
         """Without `calibration`, int8 files come from `stored`, the network that `train` kept. With
-        `half_math`, the float16 .tflite asks to compute in half precision. Each file that may do so is
-        brought into float16's range, as far as `range_samples` show it."""
-        self._half_math, self._range_samples = half_math, range_samples
+        `half_math`, the float16 .tflite asks to compute in half precision; the int8 one does unless that is
+        False. Each file that may do so is brought into float16's range, as far as `range_samples` show it."""
+        self._int8_may_use_half = half_math is not False and bool(range_samples)
+        self._half_math, self._range_samples = bool(half_math), range_samples
         self._ram = ram
         self._exacter: set[Files] = set()  # kinds of file whose check asks for their recipe's exacter forms
         self._graph = with_images_marked(graph, card.spec)
@@ -95,20 +100,27 @@ class Compiler:
         flipped: Collection[str] = (),
         as_written: bool = False,
         rescales: bool = True,
+        devices: Devices = PHONES,
     ) -> Draft:
-        """Unless it `rescales`, a float file is not brought into float16's range."""
+        """Unless it `rescales`, a float file is not brought into float16's range. `devices` are those that
+        an int8 .tflite for a CPU chooses its float layers for."""
         plan = self._plan(format_, precision, flipped, as_written)
-        in_half = self._may_run_in_half(plan.files, precision)
+        in_half, mixes_half = self._may_run_in_half(plan.files, precision), False
         parts: dict[str, tuple[Part, ...]] = {}
         if precision == "int8":
-            graph, recipe, parts = self._in_int8(plan)
+            devices = self._devices(plan, devices)
+            graph, recipe, parts = self._in_int8(plan, devices)
+            if mixes_half := devices.has_half and _suits_half(graph) and half_saving(graph) >= _WORTH_HALF:
+                in_half = True
+            share = round(float_share(graph, Core.A76_HALF if mixes_half else Core.A76), 3)
+            recipe = recipe.model_copy(update={"half_math": mixes_half, "float_share": share})
         else:
             graph, early = plan.before_quantizing(self._graph)
             recipe = Recipe(rewrites=early, half_math=plan.files is Files.TFLITE_HALF)
             if in_half and rescales:
                 graph = self._fit_for_half(graph, precision)
         unlowered, ram = graph, None
-        graph, late = plan.after_quantizing(graph)
+        graph, late = plan.after_quantizing(graph, self._fit_float_ops if mixes_half else None)
         if precision == "int8":
             graph = self._finished(graph, format_)
         if self._profile.for_micro and plan.files is Files.TFLITE_INT8:
@@ -140,21 +152,36 @@ class Compiler:
             plan = self._plan(format_, precision, as_written=as_written)
             if self._integer_outputs and self._integer_outputs.rescale(plan):
                 yield self.write(folder, format_, precision, as_written=as_written)
-            if plan.exacter and any(op.kind == "FULLY_CONNECTED" for op in self._in_int8(plan)[0].ops):
+            devices = self._devices(plan, PHONES)
+            if plan.exacter and any(
+                op.kind == "FULLY_CONNECTED" for op in self._in_int8(plan, devices)[0].ops
+            ):
                 self._exacter.add(plan.files)
                 plan = self._plan(format_, precision, as_written=as_written)
                 yield self.write(folder, format_, precision, as_written=as_written)
             quantizer = self._quantizer(plan, *self._for_quantizer(plan))
-            while quantizer.keep_more_in_float():
+            while quantizer.keep_more_in_float(devices):
                 yield self.write(folder, format_, precision, as_written=as_written)
 
     def int8_network(self) -> tuple[Graph, Recipe]:
-        """As the quantizer leaves it, before the rewrites that suit one runtime's kernels."""
-        return self._in_int8(self._plan("tflite", "int8"))[:2]
+        """As the quantizer leaves it, before the rewrites that suit one runtime's kernels. It is for both
+        formats, so it has no dynamic-range layers."""
+        devices = replace(PHONES, has_dynamic=False) if self._profile.runs_int8_on_cpu else OTHER_RUNTIMES
+        return self._in_int8(self._plan("tflite", "int8"), devices)[:2]
+
+    def give_up_half(self) -> None:
+        """Later int8 files have their float layers in float32, and chosen for that."""
+        self._int8_may_use_half = False
 
     def tunable(self, format_: Format, precision: Precision) -> list[str]:
         """The rewrites that are worth flipping for such a file."""
         return self._plan(format_, precision).tunable
+
+    def _devices(self, plan: RewritePlan, wanted: Devices) -> Devices:
+        if not (plan.files is Files.TFLITE_INT8 and self._profile.runs_int8_on_cpu) or plan.as_written:
+            return OTHER_RUNTIMES
+        may_use_half = self._int8_may_use_half and _suits_half(self._in_int8(plan, wanted)[0])
+        return wanted if may_use_half else wanted.without_half()
 
     def _may_run_in_half(self, files: Files, precision: Precision) -> bool:
         """LiteRT's GPU delegate computes any file in float16, unless the app forbids it. An .onnx states its
@@ -171,6 +198,10 @@ class Compiler:
         # The quantizer levels channels in its own way.
         graph = in_half_range(graph, self._range_samples, by_channel=precision != "int8")
         return apply_rule(graph, keep_epsilon)
+
+    def _fit_float_ops(self, graph: Graph) -> Graph:
+        """The same for those of an int8 graph."""
+        return apply_rule(in_half_range(graph, self._range_samples), keep_epsilon)
 
     def _encoded(
         self, graph: Graph, card: Card, format_: Format, half_math: bool, plans_arena: bool
@@ -217,7 +248,9 @@ class Compiler:
         plan = RewritePlan(files, flipped, self._profile, as_written)
         return replace(plan, flipped=[*flipped, *plan.exacter]) if files in self._exacter else plan
 
-    def _in_int8(self, plan: RewritePlan) -> tuple[Graph, Recipe, dict[str, tuple[Part, ...]]]:
+    def _in_int8(
+        self, plan: RewritePlan, devices: Devices
+    ) -> tuple[Graph, Recipe, dict[str, tuple[Part, ...]]]:
         """With the parts of its outputs that it has divided."""
         network, rewrites = self._for_quantizer(plan)
         if not self._profile.allows_float_ops:
@@ -226,12 +259,13 @@ class Compiler:
             assert self._stored, "int8 needs calibration samples or a stored network"
             stored, recipe = self._stored
             return apply_rule(stored, fold_pad), recipe, {}
-        quantized = self._quantizer(plan, network, rewrites).result
+        quantized = self._quantizer(plan, network, rewrites).result(devices)
         recipe = Recipe(
             rewrites=rewrites,
             calibration=self._calibration.origin,
             passes=quantized.passes,
             float_layers=tuple(layer.name for layer in quantized.layers if layer.precision != "int8"),
+            dynamic_layers=tuple(op.output.name for op in quantized.graph.ops if op.is_dynamic),
             layers=quantized.layers,
         )
         return quantized.graph, recipe, network.parts
@@ -259,3 +293,18 @@ class Compiler:
                 graph = self._fit_for_half(graph, "int8")
             self._quantizers[key] = Quantizer(graph, spec, self._calibration.inputs, settings, network.ranges)
         return self._quantizers[key]
+
+
+def _suits_half(graph: Graph) -> bool:
+    """Whether an int8 network's float ops may. An array has no bounds, so none may read one. And a closing
+    softmax then goes to LiteRT's own slow kernel, on every CPU, so it must be small."""
+    arrays = {x for x in graph.inputs if not x.quantization}
+    for op in graph.ops:
+        if arrays.intersection(op.variables) and op.kind != "QUANTIZE":
+            if op.kind not in COPIES:
+                return False
+            arrays.update(op.outputs)
+    softmaxes = [op for op in graph.ops if op.kind == "SOFTMAX" and op.output in graph.outputs]
+    return _SOFTMAX_CYCLES * sum(op.output.size for op in softmaxes) <= _SOFTMAX_SHARE * int8_cycles(
+        graph.ops
+    )

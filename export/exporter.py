@@ -14,6 +14,7 @@ from edgeproof.export.tuning import tune
 from edgeproof.graph.graph import Graph
 from edgeproof.models.cost import macs
 from edgeproof.models.source import ZooNet
+from edgeproof.quantize.settings import ANY_DROP
 from edgeproof.runtime_bench.targets import Target
 from edgeproof.spec.artifact import Card, sha256_of
 from edgeproof.spec.manifest import File, Format, Manifest, Precision, Recipe, Verification
@@ -43,6 +44,12 @@ class Exporter:
         for draft in self._compiler.drafts(self._staging, format_, precision, as_written):
             if self._checker.passes(draft):
                 break
+            if precision == "int8" and draft.recipe.half_math and self._checker.passes_here(draft):
+                note(
+                    f"The float layers of {draft.path.name} do not bear half precision, and stay in float32."
+                )
+                self._compiler.give_up_half()
+                return self.draft(format_, precision, as_written)
         return draft
 
     def checked_files(self, inputs: str, tune_on: Target | None = None) -> Manifest:
@@ -107,6 +114,8 @@ def compiler_for(
     settings = replace(options.settings, max_drop=options.max_drop)
     if not source.weights.trained:
         settings = settings.for_random_weights(graph)
+        if options.tune:  # for which float layers may be the faster ones
+            settings = replace(settings, mixed_precision=options.settings.mixed_precision, max_drop=ANY_DROP)
     elif reference.calibration and reference.calibration.origin.stand_in:
         settings = settings.for_stand_ins(is_proven=isinstance(source.net, ZooNet))
     if source.training and (source.training.sparsity or source.training.clusters):
@@ -127,7 +136,7 @@ def compiler_for(
         settings,
         options.profile,
         stored,
-        bool(options.half_math),
+        options.half_math,
         range_samples(reference),
         options.ram,
     )

@@ -7,7 +7,8 @@ import numpy as np
 from edgeproof.data.samples import Sample
 from edgeproof.export.compiler import Draft
 from edgeproof.export.reference import Reference
-from edgeproof.graph.half_runner import HalfOverflowError, HalfRunner
+from edgeproof.graph.half_runner import HalfOverflowError, HalfRunner, Int8Kernels
+from edgeproof.quantize.stress import extreme_samples
 from edgeproof.support.arrays import Array
 from edgeproof.support.errors import CheckFailedError
 from edgeproof.support.lazy import Lazy
@@ -31,10 +32,15 @@ def half_advice(draft: Draft) -> str:
 
 
 def outputs_in_half(draft: Draft, samples: Sequence[Sample]) -> Iterator[list[Array]]:
+    """An int8 file for a CPU, which gets half precision unasked, must also bear extreme inputs."""
     assert draft.half_graph
-    runner = HalfRunner(draft.half_graph, has_int8=draft.format == "onnx")
+    is_on_xnnpack = draft.precision == "int8" and draft.recipe.half_math
+    int8: Int8Kernels | None = "TensorRT" if draft.format == "onnx" else "XNNPACK" if is_on_xnnpack else None
+    runner = HalfRunner(draft.half_graph, int8)
     try:
         yield from map(runner.on_sample, track(samples, f"Checking {draft.path.name} in half precision"))
+        for extreme in extreme_samples(draft.half_graph, samples) if is_on_xnnpack else ():
+            runner.on_sample(extreme)
     except HalfOverflowError as overflow:
         layer = printable(overflow.tensor.name)
         raise CheckFailedError(

@@ -2,7 +2,6 @@
 
 import math
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +29,7 @@ from edgeproof.support.text import some_of
 
 _SECONDS_A_FILE = 0.25
 _NOTICED = 0.001  # a relative error under which it does not matter where
+_MOSTLY = 2 / 3
 _NOTABLY_SLOWER = 1.03
 _LAYERS_NAMED = _PARTS_NAMED = 4  # the manifest lists them all
 _DEVICES: dict[str | None, str] = {"gpu": "gpu", "npu": "ethos-u55", "mcu": "micro"}  # each profile's target
@@ -74,7 +74,7 @@ def _report(build: Build, rows: Sequence[_Row], on_times: Sequence[str] = ()) ->
         *_on_detections(build.manifest),
         *([_how_to_read(detector)] if (detector := build.manifest.spec.detector) else []),
         *_from_training(rows[-1].file),
-        *_float_layers(build.manifest.files),
+        *_float_shares(build.manifest.files),
         *_choices(rows),
         _oldest_runtimes(build.manifest.files),
         *on_times,
@@ -195,14 +195,17 @@ def _how_to_read(detector: Detector) -> str:
     return f"Boxes are read {reading} from the {outputs}, with {nms}."
 
 
-def _float_layers(files: Sequence[File]) -> Iterator[str]:
-    sharing = defaultdict(list)
-    for file in files:
-        if file.recipe.float_layers:
-            sharing[file.recipe.float_layers].append(file.name)
-    for layers, names in sharing.items():
-        keep = f"{' and '.join(names)} {'keep' if names[1:] else 'keeps'}"
-        yield f"{keep} these layers in float, for accuracy: {some_of([*layers], _LAYERS_NAMED)}."
+def _float_shares(files: Sequence[File]) -> Iterator[str]:
+    """The manifest names the layers."""
+
+    def share_of(file: File) -> str:
+        in_half = " (half precision on ARMv8.2)" * file.recipe.half_math
+        return f"{max(file.recipe.float_share, 0.01):.0%} in {file.name}{in_half}"
+
+    if mixed := [file for file in files if file.recipe.float_layers]:
+        is_mostly_float = max(file.recipe.float_share for file in mixed) > _MOSTLY
+        smaller = " --float16 may give a smaller file." * is_mostly_float
+        yield f"Share of the time in float layers, estimated: {', '.join(map(share_of, mixed))}.{smaller}"
 
 
 def _from_training(file: File) -> Iterator[str]:
@@ -325,3 +328,5 @@ def _next_steps(build: Build) -> Iterator[str]:
     elif smallest.suffix == ".tflite":
         yield f"  edgeproof push {shlex.quote(str(smallest))}"
     yield f"  edgeproof bench {shlex.quote(str(build.folder))}"
+    if build.manifest.weights.trained and build.manifest.files[-1].profile != "mcu":
+        yield f"  edgeproof app {shlex.quote(str(build.folder))} --lang python --out app"

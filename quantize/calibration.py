@@ -1,14 +1,14 @@
 """From what the samples showed to a scale for each tensor."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgeproof.data.samples import Sample
-from edgeproof.graph.graph import Graph, Op, Tensor
+from edgeproof.graph.graph import Graph, Op
+from edgeproof.quantize.assignment import Assignment
 from edgeproof.quantize.equalize import equalize
 from edgeproof.quantize.islands import idle_islands
 from edgeproof.quantize.kinds import integer_ops
-from edgeproof.quantize.probing import Judge
 from edgeproof.quantize.ranges import (
     KnownRanges,
     around_zero,
@@ -22,7 +22,7 @@ from edgeproof.quantize.salience import Salience
 from edgeproof.quantize.scales import Scales, choose_scales
 from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import ChannelRanges
-from edgeproof.quantize.tables import band_gates
+from edgeproof.quantize.tables import Tables
 
 _HISTOGRAM_SAMPLES = 48  # each gives thousands of values
 _FEW_SAMPLES = 16  # so few have not shown a map's rare peaks yet
@@ -39,21 +39,20 @@ def calibrate(
     graph: Graph,
     channel_ranges: ChannelRanges,
     known: KnownRanges,
-    floats: Collection[Tensor],
+    assignment: Assignment,
     samples: Sequence[Sample],
-    judge: Judge,
+    tables: Tables,
     settings: Settings,
     is_classifier: bool,
     salience: Salience | None = None,
 ) -> Calibrated:
-    """The makers of `floats` stay in float."""
+    floats = assignment.floats
     if settings.prefer_float_kernels:
-        floats = {*floats, *(op.output for op in idle_islands(graph, integer_ops(graph, floats)))}
+        floats |= {op.output for op in idle_islands(graph, integer_ops(graph, floats))}
     if settings.equalize:
-        graph, channel_ranges = equalize(graph, channel_ranges, floats)
+        graph, channel_ranges = equalize(graph, channel_ranges, floats, assignment.dynamic)
     if settings.equalize and settings.band_gates:
-        worth = settings.harm_for_time * settings.budget
-        graph, channel_ranges = band_gates(graph, channel_ranges, floats, judge, worth)
+        graph, channel_ranges = tables.banded(graph, channel_ranges, floats)
     if settings.clip_ranges:
         ranges = least_error_ranges(graph, channel_ranges, samples[:_HISTOGRAM_SAMPLES], salience)
     else:

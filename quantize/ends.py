@@ -7,7 +7,7 @@ apart. Both ends are float32 anyway, so a few more ops there need no more conver
 from collections.abc import Callable, Collection, Iterable
 
 from edgeproof.graph.graph import FLOAT32, WEIGHTED, Graph, Op, Tensor
-from edgeproof.quantize.costs import float_surcharge, most_float_weights, weight_count, work
+from edgeproof.quantize.costs import float_surcharge, int8_cycles, most_float_weights, weight_count
 from edgeproof.quantize.kinds import has_integer_kernel
 
 _MAX_SURCHARGE = 0.02  # of the network's work, at each end
@@ -52,7 +52,7 @@ def cheap_ends(graph: Graph, arrays: Collection[Tensor]) -> set[Op]:
 def _grown(graph: Graph, start: set[Op], adjoins: Callable[[Op, set[Op]], bool]) -> set[Op]:
     """A ring of ops at a time, so that each of several heads gets its turn."""
     ops = set(start)
-    work_left, weights_left = _MAX_SURCHARGE * work(graph.ops), most_float_weights(graph)
+    work_left, weights_left = _MAX_SURCHARGE * int8_cycles(graph.ops), most_float_weights(graph)
     while True:
         count = len(ops)
         for op in sorted((op for op in graph.ops if op not in ops and adjoins(op, ops)), key=float_surcharge):

@@ -27,11 +27,18 @@ _DEAD = 1e-6  # a size, or a share of one, under which a channel counts as silen
 
 
 def equalize(
-    graph: Graph, channel_ranges: ChannelRanges, floats: Collection[Tensor] = ()
+    graph: Graph,
+    channel_ranges: ChannelRanges,
+    floats: Collection[Tensor] = (),
+    dynamic: Collection[Tensor] = (),
 ) -> tuple[Graph, ChannelRanges]:
-    """Exact. Channels under ReLU6 stay as they are, because they would clip elsewhere."""
+    """Exact. Channels under ReLU6 stay as they are, because they would clip elsewhere.
+
+    The makers of `floats` round nothing, except that those of `dynamic` round their inputs.
+    """
     groups = group_channels(graph)
-    headroom = headroom_of(graph, channel_ranges, groups, integer_ops(graph, floats))
+    read_dynamically = [op.input for op in graph.ops if op.output in dynamic]
+    headroom = headroom_of(graph, channel_ranges, groups, integer_ops(graph, floats), read_dynamically)
     factors = headroom * _importance(graph, headroom, groups) ** (1 - _ALPHA)
     return rescale(graph, channel_ranges, groups, np.clip(factors, 1 / _MOST, _MOST))
 
@@ -62,14 +69,15 @@ def rescale(
 ) -> tuple[Graph, ChannelRanges]:
     factors[groups.PINNED] = 1
     by_tensor = {tensor: factors[group].astype(np.float32) for tensor, group in groups.of.items()}
-    ops = [
-        scale_outputs(scale_inputs(op, 1 / by_tensor[op.input]), by_tensor[op.output])
-        if op.has_weights and op.variables
-        else op
-        for op in graph.ops
-    ]
+
+    def rescaled(op: Op) -> Op:
+        if not (op.has_weights and op.variables) or op.output.quantization:
+            return op
+        undoing = op if op.is_dynamic else scale_inputs(op, 1 / by_tensor[op.input])
+        return scale_outputs(undoing, by_tensor[op.output])
+
     scaled = {x: seen.scaled(by_tensor[x]) for x, seen in channel_ranges.items()}
-    return replace(graph, ops=tuple(ops)), scaled
+    return replace(graph, ops=tuple(map(rescaled, graph.ops))), scaled
 
 
 def _cautious(seen: ChannelRange) -> Array:
@@ -82,14 +90,21 @@ def _cautious(seen: ChannelRange) -> Array:
 
 
 def headroom_of(
-    graph: Graph, channel_ranges: ChannelRanges, groups: ChannelGroups, rounding: list[Op]
+    graph: Graph,
+    channel_ranges: ChannelRanges,
+    groups: ChannelGroups,
+    rounding: list[Op],
+    also_rounded: Collection[Tensor] = (),
 ) -> Array:
     """How far each group can grow before it widens the range of some tensor."""
-    headroom = np.full(groups.count, np.inf)
-    for sharers in scale_groups(rounding):
+    headroom, shared = np.full(groups.count, np.inf), scale_groups(rounding)
+    rounded = {tensor for sharers in shared for tensor in sharers}
+    for sharers in (*shared, *([x] for x in also_rounded)):
         widest = max(float(channel_ranges[tensor].size.max()) for tensor in sharers)
         maker = graph.producers.get(sharers[0])
-        if maker and maker.kind == "MEAN":
+        while maker and maker.kind == "RESHAPE":
+            maker = graph.producers.get(maker.input)
+        if maker and maker.kind == "MEAN" and maker.input in rounded:
             continue  # it has a range of its own, and would hold back the map that it averages
         for tensor in sharers if widest else ():
             sizes = _cautious(channel_ranges[tensor])

@@ -1,13 +1,13 @@
 """Quantize the weights front to back, so that each layer can make up for the errors before it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgeproof.data.samples import Sample
 from edgeproof.graph.gates import gates_in
-from edgeproof.graph.graph import BOUNDS, Graph, Op
+from edgeproof.graph.graph import BOUNDS, Graph, Op, Tensor
 from edgeproof.quantize.activations import Activations, peak_from_here_on
 from edgeproof.quantize.integer import IntegerGraph, real_values
 from edgeproof.quantize.layer_fit import draw_patches, fit_layer
@@ -36,8 +36,12 @@ def fit_weights(
     samples: Sequence[Sample],
     settings: Settings,
     salience: Salience | None = None,
+    dynamic: Collection[Tensor] = (),
 ) -> Fit:
-    """Early layers have large maps and few weights; samples join the walk as the maps shrink."""
+    """Early layers have large maps and few weights; samples join the walk as the maps shrink.
+
+    The float layers that make `dynamic` get int8 weights too.
+    """
     random = np.random.default_rng(0)
     floats, integers = Activations(graph), Activations(integer_net.graph)
     peaks, most, joined = peak_from_here_on(graph), min(len(samples), MAX_SAMPLES), 0
@@ -62,7 +66,7 @@ def fit_weights(
             [targets] = floats.compute(replace(original, activation="NONE"))
             weights = salience.by_pixel(op.output, joined) if salience else None
             patches = draw_patches(op, integers.values[op.input], targets, random, weights)
-            op = fit_layer(op, patches, as_they_are if original in kept else settings)
+            op = fit_layer(op, patches, as_they_are if original in kept else settings, op.output in dynamic)
             if original.activation != "NONE":
                 np.clip(targets, *BOUNDS[original.activation], out=targets)
             floats.advance(original, [targets])

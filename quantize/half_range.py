@@ -100,6 +100,8 @@ def _pool_in_stages(edit: Editor, op: Op) -> Tensor | None:
     x, window = op.inputs[0], op.window
     if op.kind != "AVERAGE_POOL_2D" or window.pads != NO_PADS or math.prod(window.size) <= _LONGEST_POOL:
         return None
+    if x.quantization:
+        return None
     # Along an axis with one window, the stride means nothing.
     strides = np.where(np.equal(op.output.shape[1:3], 1), window.size, window.stride)
     rows, columns = np.gcd(strides, window.size).tolist()
@@ -143,7 +145,11 @@ class _Rescaler(Builder):
 
     def _exponents_for(self, op: Op) -> tuple[list[float], float]:
         """Those that its inputs are to have, and then its output's."""
-        if op.variables and all(x.dtype == FLOAT32 for x in (*op.variables, *op.outputs)):
+        if (
+            op.variables
+            and not op.is_dynamic
+            and all(x.dtype == FLOAT32 for x in (*op.variables, *op.outputs))
+        ):
             if op.has_weights:
                 x, weights, y = self._weighted(op, filters_of(op).reshape(op.output.channels, -1))
                 return [x, weights, y][: len(op.inputs)], y

@@ -12,6 +12,7 @@ from edgeproof.support.arrays import Array
 
 INT8 = np.dtype(np.int8)
 RAW_PIXELS = Quantization(np.array([1.0], np.float32), 0)
+SIGNED_PIXELS = replace(RAW_PIXELS, zero_point=-128)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ _SAMPLES = 4096, 8192  # the fewest patches and the most
 _SAMPLES_PER_WEIGHT = 16  # of one filter, between those bounds
 _DEPTHWISE_SAMPLES = 1024  # its filters have few weights
 _MIN_MULTIPLIER = 2**-30  # XNNPACK requantizes down to 2^-32
+_LEAST_STEP = np.float32(1e-20)  # of a dead filter, since XNNPACK takes no scale of zero
 _MOST_ERROR = 6  # median deviations, or four standard ones
 _FOR_MEDIANS = 512  # patches
 _DISTRUST = 10  # samples for each unknown at which half of a refit is believed
@@ -69,8 +70,8 @@ def _read_at(op: Op, axis: int, outputs: Array, taps: Array) -> Array:
     return np.where(between_pixels, -1, places)
 
 
-def fit_layer(op: Op, patches: Patches, settings: Settings) -> Op:
-    """`op` with int8 weights, or with refitted float ones if it stays in float."""
+def fit_layer(op: Op, patches: Patches, settings: Settings, is_dynamic: bool = False) -> Op:
+    """`op` with int8 weights, or with refitted float ones if it stays in float and is not dynamic."""
     filters = filters_of(op)
     weights = filters.reshape(op.groups, -1, filters[0].size).transpose(0, 2, 1).copy()
     _, count, fan_in = patches.inputs.shape
@@ -85,11 +86,12 @@ def fit_layer(op: Op, patches: Patches, settings: Settings) -> Op:
         return op.bias.reshape(op.groups, -1)
 
     def safe_steps() -> Array:
-        steps = _safe_steps(op, weight_steps(weights, stride), bias())
+        steps = weight_steps(weights, stride)
+        steps = np.maximum(steps, _LEAST_STEP) if is_dynamic else _safe_steps(op, steps, bias())
         return np.full_like(steps, steps.max()) if has_one_scale else steps
 
     has_one_scale = settings.one_dense_scale and op.kind == "FULLY_CONNECTED"
-    stride, is_integer, steps = pair_stride(op), op.output.quantization is not None, None
+    stride, is_integer, steps = pair_stride(op), is_dynamic or bool(op.output.quantization), None
     if settings.refit:
         # What the layer still owes its targets. With few samples for each unknown, most of that is chance.
         owed = (patches.targets - mean_target - centred @ weights) / (1 + _DISTRUST * fan_in / count)
@@ -107,7 +109,9 @@ def fit_layer(op: Op, patches: Patches, settings: Settings) -> Op:
         steps = safe_steps() if steps is None else steps
         weights = round_to_nearest(weights, steps, stride) * steps[:, None]  # also bounds pairs across blocks
     layer = with_filters(op, weights.transpose(0, 2, 1).reshape(filters.shape), bias().ravel())
-    return layer if steps is None else _as_integers(layer, steps.ravel()[: 1 if has_one_scale else None])
+    if steps is None:
+        return layer
+    return with_integer_weights(layer, steps.ravel()[: 1 if has_one_scale else None])
 
 
 def _winsorized(patches: Patches, weights: Array) -> Patches:
@@ -138,10 +142,13 @@ def _safe_steps(op: Op, steps: Array, bias: Array) -> Array:
     return np.asarray(np.clip(steps, _MIN_MULTIPLIER * ratio, MAX_MULTIPLIER * ratio), np.float32)
 
 
-def _as_integers(layer: Op, steps: Array) -> Op:
-    bias_steps = steps * np.float32(layer.input.step)
-    weights = stored_layout(layer, np.rint(filters_of(layer) / steps[:, None, None]))
-    bias = np.clip(np.rint(layer.bias / bias_steps), -MAX_BIAS, MAX_BIAS)
+def with_integer_weights(layer: Op, steps: Array) -> Op:
+    """Between float tensors, that makes it a dynamic-range layer, whose bias stays in float."""
     by_filter = Quantization(steps, axis=3 if layer.kind == "DEPTHWISE_CONV_2D" else 0)
-    constants = constant(weights, np.int8, by_filter), constant(bias, np.int32, Quantization(bias_steps))
-    return replace(layer, inputs=(layer.input, *constants))
+    weights = stored_layout(layer, np.rint(filters_of(layer) / steps[:, None, None]))
+    bias = constant(layer.bias)
+    if layer.input.quantization:
+        bias_steps = steps * np.float32(layer.input.step)
+        integers = np.clip(np.rint(layer.bias / bias_steps), -MAX_BIAS, MAX_BIAS)
+        bias = constant(integers, np.int32, Quantization(bias_steps))
+    return replace(layer, inputs=(layer.input, constant(weights, np.int8, by_filter), bias))

@@ -1,83 +1,65 @@
-"""Mixed precision: keep in float the layers whose rounding does most harm for the time that they take."""
+"""Mixed precision: float for the ops that it makes faster, and for those whose rounding does most harm."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain
+from functools import cache, cached_property
 
 import numpy as np
 
 from edgeproof.data.samples import Sample
-from edgeproof.graph.gates import gates_in
-from edgeproof.graph.graph import Graph, Op, Tensor
+from edgeproof.graph.graph import FLOAT32, Tensor
+from edgeproof.quantize.assignment import Assigner, Assignment, Devices, ops_around
 from edgeproof.quantize.calibration import Calibrated
-from edgeproof.quantize.costs import float_surcharge, most_float_weights, weight_count, work
+from edgeproof.quantize.costs import FEW_WEIGHTS, float_surcharge, int8_cycles
 from edgeproof.quantize.fitting import Fit
-from edgeproof.quantize.kinds import MOVES
-from edgeproof.quantize.probing import PROBE_SAMPLES, Harms, Judge, with_rounding
+from edgeproof.quantize.probing import PROBE_SAMPLES, Harms, Judge, Stage, probed_stages
+from edgeproof.quantize.settings import ANY_DROP, Settings
 from edgeproof.quantize.statistics import TINY
 from edgeproof.spec.model import ModelSpec
-from edgeproof.support.arrays import Array
-from edgeproof.support.progress import note, track
 
-_FLOAT_WORK = 1 / 3  # of the network's at most, so that the file stays fast
-_FLOAT_WORK_TO_PASS = 0.85  # where it would fail its check otherwise. Beyond that, it is a float file.
+# What the older cores' time and the file's size count for, beside the main core's time. Tried in turn.
+_OTHERS_WEIGHTS = np.geomspace(1 / 16, 4096, 33).tolist()
+# Times their time in int8, that the older cores may take: for the main core's sake; the same in a network
+# that needs float layers anyway; and to meet the budget, where they count as much as the main core.
+_UNNOTICED, _IF_MIXED, _FOR_THE_BUDGET = 1.04, 1.053, 1.5
+_NEEDS_FLOAT = 3  # times the budget, in int8
+_LARGEST = 1.06  # times the file's size in int8
+_LEAST_GAIN = 0.015  # of the time, or as much in harm: a smaller one is within the error of the estimates
+
+_FLOAT_SHARE = 0.85  # of the work at most, even to pass the check. Beyond that, it is a float file.
+_BLIND_STEP = 1 / 3  # of the work, where the samples show too little harm to go by
 _NEAR_FAILING, _SAFE = 0.75, 0.5  # shares of the check's limit, which is measured on other samples
 _SMALL_HARM = 1 / 16  # of the default limit: no sample like those of the calibration then fails a file
 _HARDEST = 4  # samples that join the probes, so that a rare class is among them
-_MOST_STAGES = 128  # that a deep network is cut into. Each costs a run on the samples.
+_MOST_PROBES = 96  # each costs a run on the samples
 
 
 @dataclass(frozen=True)
 class _Policy:
-    fewest_stages: int = 48
-    probing_work: float = 2e10  # for each sample, if that makes more stages
+    fewest_probes: int = 48
+    probing_cycles: float = 1e9  # for each sample, if that makes more probes
     rounds: int = 2  # each costs a fit. The second mends the first one's estimate.
-    float_weights: int = 0  # that any network may have
-    worth: float = 0.0  # the harm that float layers must take off, were they to double the time
-    unprobed: float = 0.0  # the harm, up to which no layer is likely to be worth that
+    unprobed: float = 1 / 2  # of the budget: up to this harm, no layer is likely to be worth its time
+    dearness: float = 1  # of time, against `Settings.harm_for_time`
     hopeful: float = _NEAR_FAILING  # the share of the limit, up to which a fit is put to the check
 
 
 _FOR_DETECTORS = _Policy(
-    fewest_stages=16,  # a run of a large one takes a tenth of a second
-    probing_work=4e10,
+    fewest_probes=16,  # a run of a large one takes a tenth of a second
+    probing_cycles=1.5e9,
     rounds=1,  # these samples hold too few detections for a second to see more than chance
-    float_weights=2**16,  # its last layers take little time, and may do most harm
-    worth=2.5,  # its harm is spread over many layers, which would all go to float for little
-    unprobed=0.6,
+    unprobed=2.4,
+    dearness=4,  # its harm is spread over many layers, which would all go to float for little
     hopeful=2.0,  # the check has more detections to go by
 )
 
 
-@dataclass(frozen=True, eq=False)
-class _Stage:
-    ops: set[Op]  # that must be in float for its tensors to be
-    harms: Array  # to each figure, when only its tensors are rounded
-
-
 @dataclass(frozen=True)
 class _Trial:
-    floats: set[Op]
+    assignment: Assignment
     fit: Fit
     harms: Harms
-
-
-@dataclass(frozen=True)
-class _Allowance:
-    """For the layers that stay in float."""
-
-    work: float
-    weights: float
-
-    def share_for(self, floats: Collection[Op]) -> float:
-        """Of whichever limit they come nearer to."""
-        return max(work(floats) / self.work, weight_count(floats) / self.weights)
-
-    def price_of(self, floats: Collection[Op]) -> float:
-        """The same, but for the time that they add."""
-        return max(sum(map(float_surcharge, floats)) / self.work, weight_count(floats) / self.weights)
 
 
 class MixedPrecision:
@@ -87,166 +69,185 @@ class MixedPrecision:
         spec: ModelSpec,
         samples: Sequence[Sample],
         outliers: Sequence[Sample],
-        fit_without: Callable[[Collection[Op]], Fit],
+        fit_with: Callable[[Assignment], Fit],
+        settings: Settings,
     ) -> None:
         """`samples` were kept out of the fit. `outliers` only help to rank the layers.
 
         A detector is judged on those too: where its ranges clip, it may see objects that are not there.
         """
-        self._outliers, self._policy = outliers[:_HARDEST], _FOR_DETECTORS if spec.has_boxes else _Policy()
-        samples = [*samples, *self._outliers] if spec.has_boxes else samples
-        float_weights = max(most_float_weights(net.graph), self._policy.float_weights)
-        self._net, self._spec, self._samples, self._fit_without = net, spec, samples, fit_without
-        self._judge, self._work = Judge(net.graph, spec, samples), work(net.graph.ops)
-        self._cheap = _Allowance(_FLOAT_WORK * self._work, float_weights)
-        self._all_int8 = self._tried(set())
+        self._net, self._spec, self._settings = net, spec, settings
+        self._policy = _FOR_DETECTORS if spec.has_boxes else _Policy()
+        self._samples = [*samples, *outliers[:_HARDEST]]
+        self._outliers = range(len(samples), len(self._samples))
+        judge = Judge(net.graph, spec, self._samples if spec.has_boxes else samples)
+        self._integer_ops, self._cycles = (
+            {op.output: op for op in net.integer_ops},
+            int8_cycles(net.graph.ops),
+        )
+        self._worth = self._policy.dearness * settings.harm_for_time * settings.budget  # of all the time
+        self._probed: list[Stage] = []
 
-    def fits(self, budget: float, max_drop: float) -> Iterator[Fit]:
-        """The one with the fewest float layers that should pass the check, and then ones with more.
+        @cache
+        def tried(assignment: Assignment) -> _Trial:
+            fit = fit_with(assignment)
+            return _Trial(assignment, fit, judge.harms(fit.graph))
+
+        self._tried = tried
+
+    def fits(self, devices: Devices) -> Iterator[Fit]:
+        """The best one that should pass the check, and then ones with more float layers.
 
         They are the rungs of one ladder, on which `max_drop` only picks where to start. So a higher limit
         gets every fit that a lower one does.
         """
-        start = self._within_budget(budget)
-        if is_offered := self._may_pass(start, max_drop):
+        assigner, max_drop = (
+            Assigner(self._net.graph, self._net.integer_ops, devices),
+            self._settings.max_drop,
+        )
+        start = fastest = self._tried(self._best(assigner, {}, Assignment()))
+        unprobed, steady = self._policy.unprobed * self._settings.budget, fastest.harms.steady
+        is_good_enough = steady.are_within(unprobed, max_drop) and self._may_pass(fastest)
+        if is_offered := is_good_enough or max_drop >= ANY_DROP:
+            yield fastest.fit
+        if not steady.are_within(unprobed, 1):
+            start = self._worthwhile(assigner, fastest)
+        if self._may_pass(start) and not (is_offered and start is fastest):
+            is_offered = True
             yield start.fit
-        *rungs, (most_floats, _) = [(start.floats, start.harms), *self._rungs(start)]
-        for floats, foreseen in rungs[1:]:
-            if is_offered or foreseen.are_within(_SAFE, max_drop):
-                trial = self._tried(floats)
-                if self._may_pass(trial, max_drop):
-                    yield self._noted(trial)
-        top = self._tried(most_floats) if rungs else start
+        *rungs, (most_floats, _) = [(start.assignment, start.harms), *self._rungs(start)]
+        for assignment, foreseen in rungs[1:]:
+            is_due = is_offered or foreseen.are_within(_SAFE, max_drop)
+            if is_due and self._may_pass(trial := self._tried(assignment)):
+                yield trial.fit
+        top = self._tried(most_floats)
         # If even that does no better on these samples, the faster fit has its turn first.
         if not is_offered and top.harms.worst >= start.harms.worst:
             yield start.fit
         if top is not start:
-            yield self._noted(top)
+            yield top.fit
 
-    def _may_pass(self, trial: _Trial, max_drop: float) -> bool:
-        return trial.harms.are_within(self._policy.hopeful, max_drop)
+    def _may_pass(self, trial: _Trial) -> bool:
+        return trial.harms.are_within(self._policy.hopeful, self._settings.max_drop)
 
-    def _within_budget(self, budget: float) -> _Trial:
-        """As near to it as a few cheap float layers bring each output. Its parts need only pass the check.
-
-        Once that is in sight, a layer must be worth the time that it adds.
-        """
-        best = last = self._all_int8
-        worth = self._policy.worth
+    def _worthwhile(self, assigner: Assigner, fastest: _Trial) -> _Trial:
+        """With the float ops that are worth their time, to the outputs as wholes. Parts need only pass."""
+        stages, trial = self._stages(fastest.harms), fastest
+        probed = {x: stage.harms / len(stage.tensors) for stage in stages for x in stage.tensors}
         for _ in range(self._policy.rounds):
-            if (harms := best.harms.of_wholes).worst <= max(budget, self._policy.unprobed):
-                break
-            floats, harm = last.floats, harms.worst
-            for more, foreseen in self._ever_more(last.floats, harms, self._cheap):
-                added_time = sum(map(float_surcharge, more - floats)) / self._work
-                if worth and harm <= _NEAR_FAILING and harm - foreseen.worst < worth * added_time:
-                    break
-                floats, harm = more, foreseen.worst
-                if harm <= budget:
-                    break
-            if floats != last.floats:
-                last = self._tried(floats)
-                best = min(best, last, key=lambda trial: trial.harms.of_wholes.worst)
-        return best
+            # The probes tell each tensor's share of a harm, and the fit how large that is.
+            left = sum(self._harm_left(trial.assignment, x) * probed[x] for x in probed)
+            scale = trial.harms.steady.values / (left + TINY)
+            harms = {x: float(probed[x] @ scale) for x in probed}
+            trial = self._tried(self._best(assigner, harms, trial.assignment))
+        return min(fastest, trial, key=lambda one: one.harms.steady.worst)
 
-    def _rungs(self, start: _Trial) -> Iterator[tuple[set[Op], Harms]]:
-        """Float layers with the harms that are foreseen for them.
+    def _best(self, assigner: Assigner, harms: Mapping[Tensor, float], so_far: Assignment) -> Assignment:
+        """The best for the main core that the others and the file's size hardly feel. If that misses the
+        budget, they may pay for it, at the same price as the main core."""
+
+        def harm_of(assignment: Assignment) -> float:
+            return sum(harm * self._harm_left(assignment, x) for x, harm in harms.items())
+
+        def badness(assignment: Assignment) -> float:
+            return float(assigner.relative_cost(assignment)[0]) + harm_of(assignment) / self._worth
+
+        def slowdown(assignment: Assignment, spare_bytes: float = 0) -> float:
+            """Of the older core that feels it most. A file that is too large is as bad as any."""
+            _, *times, size = assigner.relative_cost(assignment)
+            is_small = size <= max(_LARGEST, 1 + spare_bytes / assigner.int8_bytes)
+            return max(times, default=0) if is_small else math.inf
+
+        budget, priced = self._settings.budget, {x: harm / self._worth for x, harm in harms.items()}
+        allowed = _IF_MIXED if harm_of(Assignment()) > _NEEDS_FLOAT * budget else _UNNOTICED
+        best, dearer = Assignment(), []
+        for weight in _OTHERS_WEIGHTS:
+            if slowdown(assignment := assigner.best(priced, weight)) <= allowed:
+                best = assignment
+                break
+            if weight >= 1 and slowdown(assignment, FLOAT32.itemsize * FEW_WEIGHTS) <= _FOR_THE_BUDGET:
+                dearer.append(assignment)
+        while dearer and harm_of(best) > budget:
+            best = dearer.pop()
+        is_as_good = badness(so_far) <= badness(best) + _LEAST_GAIN
+        return so_far if is_as_good and slowdown(so_far) <= max(slowdown(best), allowed) else best
+
+    def _rungs(self, start: _Trial) -> Iterator[tuple[Assignment, Harms]]:
+        """Ever more float layers, with the harms that are foreseen for them.
 
         Each rung halves the worst of those. Where that is small already, a check can only fail on something
         that these samples lack, so each rung takes a good share of the work.
         """
-        allowance = _Allowance(_FLOAT_WORK_TO_PASS * self._work, math.inf)
-        last = rung = start.floats, start.harms
-        for last in self._ever_more(start.floats, start.harms, allowance):
-            (floats, harms), (rung_floats, rung_harms) = last, rung
-            if rung_harms.worst > _SMALL_HARM:
-                is_rung = _level(harms) < _level(rung_harms)
+        last = rung = start.assignment, start.harms
+        for last in self._ever_more(start):
+            (assignment, harms), (below, harms_below) = last, rung
+            if harms_below.worst > _SMALL_HARM:
+                is_rung = _level(harms) < _level(harms_below)
             else:
-                is_rung = work(floats - rung_floats) >= _FLOAT_WORK * self._work
+                is_rung = self._share_of(assignment.floats - below.floats) >= _BLIND_STEP
             if is_rung:
                 yield (rung := last)
         if last is not rung:
             yield last
 
-    def _ever_more(
-        self, floats: set[Op], harms: Harms, allowance: _Allowance
-    ) -> Iterator[tuple[set[Op], Harms]]:
+    def _ever_more(self, start: _Trial) -> Iterator[tuple[Assignment, Harms]]:
         """A stage at a time: the one that takes most off the worst figure for its price."""
-        left = [stage for stage in self._stages if not stage.ops <= floats]
-        # The probes tell each stage's share of a harm, and the fit how large that is.
-        scale = harms.values / (sum(stage.harms for stage in left) + TINY)
-        while left := [stage for stage in left if allowance.share_for(floats | stage.ops) <= 1]:
-            worst = int(harms.values.argmax())
-            gains = [stage.harms[worst] / (allowance.price_of(stage.ops - floats) + TINY) for stage in left]
-            stage = left.pop(int(np.argmax(gains)))
-            floats, harms = floats | stage.ops, replace(harms, values=harms.values - scale * stage.harms)
-            yield floats, harms
+        assignment, harms = start.assignment, start.harms
+        left = {
+            stage: stage.harms * share
+            for stage in self._stages(harms)
+            if (share := np.mean([self._harm_left(assignment, x) for x in stage.tensors]))
+        }
+        around = {stage: frozenset().union(*(self._around[x] for x in stage.tensors)) for stage in left}
+        scale = harms.values / (sum(left.values()) + TINY)
+
+        def gain_of(stage: Stage) -> float:
+            added = around[stage] - (assignment.floats - assignment.dynamic)
+            price = sum(float_surcharge(self._integer_ops[y]) for y in added)
+            return float(left[stage][harms.values.argmax()]) / (price + TINY)
+
+        while fitting := [
+            one for one in left if self._share_of(assignment.floats | around[one]) <= _FLOAT_SHARE
+        ]:
+            stage = max(fitting, key=gain_of)
+            assignment = assignment.with_exact(around[stage])
+            harms = replace(harms, values=harms.values - scale * left.pop(stage))
+            yield assignment, harms
+
+    def _stages(self, harms: Harms) -> list[Stage]:
+        """Probed once, on samples that include those which `harms` found hardest."""
+        if not self._probed:
+            worst = np.argsort(-harms.values)[:_HARDEST]
+            worst_parts = worst[harms.values[worst] > harms.values[harms.is_whole].max()]
+            first = range(min(PROBE_SAMPLES, len(self._samples)))
+            chosen = sorted({*first, *harms.hardest[worst_parts].tolist(), *self._outliers})
+            judge = Judge(self._net.graph, self._spec, [self._samples[index] for index in chosen])
+            probes = np.clip(
+                self._policy.probing_cycles / self._cycles, self._policy.fewest_probes, _MOST_PROBES
+            )
+            self._probed = probed_stages(self._net.graph, self._net.scales, judge, int(probes))
+        return self._probed
 
     @cached_property
-    def _stages(self) -> list[_Stage]:
-        harms = self._all_int8.harms
-        worst = np.argsort(-harms.values)[:_HARDEST]
-        worst_parts = worst[harms.values[worst] > harms.of_wholes.worst]
-        first = range(min(PROBE_SAMPLES, len(self._samples)))
-        probes = [self._samples[index] for index in sorted({*first, *harms.hardest[worst_parts].tolist()})]
-        count = float(
-            np.clip(self._policy.probing_work / self._work, self._policy.fewest_stages, _MOST_STAGES)
-        )
-        judge = Judge(self._net.graph, self._spec, [*probes, *self._outliers])
-        return _probed_stages(self._net, judge, count)
+    def _around(self) -> dict[Tensor, frozenset[Tensor]]:
+        """For each tensor that is rounded, the int8 ops that must be in float for it not to be."""
+        return {
+            x: frozenset(op.output for op in ops_around(self._net.graph, x) if op.output in self._integer_ops)
+            for x in self._net.scales
+        }
 
-    def _tried(self, floats: set[Op]) -> _Trial:
-        fit = self._fit_without(floats)
-        return _Trial(floats, fit, self._judge.harms(fit.graph))
+    def _harm_left(self, assignment: Assignment, x: Tensor) -> float:
+        return assignment.harm_left(self._around[x], x)
 
-    def _noted(self, trial: _Trial) -> Fit:
-        if self._cheap.share_for(trial.floats) > 1:
-            share = work(trial.floats) / self._work
-            note(
-                f"int8 harms this model, so {share:.0%} of its computation stays in float. "
-                "--float16 may give a smaller file."
-            )
-        return trial.fit
+    def _share_of(self, outputs: Collection[Tensor]) -> float:
+        """That their ops have of the network's work."""
+        return sum(map(self._cycles_of.__getitem__, outputs)) / self._cycles
+
+    @cached_property
+    def _cycles_of(self) -> dict[Tensor, float]:
+        return {y: int8_cycles([op]) for y, op in self._integer_ops.items()}
 
 
 def _level(harms: Harms) -> int:
     """The power of two that the worst one is within."""
     return math.ceil(math.log2(max(harms.worst, TINY)))
-
-
-def _probed_stages(net: Calibrated, judge: Judge, count: float) -> list[_Stage]:
-    def probed(tensors: list[Tensor]) -> _Stage:
-        harms = judge.mean_harms(with_rounding(net.graph, {x: net.scales[x] for x in tensors}))
-        return _Stage(_ops_around(net.graph, tensors).intersection(net.integer_ops), harms)
-
-    stages = _stage_tensors(net.graph, net.scales, count)
-    return list(map(probed, track(stages, "Finding the layers that int8 harms")))
-
-
-def _stage_tensors(graph: Graph, rounded: Collection[Tensor], count: float) -> list[list[Tensor]]:
-    """Each layer's output with those of the pointwise ops behind it; in a deep network, of several layers.
-
-    A gate starts a stage of its own. The first stage is what array inputs go through on their way to a layer.
-    """
-    arrays = set(graph.inputs) - graph.images
-    gates = {gate.layer for gate in gates_in(graph)}
-    layers = [[x for x in graph.inputs if x in arrays]]
-    for op in graph.ops:
-        if op.is_layer or op in gates:
-            layers.append([])
-        if op.kind not in MOVES and (arrays or layers[1:]):
-            layers[-1].append(op.output)
-    layers = [kept for layer in layers if (kept := [x for x in layer if x in rounded])]
-    step = math.ceil(len(layers) / count) or 1
-    return [list(chain(*layers[start : start + step])) for start in range(0, len(layers), step)]
-
-
-def _ops_around(graph: Graph, stage: list[Tensor]) -> set[Op]:
-    """A tensor stays float only if its maker does, and all its readers, through any ops that just move it."""
-    ops, tensors = {graph.producers[x] for x in stage if x in graph.producers}, list(stage)
-    while tensors:
-        for reader in graph.consumers[tensors.pop()]:
-            if reader not in ops and reader.kind in MOVES:
-                tensors.extend(reader.outputs)
-            ops.add(reader)
-    return ops

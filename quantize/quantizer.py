@@ -1,7 +1,7 @@
 """Float Graph in, int8 Graph out."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import starmap
@@ -10,7 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from edgeproof.data.samples import Sample
 from edgeproof.graph.graph import Graph, Op, Tensor
+from edgeproof.quantize.assignment import PHONES, Assignment, Devices
 from edgeproof.quantize.calibration import Calibrated, calibrate
+from edgeproof.quantize.costs import arithmetic_of
 from edgeproof.quantize.ends import cheap_ends, closing_ops
 from edgeproof.quantize.equalize import stretch_gates
 from edgeproof.quantize.fitting import Fit, fit_weights
@@ -27,12 +29,15 @@ from edgeproof.quantize.saturation import trim_channel_ranges
 from edgeproof.quantize.settings import DETECTOR_PASSES, VALUE_PASSES, Settings
 from edgeproof.quantize.standardize import standardize_ends
 from edgeproof.quantize.statistics import TINY, ChannelRanges, measure_channel_ranges
+from edgeproof.quantize.tables import Tables
 from edgeproof.spec.manifest import LayerError
 from edgeproof.spec.model import ImageInput, ModelSpec
 from edgeproof.support.lazy import Lazy
 from edgeproof.support.progress import note
 
 _JUDGING_SAMPLES = 32  # and at most a quarter: kept out of the fit, to see whether it needs float layers
+_UNMENDED = 0.5  # of the harm that a probe shows, is left once the weights are fitted
+_GATE_PROBES = 16  # at most. Each costs a run on the samples.
 _BEST_SNR_DB = 150.0  # float32 itself has about as much
 
 
@@ -48,13 +53,16 @@ def with_images_marked(graph: Graph, spec: ModelSpec) -> Graph:
     return replace(graph, images=frozenset(x for x, entry in pairs if isinstance(entry, ImageInput)))
 
 
-def quantize(graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings: Settings) -> Quantized:
+def quantize(
+    graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings: Settings, devices: Devices = PHONES
+) -> Quantized:
     """`samples` are read one at a time, several times over. Their order should be random."""
-    return Quantizer(graph, spec, samples, settings).result
+    return Quantizer(graph, spec, samples, settings).result(devices)
 
 
 class Quantizer:
-    """For a caller whose own check may ask for more precision than the calibration samples did."""
+    """For a caller that makes files for several kinds of device, or whose own check may ask for more
+    precision than the calibration samples did. Its results share the ranges, the probes and equal fits."""
 
     def __init__(
         self,
@@ -65,21 +73,27 @@ class Quantizer:
         given: Ranges | None = None,
     ) -> None:
         """`given` ranges hold whatever the samples show."""
-        self._results = _ever_more_precise(graph, spec, samples, settings, given or {})
-        self.result: Quantized
-        self.keep_more_in_float()
-
-    def keep_more_in_float(self) -> bool:
-        """Whether `result` has changed. It does not where float layers promise no more."""
         with threadpool_limits(1):  # sums split across threads would round differently on each machine
-            if result := next(self._results, None):
-                self.result = result
+            self._ladder_for = cache(_ladders(graph, spec, samples, settings, given or {}))
+        self._results: dict[Devices, Quantized] = {}
+
+    def result(self, devices: Devices) -> Quantized:
+        if devices not in self._results:
+            self.keep_more_in_float(devices)
+        return self._results[devices]
+
+    def keep_more_in_float(self, devices: Devices) -> bool:
+        """Whether `result` has changed. It does not where float layers promise no more."""
+        with threadpool_limits(1):
+            if result := next(self._ladder_for(devices), None):
+                self._results[devices] = result
         return result is not None
 
 
-def _ever_more_precise(
+def _ladders(
     graph: Graph, spec: ModelSpec, samples: Sequence[Sample], settings: Settings, given: Ranges
-) -> Iterator[Quantized]:
+) -> Callable[[Devices], Iterator[Quantized]]:
+    """For any devices, ever more precise results."""
     graph, is_classifier = with_images_marked(graph, spec), _is_image_classifier(spec)
     if is_classifier:
         settings = settings.without(*VALUE_PASSES)
@@ -97,12 +111,15 @@ def _ever_more_precise(
     known = KnownRanges(
         grids | given, least=standard_ranges | either_answer_ranges(graph, spec, channel_ranges)
     )
-    judge = Judge(graph, spec, samples[:PROBE_SAMPLES])
+    judge, worth = Judge(graph, spec, samples[:PROBE_SAMPLES]), settings.harm_for_time * settings.budget
+    # A dozen photos hold too few detections to tell one gate's harm from another's.
+    tables = Tables(judge, worth, 1) if spec.has_boxes else Tables(judge, worth / _UNMENDED, _GATE_PROBES)
+    at_least = Assignment(frozenset(floats))
 
     def rounded_to(ranges: ChannelRanges) -> Graph:
         trial, ranges = _with_open_gates(graph, ranges, settings)
         quick = settings.without("clip_ranges", "band_gates")
-        net = calibrate(trial, ranges, known, floats, samples, judge, quick, is_classifier)
+        net = calibrate(trial, ranges, known, at_least, samples, tables, quick, is_classifier)
         return with_rounding(net.graph, net.scales)
 
     if settings.leave_room:
@@ -113,25 +130,27 @@ def _ever_more_precise(
     judging = min(_JUDGING_SAMPLES, len(samples) // 4) if settings.mixed_precision else 0
 
     @cache
-    def calibrated(floats: frozenset[Tensor]) -> Calibrated:
+    def calibrated(assignment: Assignment) -> Calibrated:
         """Anew for each choice of float layers, whose channels then hold no others back."""
+        whole = assignment.with_exact(at_least.floats)
         return calibrate(
-            graph, channel_ranges, known, floats, samples, judge, settings, is_classifier, salience
+            graph, channel_ranges, known, whole, samples, tables, settings, is_classifier, salience
         )
 
-    def fit_without(spared: Collection[Op]) -> Fit:
-        net = calibrated(frozenset(floats).union(op.output for op in spared))
+    def fit_with(assignment: Assignment) -> Fit:
+        net = calibrated(assignment)
         integer_net = integer_graph(net.graph, net.scales, net.integer_ops)
         of_fitted = salience and salience.take(range(judging, len(samples)))
-        return fit_weights(net.graph, integer_net, samples[judging:], settings, of_fitted)
+        return fit_weights(net.graph, integer_net, samples[judging:], settings, of_fitted, assignment.dynamic)
 
-    if judging:
-        mixed = MixedPrecision(calibrated(frozenset(floats)), spec, samples[:judging], outliers, fit_without)
-        fits: Iterable[Fit] = mixed.fits(settings.budget, settings.max_drop)
-    else:
-        fits = [fit_without(())]
-    for fit in fits:
-        yield Quantized(fit.graph, settings.passes, tuple(starmap(_layer_error, fit.noise.items())))
+    def described(fit: Fit) -> Quantized:
+        return Quantized(fit.graph, settings.passes, tuple(starmap(_layer_error, fit.noise.items())))
+
+    if not judging:
+        only = described(fit_with(Assignment()))
+        return lambda _: iter([only])
+    mixed = MixedPrecision(calibrated(Assignment()), spec, samples[:judging], outliers, fit_with, settings)
+    return lambda devices: map(described, mixed.fits(devices))
 
 
 def _is_image_classifier(spec: ModelSpec) -> bool:
@@ -181,6 +200,6 @@ def _layer_error(op: Op, noise: float) -> LayerError:
     return LayerError(
         name=op.output.name,
         kind=op.kind,
-        precision="int8" if op.output.quantization else "float32",
+        precision="float32" if arithmetic_of(op) == "float" else "int8",
         snr_db=round(min(-10 * math.log10(noise + TINY), _BEST_SNR_DB), 1),
     )

@@ -24,7 +24,9 @@ def noise_shares(graph: Graph, channel_ranges: ChannelRanges) -> dict[Tensor, Ar
             onward = np.broadcast_to(np.asarray(onward, np.float64), op.output.channels)
             for x in spans.keys() & op.variables:
                 gains[x] = gains[x] + _gain(op, x, onward, channel_ranges)
-    maps = (x for x in spans if x.size > x.channels)  # a vector's rounding is small beside theirs
+    # Any other vector's rounding is small beside theirs.
+    pooled = {op.output for op in graph.ops if op.kind == "MEAN"}
+    maps = (x for x in spans if x.size > x.channels or x in pooled)
     return {x: np.broadcast_to(gains[x] * spans[x] ** 2, x.channels) for x in maps}
 
 
@@ -44,4 +46,4 @@ def _gain(op: Op, x: Tensor, onward: Array, channel_ranges: ChannelRanges) -> Ar
         other = op.inputs[op.inputs[0] is x]
         size = np.abs(other.value).mean() if other.is_constant else channel_ranges[other].usual
         return np.asarray(gain * np.square(size))
-    return gain * (op.kind != "MEAN")  # which averages the noise away
+    return gain * op.output.size / x.size if op.kind == "MEAN" else gain  # which averages most of it away

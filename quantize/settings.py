@@ -18,6 +18,7 @@ PASSES = (
 # An image classifier does without these: rounding seldom changes the order of its logits.
 VALUE_PASSES = ("float_ends", "standardize")
 DETECTOR_PASSES = ("weigh_detections",)
+ANY_DROP = 100  # points of --max-drop, at which no layer stays in float for accuracy
 _MANY_ADDITIONS = 150  # up to which the rounding of the shortcuts stays small
 
 
@@ -35,12 +36,12 @@ class Settings:
     standardize: bool = True
     weigh_detections: bool = True
     band_gates: bool = True  # so that XNNPACK runs swish and hard-swish as tables
-    harm_for_time: float = 2.0  # bands may take 2% of the budget for each 1% of the time that they save
+    harm_for_time: float = 1.6  # 1% of the time is worth 1.6% of the budget, for a table or a float layer
     prefer_float_kernels: bool = True  # for an op that a CPU runs faster on them
     symmetric: bool = False  # every range lies evenly around zero, as TensorRT asks
     one_dense_scale: bool = False  # older TFLite Micro gives all outputs of a dense layer the first one's
     integer_outputs: bool = False  # so that not even the ops behind the last layers stay in float
-    budget: float = 1 / 4  # points of top-1, beyond which layers stay in float: a KL of 0.021 on ImageNet
+    budget: float = 1 / 4  # points of top-1 that are aimed at: a KL of 0.021 on ImageNet
     max_drop: float = 1.0  # points beyond which the file fails its check
     damping: float = 0.003  # added to the diagonal of each least-squares fit, as a share of it
     margin: float = 1.0  # each range is widened this many times

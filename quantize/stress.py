@@ -12,6 +12,17 @@ from edgeproof.support.lazy import Lazy
 _INPUTS = 16  # a few hundredths of the runs that calibration takes
 _BOXES = 64  # in each input: enough to meet every colour, and few enough to leave flat areas
 _GREY = 1 / 3  # of the boxes, since random colours are hardly ever near white or black
+_ALL = 2**30  # wider than any input
+# The height, width and channels of a patch.
+_CHECKS = (
+    (_ALL, _ALL, _ALL),
+    (_ALL, _ALL, 1),
+    (1, _ALL, _ALL),
+    (_ALL, 1, _ALL),
+    (1, 1, _ALL),
+    (2, 2, 1),
+    (8, 8, _ALL),
+)
 
 
 def stress_samples(graph: Graph, samples: Sequence[Sample]) -> Sequence[Sample]:
@@ -25,10 +36,28 @@ def stress_samples(graph: Graph, samples: Sequence[Sample]) -> Sequence[Sample]:
     return Lazy(drawn, range(_INPUTS))
 
 
+def extreme_samples(graph: Graph, samples: Sequence[Sample]) -> list[Sample]:
+    """Each value at one of its bounds: plain, and in the stripes and checks that drive filters hardest."""
+    bounds = [_bounds(graph, place, samples) for place in range(len(graph.inputs))]
+
+    def patterned(widths: tuple[int, int, int], phase: int) -> Sample:
+        pairs = zip(graph.inputs, bounds, strict=True)
+        return tuple(np.where(_checks(x.shape, widths) == phase, low, high) for x, (low, high) in pairs)
+
+    return [patterned(widths, phase) for widths in _CHECKS for phase in (0, 1)]
+
+
+def _checks(shape: Shape, widths: tuple[int, int, int]) -> Array:
+    """0 and 1 in turn along the last three axes, each time for so many places."""
+    places = np.indices(shape, sparse=True)
+    turns = (place // width for place, width in zip(places[::-1], widths[::-1], strict=False))
+    return np.asarray(sum(turns, np.zeros(shape, int)) % 2)
+
+
 def _bounds(graph: Graph, place: int, samples: Sequence[Sample]) -> tuple[Array, Array]:
     """Of one input. Integers may be indices, and keep to those of one sample."""
     x = graph.inputs[place]
-    if x in graph.images:
+    if x in graph.images or x.quantization:  # as an int8 network takes its pixels
         return np.array(0.0), np.array(255.0)
     low = high = np.reshape(samples[0][place], x.shape).astype(np.float64)
     for sample in samples if x.dtype == FLOAT32 else ():

@@ -6,6 +6,7 @@ bands of like range, each with one slope and so one table. The more uneven they 
 and where those would cost more than they save, the gate stays as it is.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,11 +14,11 @@ from itertools import islice
 
 import numpy as np
 
-from edgeproof.graph.channel_groups import group_channels
-from edgeproof.graph.gates import SLOPE_STEPS, Gate, gates_in
+from edgeproof.graph.channel_groups import ChannelGroups, group_channels
+from edgeproof.graph.gates import ALIKE, SLOPE_STEPS, Gate, gates_in
 from edgeproof.graph.graph import Graph, Tensor
 from edgeproof.quantize.channel_order import Region, regions_of, reordered
-from edgeproof.quantize.costs import most_bands, table_saving, work
+from edgeproof.quantize.costs import CHANNEL_TILE, cycles, int8_cycles, most_bands, open_gate_work, table_work
 from edgeproof.quantize.equalize import headroom_of, rescale
 from edgeproof.quantize.kinds import integer_ops
 from edgeproof.quantize.probing import Judge, with_rounding
@@ -26,6 +27,8 @@ from edgeproof.quantize.scales import quantization_of
 from edgeproof.quantize.sensitivity import noise_shares
 from edgeproof.quantize.statistics import TINY, ChannelRanges
 from edgeproof.support.arrays import Array
+
+_APART = 1 + 4 * ALIKE  # so that two bands with one slope stay two, as in the block's other gate
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,14 @@ class _Channels:
         return float((self.harms[:, band] * np.square(self.slopes(band))).sum())
 
     def best_split(self, band: Array) -> tuple[float, list[Array]]:
-        """The harm that it removes, and the two bands. It tries each threshold on each gate's slopes."""
-        splits = [(0.0, [band])]
-        for slopes in self.least_slopes[:, band] if len(band) > 1 else ():
+        """The harm that it removes, and the two bands. It tries each threshold on each gate's slopes
+        that leaves one of them whole tiles."""
+        splits, sizes = [(0.0, [band])], np.arange(1, len(band))
+        is_tiled = (sizes % CHANNEL_TILE == 0) | (sizes[::-1] % CHANNEL_TILE == 0)
+        for slopes in self.least_slopes[:, band] if is_tiled.any() else ():
             order = band[np.argsort(slopes, kind="stable")]
             harms = self._running_harm(order)[:-1] + self._running_harm(order[::-1])[-2::-1]
-            cut = int(harms.argmin())
+            cut = int(np.where(is_tiled, harms, np.inf).argmin())
             splits.append((self.harm(band) - float(harms[cut]), np.split(order, [cut + 1])))
         return max(splits, key=lambda split: split[0])
 
@@ -56,57 +61,98 @@ class _Channels:
         return np.asarray((self.harms[:, order].cumsum(1) * np.square(slopes)).sum(0))
 
 
-def band_gates(
-    graph: Graph, channel_ranges: ChannelRanges, floats: Collection[Tensor], judge: Judge, worth: float
-) -> tuple[Graph, ChannelRanges]:
-    """Exact. `worth` is the harm that saving all of the network's time would be worth."""
-    rounding = integer_ops(graph, floats)
-    integers = set(rounding)
-    on_maps = (gate for gate in gates_in(graph) if gate.x.size > gate.x.channels)
-    gates = [gate for gate in on_maps if integers.issuperset(gate.ops)]
-    if not gates:
-        return graph, channel_ranges
-    groups, regions = group_channels(graph), regions_of(graph)
-    headroom = headroom_of(graph, channel_ranges, groups, rounding)
-    harms = np.zeros(groups.count)
-    for tensor, shares in _channel_harms(graph, channel_ranges, gates, judge).items():
-        np.add.at(harms, groups.of[tensor], shares)
-
-    factors, harm_per_work = np.ones(groups.count), worth / work(graph.ops)
-    orders: dict[Tensor, Array] = {}
-    for region, sharers in _by_region(gates, regions):
-        ids = np.array([groups.of[gate.x] for gate in sharers])
-        slopes = np.array([gate.slopes for gate in sharers])
-        channels = _Channels(slopes / headroom[ids], harms[ids] / np.square(slopes))
-        choices = list(islice(_finer_bands(channels), most_bands(sharers[0].x) if region else 1))
-        savings = np.array([sum(table_saving(gate.x, len(bands)) for gate in sharers) for bands in choices])
-        added_harms = np.array([sum(map(channels.harm, bands)) for bands in choices]) - harms[ids].sum()
-        gains = harm_per_work * savings - added_harms
-        bands = choices[gains.argmax()] if gains.max() > 0 else []
-        if not bands:
-            factors[ids] = slopes / [_in_8_bits(gate) for gate in sharers]
-        elif region and len(bands) == 1:
-            factors[ids] = slopes  # no scale is shared with others, so the plain function will do
-        else:
-            for band in bands:
-                factors[ids[:, band]] = slopes[:, band] / channels.slopes(band)
-        if region and len(bands) > 1:
-            orders |= dict.fromkeys(region.tensors, np.concatenate(bands))
-    graph, channel_ranges = rescale(graph, channel_ranges, groups, factors)
-    moved = {tensor: channel_ranges[tensor].taken(order) for tensor, order in orders.items()}
-    return reordered(graph, orders), channel_ranges | moved
+@dataclass(frozen=True)
+class _Banding:
+    gain: float  # the harm that the time saved is worth, less the harm that is added
+    gates: list[Gate]
+    channels: _Channels
+    bands: list[Array]
 
 
-def _channel_harms(
-    graph: Graph, channel_ranges: ChannelRanges, gates: Sequence[Gate], judge: Judge
-) -> dict[Tensor, Array]:
-    """The harm of rounding all the gates' inputs and outputs is measured, and shared out by their noise."""
-    shares, ranges = noise_shares(graph, channel_ranges), full_ranges(channel_ranges)
-    probed = {x: quantization_of(*ranges[x]) for gate in gates for x in (gate.x, gate.product.output)}
-    harm_per_noise = judge.mean_harms(with_rounding(graph, probed)).max() / (
-        sum(shares[x].sum() for x in probed) + TINY
-    )
-    return {x: share * harm_per_noise for x, share in shares.items()}
+class Tables:
+    def __init__(self, judge: Judge, worth: float, probes: int) -> None:
+        """`worth` is the harm that saving all of the network's time would be worth."""
+        self._judge, self._worth, self._probes = judge, worth, probes
+        # Measured once, since it hardly changes with the choice of float layers.
+        self._harm_per_noise: dict[Tensor, float] = {}
+
+    def banded(
+        self, graph: Graph, channel_ranges: ChannelRanges, floats: Collection[Tensor]
+    ) -> tuple[Graph, ChannelRanges]:
+        """Exact."""
+        rounding = integer_ops(graph, floats)
+        on_maps = (gate for gate in gates_in(graph) if gate.x.size > gate.x.channels)
+        if not (gates := [gate for gate in on_maps if set(rounding).issuperset(gate.ops)]):
+            return graph, channel_ranges
+        by_region = list(_by_region(gates, regions_of(graph)))
+        groups = group_channels(graph)
+        harms = self._channel_harms(graph, channel_ranges, groups, by_region)
+        headroom = headroom_of(graph, channel_ranges, groups, rounding)
+
+        def options(gates: list[Gate], may_reorder: bool) -> Iterator[_Banding]:
+            ids = np.array([groups.of[gate.x] for gate in gates])
+            slopes = np.array([gate.slopes for gate in gates])
+            channels = _Channels(slopes / headroom[ids], harms[ids] / np.square(slopes))
+            for bands in islice(_finer_bands(channels), most_bands(gates[0].x) if may_reorder else 1):
+                added_harm = sum(map(channels.harm, bands)) - harms[ids].sum()
+                gain = self._worth * _saving(graph, gates, len(bands)) / all_cycles - added_harm
+                yield _Banding(gain, gates, channels, bands)
+
+        factors, all_cycles = np.ones(groups.count), int8_cycles(graph.ops)
+        orders: dict[Tensor, Array] = {}
+        for region, sharers in by_region:
+            for gate in sharers:
+                factors[groups.of[gate.x]] = gate.slopes / _in_8_bits(gate)
+            # Bands that suit a block's first gate alone may be worth more than ones that suit both.
+            choices = (
+                one
+                for gates in {1: sharers[:1], len(sharers): sharers}.values()
+                for one in options(gates, bool(region))
+            )
+            if (best := max(choices, key=lambda one: one.gain)).gain <= 0:
+                continue
+            for row, gate in enumerate(best.gates):
+                for index, band in enumerate(best.bands):
+                    # Where no scale is shared with others, the plain function will do.
+                    is_plain = region and len(best.bands) == 1
+                    slope = 1 if is_plain else best.channels.slopes(band)[row] * _APART ** (index % 2)
+                    factors[groups.of[gate.x][band]] = gate.slopes[band] / slope
+            if region and best.bands[1:]:
+                orders |= dict.fromkeys(region.tensors, np.concatenate(best.bands))
+        graph, channel_ranges = rescale(graph, channel_ranges, groups, factors)
+        moved = {tensor: channel_ranges[tensor].taken(order) for tensor, order in orders.items()}
+        return reordered(graph, orders), channel_ranges | moved
+
+    def _channel_harms(
+        self,
+        graph: Graph,
+        channel_ranges: ChannelRanges,
+        groups: ChannelGroups,
+        by_region: Sequence[tuple[Region | None, list[Gate]]],
+    ) -> Array:
+        """By group. The harm of rounding each region's gates is measured, and shared out by their noise."""
+        shares, ranges = noise_shares(graph, channel_ranges), full_ranges(channel_ranges)
+        harms, at_once = np.zeros(groups.count), math.ceil(len(by_region) / self._probes)
+        for start in range(0, len(by_region), at_once):
+            regions = by_region[start : start + at_once]
+            ends = [x for _, gates in regions for gate in gates for x in (gate.x, gate.product.output)]
+            if not self._harm_per_noise.keys() >= set(ends):
+                rounded = with_rounding(graph, {x: quantization_of(*ranges[x]) for x in ends})
+                noise = sum(shares[x].sum() for x in ends) + TINY
+                self._harm_per_noise |= dict.fromkeys(ends, self._judge.steady_harms(rounded).max() / noise)
+            inside = (x for region, _ in regions if region for x in region.tensors if x in shares)
+            for x in dict.fromkeys([*ends, *inside]):
+                np.add.at(
+                    harms,
+                    groups.of[x],
+                    shares[x] * self._harm_per_noise.get(x, self._harm_per_noise[ends[0]]),
+                )
+        return harms
+
+
+def _saving(graph: Graph, gates: Sequence[Gate], bands: int) -> float:
+    """In cycles, against a slope for each channel."""
+    return sum(cycles(open_gate_work(gate.x)) - cycles(table_work(graph, gate, bands)) for gate in gates)
 
 
 def _in_8_bits(gate: Gate) -> Array:

@@ -11,6 +11,7 @@ from edgeproof.export.naming import with_plain_names
 from edgeproof.export.writers.onnx_file import write_onnx
 from edgeproof.graph.graph import Tensor, constant
 from edgeproof.graph.runner import Runner
+from edgeproof.quantize.assignment import PHONES
 from edgeproof.quantize.quantizer import quantize
 from edgeproof.spec.artifact import Card
 from edgeproof.spec.labels import Labels
@@ -55,8 +56,8 @@ def card_for(graph, precision="float32"):
     )
 
 
-def quantize_classifier(graph, images, settings):
-    return quantize(graph, card_for(graph).spec, Lazy(lambda image: (image,), images), settings)
+def quantize_classifier(graph, images, settings, devices=PHONES):
+    return quantize(graph, card_for(graph).spec, Lazy(lambda image: (image,), images), settings, devices)
 
 
 def run_tflite(graph, images):

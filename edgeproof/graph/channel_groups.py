@@ -80,7 +80,7 @@ def _carried(op: Op, graph: Graph, ids: Ids, through_gates: bool) -> Links:
     """The tensors of `op` that may be rescaled."""
     x, y = op.input, op.output
     if op.has_weights:
-        if reads_whole_pixels(op):
+        if reads_whole_pixels(op) and not op.is_dynamic:
             yield x, None
         if op.activation in ("NONE", "RELU") or (through_gates and op.activation == "RELU6"):
             yield y, None

@@ -169,6 +169,11 @@ class Op:
         return self.has_weights and self.weights.size > self.output.channels
 
     @property
+    def is_dynamic(self) -> bool:
+        """Whether it has int8 weights between float tensors, and so quantizes each input row as it comes."""
+        return self.has_weights and bool(self.inputs[1].quantization) and not self.output.quantization
+
+    @property
     def weights(self) -> Array:
         return self.inputs[1].value
 

@@ -4,13 +4,15 @@ Of XNNPACK's ways (commit 75db3c0) and those of LiteRT's GPU delegate (f674577),
 
 - Every input, weight and result is a float16, which overflows and has no subnormals.
 - Layers and average pools add up in float16. Means, sums and the softmax add up in float32.
-- An int8 graph is computed in floats too, with each tensor put back on its integers' grid.
+- Without int8 kernels, an int8 graph is computed in floats too, with each tensor put back on its grid.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -22,6 +24,7 @@ from edgeproof.graph.half_sums import HalfLayer
 from edgeproof.graph.runner import Runner
 from edgeproof.support.arrays import Array
 
+Int8Kernels: TypeAlias = Literal["XNNPACK", "TensorRT"]
 _Kernel = Callable[[Sequence[Array]], Sequence[Array]]
 
 
@@ -33,26 +36,34 @@ class HalfOverflowError(ArithmeticError):
         self.tensor = tensor
 
 
+@dataclass(frozen=True)
+class _Step:
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    kernel: _Kernel
+    rounds: bool = True  # its results
+
+
 class HalfRunner:
     """Its first samples measure the noise for later ones, and the same samples give the same outputs."""
 
-    def __init__(self, graph: Graph, has_int8: bool = False) -> None:
-        """A device that `has_int8`, as TensorRT does, keeps an int8 graph's integer ops as they are."""
-        self._has_int8 = has_int8
+    def __init__(self, graph: Graph, int8: Int8Kernels | None = None) -> None:
+        """With `int8` kernels, an int8 graph's integer ops stay as they are."""
+        self._int8 = int8
 
         def open_float_pool(edit: Editor, op: Op) -> Tensor | None:
             return None if self._is_integer(op) else _open_average_pool(edit, op)
 
         self._graph = graph = apply_rule(apply_rule(graph, open_float_pool), _pad_before_max_pool)
-        random, real = np.random.default_rng(0), cache(_real)
-        self._kernels = [
-            _on_litert(op) if self._is_integer(op) else _kernel(op, real, random) for op in graph.ops
-        ]
-        self._readers = Counter(x for op in graph.ops for x in op.variables) + Counter(graph.outputs)
+        self._steps = list(self._steps_of(graph))
+        self._readers = Counter(x for step in self._steps for x in step.inputs) + Counter(graph.outputs)
 
     @np.errstate(over="ignore", invalid="ignore")
     def on_sample(self, sample: Sequence[Array]) -> list[Array]:
-        """Raises HalfOverflowError for an infinite output, or a NaN anywhere: devices differ on those."""
+        """Raises HalfOverflowError for an infinite output, or a NaN anywhere: devices differ on those.
+
+        Among XNNPACK's int8 ops any infinity counts, since the next conversion would hide it.
+        """
         graph, readers = self._graph, self._readers.copy()
         values: dict[Tensor, Array] = {}
         infinite: list[Tensor] = []
@@ -61,28 +72,67 @@ class HalfRunner:
             values[tensor] = value
             if not np.isfinite(value).all():
                 infinite.append(tensor)
-                if np.isnan(value).any() or tensor in graph.outputs:
+                if np.isnan(value).any() or tensor in graph.outputs or self._int8 == "XNNPACK":
                     raise HalfOverflowError(infinite[0])
 
         for x, value in zip(graph.inputs, sample, strict=True):
             store(x, self._stored(x, np.reshape(value, x.shape)))
-        for op, kernel in zip(graph.ops, self._kernels, strict=True):
-            results = kernel([values[x] for x in dict.fromkeys(op.variables)])
-            is_kept = op.kind in COPIES or (op.kind == "SOFTMAX" and _is_only_copied(graph, op.output))
-            for y, result in zip(op.outputs, results, strict=True):
-                store(y, result if is_kept else self._stored(y, result))
-            readers.subtract(op.variables)
-            for x in {x for x in op.variables if not readers[x]}:
+        for step in self._steps:
+            for y, result in zip(step.outputs, step.kernel([values[x] for x in step.inputs]), strict=True):
+                store(y, self._stored(y, result) if step.rounds else result)
+            readers.subtract(step.inputs)
+            for x in (x for x in step.inputs if not readers[x]):
                 del values[x]
         return [y.value if y.is_constant else values[y] for y in graph.outputs]
 
+    def _steps_of(self, graph: Graph) -> Iterator[_Step]:
+        """One for each op, or for each run of them that has only integers."""
+        random, real = np.random.default_rng(0), cache(_real)
+        for has_only_integers, run in groupby(graph.ops, self._has_only_integers):
+            if has_only_integers:
+                yield _on_litert_together(graph, tuple(run))
+                continue
+            for op in run:
+                if self._int8 == "XNNPACK" and op.kind in ("QUANTIZE", "DEQUANTIZE"):
+                    kernel = _conversion(op)
+                elif self._is_integer(op) or (self._int8 and op.is_dynamic):
+                    kernel = _on_litert(op)
+                else:
+                    kernel = _kernel(op, real, random)
+                is_kept = op.kind in COPIES or (op.kind == "SOFTMAX" and _is_only_copied(graph, op.output))
+                yield _Step(tuple(dict.fromkeys(op.variables)), op.outputs, kernel, rounds=not is_kept)
+
     def _is_integer(self, op: Op) -> bool:
-        return self._has_int8 and any(x.quantization for x in (*op.variables, *op.outputs))
+        return bool(self._int8) and any(x.quantization for x in (*op.variables, *op.outputs))
+
+    def _has_only_integers(self, op: Op) -> bool:
+        return bool(self._int8) and all(x.quantization for x in (*op.variables, *op.outputs))
 
     def _stored(self, tensor: Tensor, values: Array) -> Array:
-        if tensor.quantization and not self._has_int8:
+        if tensor.quantization and not self._int8:
             return _on_grid(values, tensor, tensor.quantization.zero_point)
         return to_half(values) if tensor.dtype == FLOAT32 else values
+
+
+def _on_litert_together(graph: Graph, ops: tuple[Op, ...]) -> _Step:
+    made, own = {y: op for op in ops for y in op.outputs}, set(ops)
+    inputs = tuple(dict.fromkeys(x for op in ops for x in op.variables if x not in made))
+    outputs = tuple(y for y in made if y in graph.outputs or not own.issuperset(graph.consumers[y]))
+    return _Step(inputs, outputs, Runner(Graph(ops, inputs, outputs)).on_sample)
+
+
+def _conversion(op: Op) -> _Kernel:
+    """XNNPACK's, whose scale is a half too."""
+    integers = op.output if op.kind == "QUANTIZE" else op.input
+    assert integers.quantization
+    zero_point, limits = np.float32(integers.quantization.zero_point), np.iinfo(integers.dtype)
+    step, steps_in_one = to_half(np.array([integers.step, 1 / integers.step]))
+
+    def quantized(inputs: Sequence[Array]) -> list[Array]:
+        steps = np.rint(to_half(inputs[0] * steps_in_one)) + zero_point
+        return [steps.clip(limits.min, limits.max).astype(integers.dtype)]
+
+    return quantized if op.kind == "QUANTIZE" else lambda inputs: [(inputs[0] - zero_point) * step]
 
 
 def _is_only_copied(graph: Graph, y: Tensor) -> bool:

@@ -90,4 +90,9 @@ def shift_inputs(op: Op, shift: Array) -> Op:
 
 def scale_outputs(op: Op, scale: Array, shift: Array | float = 0.0) -> Op:
     """The layer that gives y * scale + shift where `op` gives y, before the activation."""
+    if steps := op.inputs[1].quantization:  # a dynamic-range layer's, which take only a positive scale
+        weights = replace(
+            op.inputs[1], quantization=replace(steps, scale=(steps.scale * scale).astype(np.float32))
+        )
+        return replace(op, inputs=(op.inputs[0], weights, constant(op.bias * scale + shift)))
     return with_filters(op, filters_of(op) * np.reshape(scale, (-1, 1, 1)), op.bias * scale + shift)

@@ -39,6 +39,7 @@ _SINCE = {
 } | {
     ("ATAN2", 1): 10,
     ("BROADCAST_TO", 2): 5,
+    ("CONV_2D", 5): 4,
     ("CONV_2D", 6): 9,
     ("CONV_3D", 1): 5,
     ("CUMSUM", 1): 4,
@@ -73,6 +74,8 @@ def version_of(op: Op) -> int:
     dtype = op.inputs[0].dtype
     if op.kind == "CONV_2D" and op.groups > 1:
         return 6
+    if op.kind == "CONV_2D" and op.is_dynamic:
+        return 5
     if op.kind == "TRANSPOSE_CONV":
         return 3 if op.activation == "NONE" else 4  # 3 brought the bias
     if op.kind in RESIZES and op.options.halfPixelCenters:

@@ -96,6 +96,8 @@ class Recipe(Record):
     calibration: Origin | None = None
     passes: tuple[str, ...] = ()
     float_layers: tuple[str, ...] = ()
+    dynamic_layers: tuple[str, ...] = ()  # with int8 weights, between float tensors
+    float_share: float = 0.0  # of an int8 file's time on a phone, by the table of costs
     layers: tuple[LayerError, ...] = ()
     half_math: bool = False  # it asks an ARMv8.2 CPU to compute in float16
     tuning: tuple[str, ...] = ()  # what `--tune` timed and chose

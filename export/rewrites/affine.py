@@ -16,12 +16,14 @@ def fold_into_previous_layer(edit: Editor, op: Op) -> Tensor | None:
     layer = affine and edit.private_producer(affine.x)
     if not (affine and layer and layer.has_weights and layer.activation == "NONE"):
         return None
+    if layer.is_dynamic and affine.scale.min() <= 0:
+        return None
     return edit.clone(scale_outputs(layer, affine.scale, affine.shift), activation=op.activation)
 
 
 def fold_into_next_layer(edit: Editor, op: Op) -> Tensor | None:
     """conv(x * s + t, W, b) = conv(x, W * s, b + W · t), where t is zero or the layer reads no padding."""
-    before = edit.producer(op.input) if op.has_weights else None
+    before = edit.producer(op.input) if op.has_weights and not op.is_dynamic else None
     affine = as_affine(before)
     if not (before and affine and before.activation == "NONE"):
         return None
@@ -49,6 +51,20 @@ def delay_scale(edit: Editor, op: Op) -> Tensor | None:
             result = edit.clone(op, *(affine.x if other is x else other for other in op.variables))
             return edit.binary("MUL", result, constant(affine.scale))
     return None
+
+
+def scale_the_vector(edit: Editor, op: Op) -> Tensor | None:
+    """mean(x * s) = mean(x) * s, and (x * s) * g = x * (g * s) for a vector g: a pass over the map less."""
+    if op.is_spatial_mean:
+        return delay_scale(edit, op)
+    if op.kind != "MUL" or len(set(op.variables)) != 2:
+        return None
+    gate, scaled = sorted(op.variables, key=lambda x: x.size)
+    before = edit.producer(scaled)
+    affine = as_affine(before) if before and before.activation == "NONE" else None
+    if not (affine and affine.scales_only and gate.size == scaled.channels < scaled.size):
+        return None
+    return edit.binary("MUL", affine.x, edit.binary("MUL", gate, constant(affine.scale)), op.activation)
 
 
 def open_pointwise_depthwise(edit: Editor, op: Op) -> Tensor | None:

@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from edgeproof.graph.editor import Editor
-from edgeproof.graph.graph import CONVOLUTIONS, NO_PADS, Op, Pads, Tensor, constant
+from edgeproof.graph.graph import CONVOLUTIONS, ELEMENTWISE, NO_PADS, Op, Pads, Tensor, Window, constant
+from edgeproof.support.arrays import Shape
 
 _LONG_VECTOR = 512  # values, beside which the call for them no longer shows
 _MANY_VALUES = 2**14  # for which a few more ops are worth it
+_HALVING = Window(size=(3, 3), stride=(2, 2), pads=((1, 1), (1, 1)))  # as PyTorch pads it
+_NARROWER = 3  # times, that a map must be for its copy and a crop to cost less than the pad
 
 
 def fold_pad(edit: Editor, op: Op) -> Tensor | None:
@@ -24,8 +27,68 @@ def pad_apart(edit: Editor, op: Op) -> Tensor | None:
     """The reverse, for pads that a .tflite cannot hold in the layer. In half precision XNNPACK fuses none."""
     if op.kind not in CONVOLUTIONS or op.window.pads in (NO_PADS, op.window.same_pads(op.inputs[0].shape)):
         return None
+    if op.input.quantization:
+        return None
     padded = edit.pad(op.input, [(0, 0), *op.window.pads, (0, 0)])
     return edit.clone(op, padded, window=replace(op.window, pads=NO_PADS))
+
+
+def pad_by_spare_pixel(edit: Editor, op: Op) -> Tensor | None:
+    """conv3x3(x, pads=1, stride=2) = the same on x with one more row and column, less the last of its own.
+
+    On an odd side those are the pads that a .tflite holds in the layer. No output that is kept reads the
+    spare pixels, so the layers before may fill them with anything, and only a narrow map is copied.
+    """
+    if op.kind not in CONVOLUTIONS or op.window != _HALVING or op.input.quantization:
+        return None
+    _, height, width, _ = op.input.shape
+    if height % 2 or width % 2 or not (grown := _grown(edit, op.input, 1, op.input.size // _NARROWER)):
+        return None
+    y = edit.clone(op, grown, shape=_with_spare_pixels(op.output.shape, 1))
+    return edit.crop(y, (0, 0, 0, 0), op.output.shape)
+
+
+def _grown(edit: Editor, x: Tensor, spare: int, most_copied: int) -> Tensor | None:
+    """`x` with so many more rows and columns of any values, if that copies no more than so many."""
+    op, shape = edit.private_producer(x), _with_spare_pixels(x.shape, spare)
+    if x.size <= most_copied:
+        return edit.pad(x, [(0, 0), (0, spare), (0, spare), (0, 0)])
+    if op and op.kind == "CONCATENATION":
+        return _with_wider_frame(edit, op, spare)
+    if not op or len(op.variables) != 1:
+        return None
+    if op.kind in ELEMENTWISE and all(one.size == one.channels for one in op.inputs if one.is_constant):
+        before = _grown(edit, op.input, spare, most_copied)
+    elif op.kind == "CONV_2D" and op.window.pads == NO_PADS and len(set(op.window.stride)) == 1:
+        before = _grown(edit, op.input, spare * op.window.stride[0], most_copied)
+    else:
+        return None
+    return before and edit.clone(op, before, shape=shape)
+
+
+def _with_wider_frame(edit: Editor, columns: Op, spare: int) -> Tensor | None:
+    """Of the two concats that frame an image."""
+    rows = edit.private_producer(columns.input, "CONCATENATION")
+    if not rows or (rows.axis, columns.axis) != (1, 2) or rows.variables[1:] or columns.variables[1:]:
+        return None
+
+    def longer(strip: Tensor, axis: int) -> Tensor:
+        pads = [(0, spare * (index == axis)) for index in range(4)]
+        return constant(np.pad(strip.value, pads, "edge"), strip.dtype, strip.quantization)
+
+    def extended(parts: list[Tensor], axis: int) -> Tensor:
+        """By a strip that is like its first."""
+        first = next(part for part in parts if part.is_constant)
+        strip = np.take(first.value, [0] * spare, axis)
+        return edit.concat([*parts, constant(strip, first.dtype, first.quantization)], axis)
+
+    taller = extended(list(rows.inputs), 1)
+    return extended([longer(part, 1) if part.is_constant else taller for part in columns.inputs], 2)
+
+
+def _with_spare_pixels(shape: Shape, spare: int) -> Shape:
+    batch, height, width, channels = shape
+    return batch, height + spare, width + spare, channels
 
 
 def pad_whole_rows(edit: Editor, op: Op) -> Tensor | None:

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgeproof.export.rewrites.constants import Affine, affine_chain
+from edgeproof.export.rewrites.constants import Affine, affine_chain, as_affine
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import CONVOLUTIONS, FLOAT32, NO_PADS, Op, Tensor, constant
 from edgeproof.graph.layers import scale_inputs, shift_inputs
+from edgeproof.quantize.integer import INT8, SIGNED_PIXELS
 from edgeproof.support.arrays import Array
 
 
@@ -43,9 +44,54 @@ def convert_pixels_through_float(edit: Editor, op: Op) -> Tensor | None:
     """int8(uint8) = int8(float(uint8)). XNNPACK takes those two; LiteRT's kernel for the one is slow."""
     if op.kind != "QUANTIZE" or op.input.dtype != np.uint8:
         return None
-    real = replace(op.input, name=f"{op.input.name}/float", dtype=FLOAT32, quantization=None)
-    edit.register(Op("DEQUANTIZE", (op.input,), (real,)))
-    return edit.clone(op, real)
+    return edit.clone(op, _in_float(edit, op.input))
+
+
+def convert_pixels_through_int8(edit: Editor, op: Op) -> Tensor | None:
+    """half(uint8) = half(int8(uint8)). XNNPACK has kernels for those two, and a slow loop for the one."""
+    if op.kind != "DEQUANTIZE" or op.input.dtype != np.uint8:
+        return None
+    if all(reader.kind == "QUANTIZE" for reader in edit.consumers(op.output)):
+        return None
+    signed = replace(op.input, name=f"{op.input.name}/int8", dtype=INT8, quantization=SIGNED_PIXELS)
+    edit.register(Op("QUANTIZE", (edit.clone(op),), (signed,)))
+    return edit.clone(op, signed)
+
+
+def scale_pixels_in_table(edit: Editor, op: Op) -> Tensor | None:
+    """float(frame(int8(x))) * s = float(frame(int8(x * s))), in steps of s. XNNPACK makes one lookup table
+    of all that leads from uint8 to int8, so the product is then free."""
+    affine = as_affine(op) if op.activation == "NONE" else None
+    widening = affine and edit.private_producer(affine.x, "DEQUANTIZE")
+    if not (affine and widening and affine.scales_only and np.ptp(affine.scale) == 0 < affine.scale[0]):
+        return None
+    integers = _scaled_pixels(edit, widening.input, affine.scale[:1].astype(np.float32))
+    return integers and edit.clone(widening, integers)
+
+
+def _scaled_pixels(edit: Editor, x: Tensor, step: Array) -> Tensor | None:
+    """The same integers in that step, if `x` holds int8 pixels or their frame."""
+    if not x.quantization or (x.step, x.quantization.zero_point) != (1, SIGNED_PIXELS.zero_point):
+        return None
+    scaled = replace(x, quantization=replace(SIGNED_PIXELS, scale=step))
+    if x.is_constant:
+        return scaled
+    if maker := edit.private_producer(x, "QUANTIZE"):
+        inputs = [edit.binary("MUL", _in_float(edit, maker.input), constant(step[0]))]
+    elif maker := edit.private_producer(x, "CONCATENATION"):
+        inputs = list(filter(None, (_scaled_pixels(edit, part, step) for part in maker.inputs)))
+    if not maker or len(inputs) < len(maker.inputs):
+        return None
+    edit.register(replace(maker, inputs=tuple(inputs), outputs=(scaled,)))
+    return scaled
+
+
+def _in_float(edit: Editor, x: Tensor) -> Tensor:
+    if not x.quantization:
+        return x
+    real = replace(x, name=f"{x.name}/float", dtype=FLOAT32, quantization=None)
+    edit.register(Op("DEQUANTIZE", (x,), (real,)))
+    return real
 
 
 def reach_of(op: Op, axis: int) -> int:

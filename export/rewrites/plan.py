@@ -1,6 +1,6 @@
 """Apply a profile's recipe for one kind of file."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from edgeproof.export.profiles import CPU, Profile
@@ -44,9 +44,15 @@ class RewritePlan:
         graph = self._until_settled(self.stages.legalize, graph, matched)
         return graph, tuple(dict.fromkeys(matched))
 
-    def after_quantizing(self, graph: Graph) -> tuple[Graph, tuple[str, ...]]:
+    def after_quantizing(
+        self, graph: Graph, fit_for_half: Callable[[Graph], Graph] | None = None
+    ) -> tuple[Graph, tuple[str, ...]]:
+        """`fit_for_half` is for an int8 graph whose float ops are to run in half precision."""
         matched: list[str] = []
-        return self._once(self.stages.lower, graph, matched), tuple(dict.fromkeys(matched))
+        graph = self._once(self.stages.lower, graph, matched)
+        if fit_for_half:
+            graph = self._once(self.stages.half, fit_for_half(graph), matched)
+        return self._once(self.stages.finish, graph, matched), tuple(dict.fromkeys(matched))
 
     def _until_settled(self, steps: Sequence[Step], graph: Graph, matched: list[str]) -> Graph:
         while graph is not (rewritten := self._once(steps, graph, matched)):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from edgeproof.export.rewrites import (
     activations,
     affine,
+    bands,
     centring,
     concats,
     dense,
@@ -82,7 +83,12 @@ FOLD_SHUFFLES = (
     shuffles.fold_gather_into_next_layer,
     concats.merge_concats,
 )
-CLOSE_FLOAT_GATES = (gates.close_float_gate, affine.fold_into_previous_layer, affine.fold_into_next_layer)
+CLOSE_FLOAT_GATES = (
+    gates.close_float_gate,
+    affine.scale_the_vector,
+    affine.fold_into_previous_layer,
+    affine.fold_into_next_layer,
+)
 
 # A CPU: XNNPACK runs the .tflite, and ONNX Runtime the .onnx.
 
@@ -144,6 +150,7 @@ CPU_TFLITE_HALF = Stages(
         unless_slower(if_small(kernels.merge_groups_to_8)),
         if_faster(if_small(kernels.merge_groups_to_16)),
         if_faster(if_small(tiles.round_up_filters)),
+        unless_slower(layout.pad_by_spare_pixel),
         unless_slower(layout.pad_apart),
         unless_slower(layout.pad_whole_rows),
         layout.merge_reshapes,
@@ -172,6 +179,9 @@ CPU_TFLITE_INT8 = Stages(
     ),
     lower=(
         unless_slower(if_small(gates.gate_as_tables)),
+        if_small(bands.convolve_each_band),
+        if_small(bands.depthwise_on_each_band),
+        bands.band_from_concat,
         unless_slower(if_small(gates.slopes_as_product)),
         *CLOSE_FLOAT_GATES,
         selections.gather_as_transpose,
@@ -190,6 +200,15 @@ CPU_TFLITE_INT8 = Stages(
         unless_slower(if_small(kernels.fold_cheaper_columns)),
         unless_slower(if_small(kernels.fold_two_columns)),
         unless_slower(if_small(kernels.fold_strided_columns)),
+    ),
+    half=(
+        pixels.convert_pixels_through_int8,
+        layout.pad_by_spare_pixel,
+        pixels.scale_pixels_in_table,
+        layout.pad_apart,
+        activations.softmax_outside_xnnpack,
+    ),
+    finish=(
         unless_slower(layout.pad_whole_rows),
         unless_slower(if_small(layout.scale_whole_rows)),
         layout.merge_reshapes,

@@ -1,8 +1,9 @@
 """What a recipe is made of: rules in order, in stages, for one kind of file."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import Flag, auto
+from itertools import chain
 from typing import TypeAlias
 
 from edgeproof.graph.editor import Rule
@@ -78,9 +79,11 @@ class Stages:
     prepare: Sequence[Step] = ()  # once each. Most make new tensors, for which the quantizer must find ranges
     legalize: Sequence[Step] = ()  # repeated until none matches: forms that a delegate takes
     lower: Sequence[Step] = ()  # once each, after the quantizer, so that both formats can share its work
+    half: Sequence[Step] = ()  # once each, where an int8 file's float ops are to run in half precision
+    finish: Sequence[Step] = ()  # once each: what would hide the patterns from those
 
     def __iter__(self) -> Iterator[Rewrite]:
-        return as_rewrites((*self.open, *self.simplify, *self.prepare, *self.legalize, *self.lower))
+        return as_rewrites(chain(*(getattr(self, stage.name) for stage in fields(self))))
 
 
 def as_rewrites(steps: Iterable[Step]) -> Iterator[Rewrite]:

@@ -31,7 +31,7 @@ def round_up_depthwise(edit: Editor, op: Op) -> Tensor | None:
 def round_up_filters(edit: Editor, op: Op) -> Tensor | None:
     """conv(x, W) = conv(x, [W 0])[..., :n]. XNNPACK runs all of a float layer on its narrow kernel to spare
     the wide one a few empty lanes."""
-    if op.kind != "CONV_2D" or not op.has_weights or op.output.dtype != FLOAT32:
+    if op.kind != "CONV_2D" or not op.has_weights or op.weights.dtype != FLOAT32:
         return None
     count = op.output.channels // op.groups
     narrow, wide = (math.ceil(count / tile) * tile for tile in (_NARROW_TILE, _FLOAT_TILE))

@@ -14,6 +14,8 @@ from edgeproof.graph.graph import Graph
 from edgeproof.graph.op_versions import UNKNOWN, oldest_runtime
 from edgeproof.spec.artifact import Card
 
+HALF_MATH = {"reduced_precision_support": b"fp16accfp16"}  # to multiply in float16, and to accumulate
+
 
 def write_tflite(graph: Graph, card: Card, half_math: bool = False, plans_arena: bool = False) -> bytes:
     graph, offsets = with_named_ends(graph, card.spec), None
@@ -24,7 +26,7 @@ def write_tflite(graph: Graph, card: Card, half_math: bool = False, plans_arena:
     if (runtime := oldest_runtime(graph.ops)) != UNKNOWN:
         metadata["min_runtime_version"] = runtime.encode().ljust(16, b"\0")  # as wide as the converter's
     if half_math:
-        metadata["reduced_precision_support"] = b"fp16accfp16"  # to multiply in it, and to accumulate
+        metadata |= HALF_MATH
     if card.precision == "float16":
         graph = with_half_weights(graph)
     elif card.precision == "float32" and is_pruned(graph):

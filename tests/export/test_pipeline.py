@@ -187,12 +187,9 @@ def test_a_file_that_is_not_the_manifests_is_refused(out):
     ("ratio", "chosen"), [(0.8, "without convert_pixels_through_float"), (1.2, "the default")]
 )
 def test_tuning_keeps_the_fastest_form_and_records_it(tmp_path, photos, monkeypatch, ratio, chosen):
-    def ratios(target, default, candidates):
-        values = {flips: ratio if flips == ("convert_pixels_through_float",) else 1.0 for flips in candidates}
-        return {
-            flips: Interval(value=value, low=value - 0.05, high=value + 0.05)
-            for flips, value in values.items()
-        }
+    def ratios(target, leader, drafts):
+        values = {name: ratio if name == "without convert_pixels_through_float" else 1.0 for name in drafts}
+        return {name: Interval(value=one, low=one - 0.05, high=one + 0.05) for name, one in values.items()}
 
     monkeypatch.setattr(tuning, "_ratios", ratios)
     built = build(tmp_path, int8=True, data=photos, tune="cpu")

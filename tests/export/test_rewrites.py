@@ -24,7 +24,11 @@ EARLY = {
     for rewrite in as_rewrites((*stages.open, *stages.simplify, *stages.prepare))
 }
 LATE = REWRITES.keys() - EARLY
-TESTED_APART = {"close_float_gate", "round_up_filters"}
+TESTED_APART = {
+    *("close_float_gate", "scale_the_vector", "round_up_filters"),
+    *("convolve_each_band", "depthwise_on_each_band", "band_from_concat"),
+    *("convert_pixels_through_int8", "scale_pixels_in_table", "pad_by_spare_pixel", "pad_apart"),
+}
 # The block in which each rewrite finds its pattern, once the rewrites before it have run.
 PATTERNS = {
     "tiles_as_resize": blocks.tiled_pixels,
@@ -42,7 +46,6 @@ PATTERNS = {
     "pad_channels_as_concat": blocks.widened_shortcut,
     "scale_whole_rows": blocks.scaled_rows,
     "fold_cheaper_columns": blocks.wide_stem,
-    "pad_apart": blocks.widely_padded,
     "sequence_as_row": blocks.sequence,
     "open_pointwise_depthwise": blocks.pointwise_depthwise,
     "repeated_as_channelwise": blocks.shifted_by_a_row,

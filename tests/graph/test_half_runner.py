@@ -88,7 +88,7 @@ def test_an_int8_graph_keeps_the_error_of_its_integers():
         error_of(run(quantized, images), run_tflite(graph, images)) for run in (run_tflite, in_half)
     )
     assert on_gpu == pytest.approx(on_cpu, rel=0.4)
-    [with_int8] = HalfRunner(quantized, has_int8=True).on_sample(images[:1])
+    [with_int8] = HalfRunner(quantized, "TensorRT").on_sample(images[:1])
     np.testing.assert_allclose(with_int8, run_tflite(quantized, images[:1]), atol=1e-3)
 
 

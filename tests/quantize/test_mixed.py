@@ -10,6 +10,7 @@ import edgeproof
 from edgeproof.graph.flatbuffer import write_graph
 from edgeproof.graph.graph import Graph, Tensor
 from edgeproof.quantize import mixed
+from edgeproof.quantize.assignment import PHONES
 from edgeproof.quantize.quantizer import Quantizer
 from edgeproof.quantize.settings import Settings
 from edgeproof.support.errors import CheckFailedError
@@ -31,9 +32,9 @@ def differences(*gaps):
 
 def offered(graph, max_drop):
     quantizer = Quantizer(graph, spec_of(graph), noise_for(graph, 64), Settings(max_drop=max_drop))
-    files = [write_graph(quantizer.result.graph)]
-    while quantizer.keep_more_in_float():
-        files.append(write_graph(quantizer.result.graph))
+    files = [write_graph(quantizer.result(PHONES).graph)]
+    while quantizer.keep_more_in_float(PHONES):
+        files.append(write_graph(quantizer.result(PHONES).graph))
     return files
 
 

@@ -10,6 +10,7 @@ from edgeproof.export.writers.tflite_file import write_tflite
 from edgeproof.graph.flatbuffer import write_graph
 from edgeproof.graph.graph import Window
 from edgeproof.graph.layers import filters_of
+from edgeproof.quantize.assignment import OTHER_RUNTIMES
 from edgeproof.quantize.equalize import equalize, stretch_gates
 from edgeproof.quantize.settings import PLAIN, Settings
 from edgeproof.quantize.statistics import measure_channel_ranges
@@ -157,7 +158,9 @@ def test_the_passes_rescue_a_net_that_the_plain_recipe_ruins():
 def test_float_layers_are_the_ones_that_int8_harms():
     graph = prepared([blocks.residual, uneven_channels, *[blocks.residual] * 3], seed=0)
     harmed = max((op for op in graph.ops if op.has_weights), key=lambda op: np.abs(op.weights).max())
-    result = quantize_classifier(graph, images_for(graph, 64), Settings(budget=0.02).without("equalize"))
+    result = quantize_classifier(
+        graph, images_for(graph, 64), Settings(budget=0.02).without("equalize"), OTHER_RUNTIMES
+    )
     floats = [layer.name for layer in result.layers if layer.precision == "float32"]
     assert harmed.output.name in floats
     assert len(floats) <= 3

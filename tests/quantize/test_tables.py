@@ -10,6 +10,7 @@ from edgeproof.export.rewrites.plan import Files, RewritePlan
 from edgeproof.graph.gates import gates_in
 from edgeproof.graph.graph import constant
 from edgeproof.quantize.channel_order import regions_of, reordered
+from edgeproof.quantize.costs import CHANNEL_TILE
 from edgeproof.quantize.settings import Settings
 from tests import blocks
 from tests.graphs import classifier, images_for, quantize_classifier, run_onnx, run_tflite, seeds, stacks
@@ -105,3 +106,42 @@ def test_any_order_of_a_regions_channels_changes_no_output(stack, seed):
         orders |= dict.fromkeys(region.tensors, random.permutation(region.tensors[0].channels))
     assert orders
     assert error_of(reordered(graph, orders), graph) < 1e-5
+
+
+def with_wide_maps(kernel, stride):
+    """Half of its channels are faint, in both gates, and the weights that read them make up for that."""
+
+    def block(net, x):
+        sizes = net.random.permutation(np.repeat([8, 1 / 8], 64))
+        x = swish(
+            net, net.binary("MUL", net.layer(net.layer(x, 64, activation="RELU"), 128), constant(sizes))
+        )
+        x = swish(net, net.spatial(x, kernel, stride))
+        return net.layer(net.layer(net.binary("MUL", x, constant(1 / sizes)), 2048, activation="RELU"), 4)
+
+    return block
+
+
+@pytest.mark.parametrize(("kernel", "stride", "stays_apart"), [(3, 2, True), (5, 1, False)])
+def test_bands_are_not_copied_where_the_layers_can_make_them(kernel, stride, stays_apart):
+    graph, plan = classifier([with_wide_maps(kernel, stride)], seed=0), RewritePlan(Files.TFLITE_INT8)
+    eager = replace(NO_FLOATS, harm_for_time=20)
+    banded = quantize_classifier(plan.before_quantizing(graph)[0], images_for(graph, 16), eager).graph
+    assert all(band.start % CHANNEL_TILE == 0 for gate in gates_in(banded) for band in gate.bands)
+    apart, matched = plan.after_quantizing(banded)
+    assert "convolve_each_band" in matched
+    assert ({"depthwise_on_each_band", "band_from_concat"} <= set(matched)) == stays_apart
+    joined = replace(plan, flipped=["convolve_each_band", "depthwise_on_each_band", "band_from_concat"])
+    images = images_for(graph, 4, seed=1)
+    np.testing.assert_array_equal(
+        run_tflite(apart, images), run_tflite(joined.after_quantizing(banded)[0], images)
+    )
+
+
+def test_a_float_gate_leaves_its_scales_to_the_vector_of_a_squeeze_and_excite():
+    original, plan = classifier([gated_block(hard_swish, 64)], seed=0), RewritePlan(Files.TFLITE_INT8)
+    closed, matched = plan.after_quantizing(plan.before_quantizing(original)[0])
+    assert "scale_the_vector" in matched
+    scaled = [op.output for op in closed.ops if op.kind == "MUL" and op.inputs[1].is_constant]
+    assert scaled and all(y.size == WIDE for y in scaled)
+    assert error_of(closed, original) < 1e-5

@@ -71,7 +71,7 @@ def test_an_array_that_was_8_bit_is_quantized_without_loss(seed, lowest, count):
     assert not grid_ranges(graph, [(values + random.random(x.shape, np.float32),)])
 
 
-def test_layers_stay_in_float_until_the_worst_output_would_pass(capsys):
+def test_layers_stay_in_float_until_the_worst_output_would_pass():
     """The second output is a small difference of two large layers, which hold most of the work."""
     net, x = Net(0), Tensor("x", (1, 8))
     hidden = dense(net, x)
@@ -83,6 +83,4 @@ def test_layers_stay_in_float_until_the_worst_output_would_pass(capsys):
     )
     graph = Graph.between([x], outputs, net.producers)
     assert error_with(Settings(max_drop=100), graph) > 0.2
-    assert not capsys.readouterr().err
     assert error_with(Settings(), graph) < 0.1
-    assert "stays in float" in capsys.readouterr().err
