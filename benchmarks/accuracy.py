@@ -1,6 +1,6 @@
 """int8 accuracy beside the stock tools', on labelled ImageNet photos that calibrate nothing.
 
-    python -m benchmarks.accuracy CALIBRATION DATA [MODEL...] [--no-ablation]
+    python -m benchmarks.accuracy CALIBRATION DATA [MODEL...] [--no-ablation] [--no-stock]
 
 Each cell is the KL from the float network, and top-1 in percent. Google's ai-edge-quantizer is measured if it
 is installed. It asks for an older LiteRT, so install it like this:
@@ -36,12 +36,16 @@ from edgeproof.spec.manifest import Format
 from edgeproof.spec.preprocess import PIXEL_RANGES
 from edgeproof.support.arrays import Array
 from edgeproof.support.child import in_child
+from edgeproof.support.lazy import Lazy
 from edgeproof.support.progress import track
 
 NO_IMAGES, ALL_INT8 = {"calibration": None}, {"all_int8": True}
 MODELS = {
     "mobilenet_v2": {"no images": NO_IMAGES},
     "mobilenet_v3_small": {"no images": NO_IMAGES, "`--all-int8`": ALL_INT8},
+    "mobilenet_v3_large": {},
+    "mobilenet_v4_small": {"no images": NO_IMAGES},
+    "efficientnet_b0": {},
     "resnet18": {},
     "resnet50": {},
     "densenet121": {},
@@ -52,6 +56,7 @@ HEADER = """\
 | Model | Float | Stock TFLite | ORT's best | ai-edge-quantizer | Ours, TFLite | Ours, ONNX | Time | Size |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|"""
 STOCK_IMAGES = 100
+SEEDS = 5
 
 
 @dataclass
@@ -102,9 +107,9 @@ class Subject:
         return f"{100 * np.mean(probabilities.argmax(1) == self.classes):.1f}"
 
 
-def comparison(subject: Subject) -> Iterator[str]:
-    stock = subject.stock()
-    theirs = [subject.cell(softmax(logits, axis=1)) for logits in subject.answers(stock)]
+def comparison(subject: Subject, with_stock: bool) -> Iterator[str]:
+    stock = subject.stock() if with_stock else []
+    theirs = [subject.cell(softmax(logits, axis=1)) for logits in subject.answers(stock)] if stock else []
     before = [subject.top1(subject.expected), *theirs, *["-"] * (3 - len(theirs))]
     for variation, changes in {"": {}, **MODELS.get(subject.name, {})}.items():
         paths = subject.ours(changes, "tflite", "onnx")
@@ -118,6 +123,20 @@ def comparison(subject: Subject) -> Iterator[str]:
             ", ".join(f"{mine.stat().st_size / other.stat().st_size:.2f}" for mine, other in pairs),
         ]
         yield f"| {' | '.join(cells)} |"
+
+
+def steadiness(subject: Subject) -> str:
+    """The .tflite's KL with the calibration photos in other orders, as other seeds give them. The order
+    decides which are fitted to, and which choose the float layers."""
+    calibration, divergences = subject.reference.calibration, []
+    for seed in range(SEEDS):
+        order = np.random.default_rng(seed).permutation(len(calibration)).tolist()
+        shuffled = replace(calibration, inputs=Lazy(calibration.inputs.__getitem__, order))
+        compiler = compiler_for(replace(subject.reference, calibration=shuffled), subject.options)
+        [answers] = subject.answers([compiler.write(subject.folder, "tflite", "int8").path])
+        divergences.append(mean_kl(subject.expected, answers))
+    each = ", ".join(f"{one:.4f}" for one in divergences)
+    return f"{subject.name} over {SEEDS} seeds: a KL of {np.mean(divergences):.4f} ({each})"
 
 
 def ablation(subjects: list[Subject]) -> Iterator[str]:
@@ -137,6 +156,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("models", nargs="*", metavar="MODEL")
     parser.add_argument("--ablation", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--stock", action=argparse.BooleanOptionalAction, default=True)
     arguments = parser.parse_args()
     options = Options(int8=True, calibration=arguments.calibration, data=arguments.data)
     with tempfile.TemporaryDirectory() as folder, open_target("cpu") as cpu:
@@ -144,12 +164,12 @@ def main() -> None:
         ablated = []
         for name in arguments.models or MODELS:
             subject = Subject(name, options, cpu, Path(folder))
-            for row in comparison(subject):
+            for row in comparison(subject, arguments.stock):
                 print(row, flush=True)
             if arguments.ablation and name in ABLATED:
                 ablated.append(subject)
         if ablated:
-            print()
+            print("", *map(steadiness, ablated), "", sep="\n", flush=True)
             for row in ablation(ablated):
                 print(row, flush=True)
 

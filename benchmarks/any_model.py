@@ -2,8 +2,8 @@
 
     python -m benchmarks.any_model [MODEL...] [--data DIR] [--sim CORE] [--max-drop P]
 
-DIR holds `models/`, `imagenet/{calibration,val}/` and `keywords/`, as docs/results.md lists them. Both tools are
-given the same calibration samples, and the errors are on others.
+DIR holds `models/`, `imagenet/{calibration,val}/` and `keywords/`, as docs/results.md lists them. Both
+tools are given the same calibration samples, and the errors are on others.
 """
 
 import argparse

@@ -20,7 +20,8 @@ MOBILE = (
     "shufflenet_v2",
     "nasnet_mobile",
 )
-_TRAINED = ("mobilenet_v2", "mobilenet_v3_small")
+RECENT = ("mobilenet_v4_small", "mobilenet_v3_large", "efficientnet_b0")
+_TRAINED = ("mobilenet_v2", "mobilenet_v3_small", *RECENT)
 # Each with its input's side, where that is not its own. Small ones keep the simulated cores quick.
 OTHER_FAMILIES = {
     "tdnn": None, "lenet5": None, "alexnet": 99, "zfnet": 96, "nin": None, "vgg11": 32, "googlenet": 96,
@@ -35,7 +36,7 @@ KERAS_APPLICATIONS = {
     "ConvNeXtTiny": 96,
 }
 SAVED = ("face_detection_short_range", "keyword_spotter")
-NAMES = (*MOBILE, *OTHER_FAMILIES, *KERAS_APPLICATIONS, *SAVED)
+NAMES = (*MOBILE, *RECENT, *OTHER_FAMILIES, *KERAS_APPLICATIONS, *SAVED)
 
 
 @dataclass(frozen=True)

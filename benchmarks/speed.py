@@ -20,6 +20,7 @@ from edgeproof.export.pipeline import Options, build, earlier_build
 from edgeproof.runtime_bench.latency import Interval
 from edgeproof.runtime_bench.model import Hints, Model
 from edgeproof.runtime_bench.targets import Target, open_target
+from edgeproof.runtime_bench.targets.base import Case
 from edgeproof.runtime_bench.timing import time_until_precise
 
 TARGETS = ("sim:cortex-a76", "sim:cortex-a55", "cpu")
@@ -33,10 +34,12 @@ class Row:
     label: str
     speedups: Mapping[str, Mapping[str, Interval]]  # by target, and by file if the stock tools make one
     size: float  # of our int8 .tflite, over stock's
+    cycles: Sequence[int]  # of ours, on each simulated target
 
     def __str__(self) -> str:
         cells = (" / ".join(_text(ratios.get(file)) for ratios in self.speedups.values()) for file in FILES)
-        return f"| {self.label} | {' | '.join(cells)} | {self.size:.2f} |"
+        cycles = " / ".join(f"{count / 1e6:.2f}" for count in self.cycles)
+        return f"| {self.label} | {' | '.join(cells)} | {self.size:.2f} | {cycles} |"
 
 
 def _text(ratio: Interval | None) -> str:
@@ -56,7 +59,9 @@ def measure(network: Network, targets: Sequence[Target], folder: Path, seconds: 
         return theirs.over(mine)
 
     speedups = {target.name: {file: speedup(target, file) for file in stock} for target in targets}
-    return Row(network.label, speedups, ours[_HEADLINE].stat().st_size / stock[_HEADLINE].stat().st_size)
+    size = ours[_HEADLINE].stat().st_size / stock[_HEADLINE].stat().st_size
+    counted = (target.survey(Case(Model.open(ours[_HEADLINE]))) for target in targets if target.simulated)
+    return Row(network.label, speedups, size, [survey.cycles or 0 for survey in counted])
 
 
 def main() -> None:
@@ -73,7 +78,7 @@ def main() -> None:
         folder = arguments.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         machines = {target.name: target.machine() for target in targets}
         print(f"Each cell: {' / '.join(map(str, machines.values()))}\n")
-        print(f"| Network | {' | '.join(TITLES.values())} | Size |\n|---|--:|--:|--:|--:|--:|")
+        print(f"| Network | {' | '.join(TITLES.values())} | Size | Mcycles |\n|---|--:|--:|--:|--:|--:|--:|")
         rows = {}
         for name in arguments.models or NAMES:
             rows[name] = measure(

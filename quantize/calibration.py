@@ -1,10 +1,10 @@
 """From what the samples showed to a scale for each tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from edgeproof.data.samples import Sample
-from edgeproof.graph.graph import Graph, Op
+from edgeproof.graph.graph import Graph, Op, Tensor
 from edgeproof.quantize.assignment import Assignment
 from edgeproof.quantize.equalize import equalize
 from edgeproof.quantize.islands import idle_islands
@@ -22,7 +22,6 @@ from edgeproof.quantize.salience import Salience
 from edgeproof.quantize.scales import Scales, choose_scales
 from edgeproof.quantize.settings import Settings
 from edgeproof.quantize.statistics import ChannelRanges
-from edgeproof.quantize.tables import Tables
 
 _HISTOGRAM_SAMPLES = 48  # each gives thousands of values
 _FEW_SAMPLES = 16  # so few have not shown a map's rare peaks yet
@@ -41,7 +40,7 @@ def calibrate(
     known: KnownRanges,
     assignment: Assignment,
     samples: Sequence[Sample],
-    tables: Tables,
+    banded: Callable[[Graph, ChannelRanges, Collection[Tensor]], tuple[Graph, ChannelRanges]],
     settings: Settings,
     is_classifier: bool,
     salience: Salience | None = None,
@@ -52,7 +51,7 @@ def calibrate(
     if settings.equalize:
         graph, channel_ranges = equalize(graph, channel_ranges, floats, assignment.dynamic)
     if settings.equalize and settings.band_gates:
-        graph, channel_ranges = tables.banded(graph, channel_ranges, floats)
+        graph, channel_ranges = banded(graph, channel_ranges, floats)
     if settings.clip_ranges:
         ranges = least_error_ranges(graph, channel_ranges, samples[:_HISTOGRAM_SAMPLES], salience)
     else:

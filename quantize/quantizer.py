@@ -1,14 +1,15 @@
 """Float Graph in, int8 Graph out."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import starmap
 
 from threadpoolctl import threadpool_limits
 
 from edgeproof.data.samples import Sample
+from edgeproof.graph.gates import gates_in
 from edgeproof.graph.graph import Graph, Op, Tensor
 from edgeproof.quantize.assignment import PHONES, Assignment, Devices
 from edgeproof.quantize.calibration import Calibrated, calibrate
@@ -119,7 +120,7 @@ def _ladders(
     def rounded_to(ranges: ChannelRanges) -> Graph:
         trial, ranges = _with_open_gates(graph, ranges, settings)
         quick = settings.without("clip_ranges", "band_gates")
-        net = calibrate(trial, ranges, known, at_least, samples, tables, quick, is_classifier)
+        net = calibrate(trial, ranges, known, at_least, samples, tables.banded, quick, is_classifier)
         return with_rounding(net.graph, net.scales)
 
     if settings.leave_room:
@@ -130,27 +131,33 @@ def _ladders(
     judging = min(_JUDGING_SAMPLES, len(samples) // 4) if settings.mixed_precision else 0
 
     @cache
-    def calibrated(assignment: Assignment) -> Calibrated:
+    def calibrated(has_bands: bool, assignment: Assignment) -> Calibrated:
         """Anew for each choice of float layers, whose channels then hold no others back."""
-        whole = assignment.with_exact(at_least.floats)
+        whole, banded = assignment.with_exact(at_least.floats), partial(tables.banded, may_cut=has_bands)
         return calibrate(
-            graph, channel_ranges, known, whole, samples, tables, settings, is_classifier, salience
+            graph, channel_ranges, known, whole, samples, banded, settings, is_classifier, salience
         )
 
-    def fit_with(assignment: Assignment) -> Fit:
-        net = calibrated(assignment)
+    def fit_with(has_bands: bool, assignment: Assignment) -> Fit:
+        net = calibrated(has_bands, assignment)
         integer_net = integer_graph(net.graph, net.scales, net.integer_ops)
         of_fitted = salience and salience.take(range(judging, len(samples)))
         return fit_weights(net.graph, integer_net, samples[judging:], settings, of_fitted, assignment.dynamic)
 
-    def described(fit: Fit) -> Quantized:
-        return Quantized(fit.graph, settings.passes, tuple(starmap(_layer_error, fit.noise.items())))
+    @cache
+    def fits_with(has_bands: bool) -> Callable[[Devices], Iterable[Fit]]:
+        if not judging:
+            only = fit_with(has_bands, Assignment())
+            return lambda _: [only]
+        net, held_out = calibrated(has_bands, Assignment()), samples[:judging]
+        return MixedPrecision(net, spec, held_out, outliers, partial(fit_with, has_bands), settings).fits
 
-    if not judging:
-        only = described(fit_with(Assignment()))
-        return lambda _: iter([only])
-    mixed = MixedPrecision(calibrated(Assignment()), spec, samples[:judging], outliers, fit_with, settings)
-    return lambda devices: map(described, mixed.fits(devices))
+    def ladder(devices: Devices) -> Iterator[Quantized]:
+        # Only XNNPACK gains from a gate's bands.
+        for fit in fits_with(devices.runs_xnnpack and any(gates_in(graph)))(devices):
+            yield Quantized(fit.graph, settings.passes, tuple(starmap(_layer_error, fit.noise.items())))
+
+    return ladder
 
 
 def _is_image_classifier(spec: ModelSpec) -> bool:

@@ -77,9 +77,9 @@ class Tables:
         self._harm_per_noise: dict[Tensor, float] = {}
 
     def banded(
-        self, graph: Graph, channel_ranges: ChannelRanges, floats: Collection[Tensor]
+        self, graph: Graph, channel_ranges: ChannelRanges, floats: Collection[Tensor], may_cut: bool = True
     ) -> tuple[Graph, ChannelRanges]:
-        """Exact."""
+        """Exact. Unless it `may_cut` them into bands, gates are one function or stay as they are."""
         rounding = integer_ops(graph, floats)
         on_maps = (gate for gate in gates_in(graph) if gate.x.size > gate.x.channels)
         if not (gates := [gate for gate in on_maps if set(rounding).issuperset(gate.ops)]):
@@ -89,11 +89,11 @@ class Tables:
         harms = self._channel_harms(graph, channel_ranges, groups, by_region)
         headroom = headroom_of(graph, channel_ranges, groups, rounding)
 
-        def options(gates: list[Gate], may_reorder: bool) -> Iterator[_Banding]:
+        def options(gates: list[Gate], has_bands: bool) -> Iterator[_Banding]:
             ids = np.array([groups.of[gate.x] for gate in gates])
             slopes = np.array([gate.slopes for gate in gates])
             channels = _Channels(slopes / headroom[ids], harms[ids] / np.square(slopes))
-            for bands in islice(_finer_bands(channels), most_bands(gates[0].x) if may_reorder else 1):
+            for bands in islice(_finer_bands(channels), most_bands(gates[0].x) if has_bands else 1):
                 added_harm = sum(map(channels.harm, bands)) - harms[ids].sum()
                 gain = self._worth * _saving(graph, gates, len(bands)) / all_cycles - added_harm
                 yield _Banding(gain, gates, channels, bands)
@@ -104,11 +104,8 @@ class Tables:
             for gate in sharers:
                 factors[groups.of[gate.x]] = gate.slopes / _in_8_bits(gate)
             # Bands that suit a block's first gate alone may be worth more than ones that suit both.
-            choices = (
-                one
-                for gates in {1: sharers[:1], len(sharers): sharers}.values()
-                for one in options(gates, bool(region))
-            )
+            subsets = [sharers, sharers[:1]] if sharers[1:] else [sharers]
+            choices = (one for gates in subsets for one in options(gates, may_cut and bool(region)))
             if (best := max(choices, key=lambda one: one.gain)).gain <= 0:
                 continue
             for row, gate in enumerate(best.gates):
