@@ -74,6 +74,7 @@ NARROW, WIDE, VECTOR = (1, 28, 28, 16), (1, 14, 14, 240), (1, 1, 1, 576)
 BLOCKS: list[tuple[Block, tuple[int, ...]]] = [
     *((partial(depthwise, size), WIDE) for size in (1, 3, 5)),
     *((partial(depthwise, size), NARROW) for size in (3, 5)),
+    (partial(depthwise, 3), (1, 28, 28, 96)),
     (partial(bottleneck, 72, 1), NARROW),
     *((partial(bottleneck, 32, 3), shape) for shape in (NARROW, (1, 28, 28, 4))),
     (partial(bottleneck, 240, 1), (1, 14, 14, 40)),
@@ -114,7 +115,9 @@ def pairs() -> Iterator[list[Graph]]:
         yield graphs
         yield [quantized(graph, "int8", lambda _: True) for graph in graphs]
         if any(map(mixes_channels, graphs[0].ops)) and all(op.window.size == (1, 1) for op in graphs[0].ops):
-            yield [quantized(graph, "dynamic", lambda _: False) for graph in graphs]
+            # In turn with int8 layers, since one behind another would never be given halves.
+            yield [quantized(graph, "dynamic", lambda op: op.output.size > op.input.size) for graph in graphs]
+            yield [quantized(graph, "dynamic", lambda op: op.output.size < op.input.size) for graph in graphs]
         if (block, shape) == (scaled_and_added, WIDE):
             yield [quantized(graph, "int8", lambda op: op.kind == "MUL") for graph in graphs]
 

@@ -5,6 +5,7 @@ and does harm if any of them is in int8. A sum of such terms is minimized exactl
 float ops on one side and the int8 ops on the other.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -111,13 +112,18 @@ class Assigner:
         """Over that of the network with all that can be in int8."""
         return np.asarray(self._cost(assignment) / self._all_int8)
 
-    def best(self, harms: Mapping[Tensor, float], others_weight: float) -> Assignment:
-        """`harms` are in shares of the main core's time. The rest of a cost has `others_weight`."""
+    def best(
+        self, harms: Mapping[Tensor, float], others_weight: float, kept: Collection[Tensor] = ()
+    ) -> Assignment:
+        """`harms` are in shares of the main core's time. The rest of a cost has `others_weight`.
+
+        The makers of `kept` are in float whatever they cost.
+        """
         others = len(self._all_int8) - 1
         prices = np.array([1, *[others_weight / others] * others]) / self._all_int8
         never_dynamic: set[Tensor] = set()
         while True:
-            assignment = self._cheapest(harms, prices, never_dynamic)
+            assignment = self._cheapest(harms, prices, kept, never_dynamic)
             if not (spoilers := {y for y in assignment.dynamic if self._spoils_half(y, assignment)}):
                 return assignment
             never_dynamic |= spoilers
@@ -135,7 +141,11 @@ class Assigner:
         return bool(lost > _UNSPOILT * self._all_int8[0])
 
     def _cheapest(
-        self, harms: Mapping[Tensor, float], prices: Array, never_dynamic: set[Tensor]
+        self,
+        harms: Mapping[Tensor, float],
+        prices: Array,
+        kept: Collection[Tensor],
+        never_dynamic: set[Tensor],
     ) -> Assignment:
         cut, dynamic = _Cut(len(self._members)), set()
         input_harms: dict[int, float] = defaultdict(float)
@@ -152,7 +162,8 @@ class Assigner:
                 dynamic_price = costs["dynamic"] @ prices + DYNAMIC_HARM * input_harms[node]
                 dynamic |= {node} if dynamic_price < price else set()
                 price = min(price, dynamic_price)
-            cut.charge_if_float(node, price - costs["int8"] @ prices)
+            is_kept = self._members[node][-1].output in kept
+            cut.charge_if_float(node, -math.inf if is_kept else price - costs["int8"] @ prices)
         floats = cut.float_side()
         return Assignment(self._outputs_of(floats), self._outputs_of(floats & dynamic))
 
@@ -264,7 +275,7 @@ class _Cut:
         return set(reached[reached < self._choices].tolist())
 
     def _charge(self, start: int, end: int, price: float) -> None:
-        self._edges.append((start, end, min(round(price * _CAPACITY_OF_ONE), _MOST_CAPACITY)))
+        self._edges.append((start, end, round(min(price * _CAPACITY_OF_ONE, _MOST_CAPACITY))))
 
     def _new_node(self) -> int:
         self._nodes += 1

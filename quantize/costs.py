@@ -30,35 +30,36 @@ class Core(IntEnum):
 # fmt: off
 CYCLES = {
     #                      A76 half, A55 half,    A76,     A72,     A53,     x86
-    "conversion":          (   0.481,   0.823,    0.66,    1.87,    1.55,    0.11),
-    "depthwise pointer":   (    2.46,    4.51,    2.52,    4.16,    4.83,   0.291),
-    "dynamic input":       (       0,       0,       0,    3.65,    7.06,       0),
-    "dynamic output":      (    1.29,    3.91,    3.35,       0,       0,       0),
-    "dynamic row":         (    89.7,     167,     177,     293,    72.9,    21.9),
-    "float MAC":           (   0.073,   0.125,   0.145,   0.413,   0.331,  0.0201),
-    "float binary":        (   0.425,   0.892,   0.835,     1.7,    1.76,   0.121),
-    "float copy":          (    0.31,   0.508,   0.648,    1.16,   0.932,  0.0854),
-    "float curve":         (    1.64,    3.21,    4.19,    10.1,    8.14,   0.301),
-    "float depthwise":     (   0.453,    1.28,    0.87,    1.66,    2.49, 0.00184),
-    "float depthwise tap": (   0.209,   0.703,   0.424,   0.768,    1.05,  0.0661),
-    "float mean":          (   0.533,   0.853,   0.358,   0.789,   0.907,  0.0363),
-    "float output":        (   0.416,   0.828,    0.59,    1.27,   0.776,   0.085),
+    "conversion":          (   0.482,   0.823,   0.663,    1.87,    1.55,    0.11),
+    "dynamic input":       (    2.17,    3.95,    2.66,    2.54,    4.45,    0.13),
+    "dynamic output":      (   0.353,    2.02,    1.03,   0.196,    2.65,       0),
+    "dynamic row":         (    76.4,     136,     157,     341,    37.9,    13.4),
+    "float MAC":           (   0.073,   0.125,   0.145,   0.413,   0.331,  0.0195),
+    "float binary":        (   0.425,   0.892,   0.834,     1.7,    1.76,   0.114),
+    "float copy":          (    0.31,   0.508,   0.648,    1.16,   0.932,  0.0777),
+    "float curve":         (    1.64,    3.21,    4.19,    10.1,    8.14,   0.314),
+    "float depthwise":     (    0.45,    1.28,   0.869,    1.67,     2.6,  0.0146),
+    "float depthwise row": (    2.37,    4.46,    2.41,    4.18,    6.82,   0.358),
+    "float depthwise tap": (   0.217,   0.715,   0.437,   0.773,   0.944,  0.0552),
+    "float mean":          (   0.533,   0.853,   0.358,   0.789,   0.907,  0.0223),
+    "float output":        (   0.416,   0.828,    0.59,    1.27,   0.776,  0.0754),
     "float pad":           (   0.558,   0.637,    1.03,    1.91,    1.23,   0.119),
     "float tap":           (   0.179,   0.362,   0.297,   0.335,   0.464,       0),
-    "float weight":        (   0.119,   0.288,   0.146,   0.113,   0.573,  0.0573),
-    "int8 MAC":            (  0.0342,  0.0575,  0.0322,   0.198,   0.302,  0.0205),
-    "int8 binary":         (    1.31,    3.26,    1.29,    2.49,    3.21,   0.205),
-    "int8 copy":           (   0.145,    0.27,   0.128,   0.332,   0.241,  0.0243),
-    "int8 depthwise":      (   0.935,    3.46,   0.939,    1.92,    3.47,   0.128),
-    "int8 depthwise tap":  (    0.31,   0.533,   0.308,   0.366,   0.524,   0.057),
-    "int8 mean":           (       0,   0.313,       0,   0.153,   0.355,  0.0811),
-    "int8 output":         (    1.57,    2.48,    1.64,    3.77,    2.36,     0.4),
-    "int8 pad":            (   0.316,   0.365,    0.33,   0.494,   0.389,  0.0288),
-    "int8 tap":            (   0.236,   0.546,   0.245,    1.24,   0.636,   0.156),
-    "int8 weight":         (  0.0484,   0.167,  0.0631,  0.0427,   0.241, 0.00693),
-    "op":                  (      79,     177,    79.8,     142,     179,    83.3),
-    "row":                 (    16.2,    27.3,    18.4,    24.8,    31.2,    2.41),
-    "table":               (   0.468,   0.618,   0.478,    1.85,   0.653,   0.184),
+    "float weight":        (   0.119,   0.288,   0.146,   0.113,   0.573,  0.0537),
+    "int8 MAC":            (  0.0342,  0.0571,  0.0322,     0.2,   0.302,  0.0176),
+    "int8 binary":         (    1.31,    3.26,    1.29,    2.49,    3.21,   0.187),
+    "int8 copy":           (   0.145,    0.27,   0.128,   0.332,   0.241,  0.0237),
+    "int8 depthwise":      (   0.937,    3.43,   0.937,    1.91,    3.43,  0.0726),
+    "int8 depthwise row":  (    2.47,    4.46,    2.47,    4.16,    4.46,   0.149),
+    "int8 depthwise tap":  (    0.31,   0.531,    0.31,   0.364,   0.531,   0.064),
+    "int8 mean":           (       0,   0.313,       0,   0.153,   0.355,  0.0863),
+    "int8 output":         (    1.57,     2.5,    1.64,    3.68,    2.35,   0.437),
+    "int8 pad":            (   0.316,   0.365,    0.33,   0.494,   0.389,  0.0261),
+    "int8 tap":            (   0.236,   0.547,   0.245,    1.24,   0.635,   0.168),
+    "int8 weight":         (  0.0486,   0.168,   0.063,    0.04,   0.239, 0.00872),
+    "op":                  (      79,     177,    79.9,     142,     179,    53.6),
+    "row":                 (    16.2,    27.3,    18.4,    24.8,    31.2,    3.14),
+    "table":               (   0.468,   0.618,   0.479,    1.85,   0.653,   0.183),
 }
 # fmt: on
 
@@ -184,8 +185,8 @@ def joins_behind(op: Op, bands: int) -> bool:
 
 
 def _joining_behind(op: Op, bands: int) -> Work:
-    pointers = _depthwise_work(op.output, math.prod(op.window.size), "int8")["depthwise pointer"]
-    return total_work([_joining_work(op.output, bands), {"depthwise pointer": (bands - 1) * pointers}])
+    pointers = _depthwise_work(op.output, math.prod(op.window.size), "int8")["int8 depthwise row"]
+    return total_work([_joining_work(op.output, bands), {"int8 depthwise row": (bands - 1) * pointers}])
 
 
 def _joining_work(y: Tensor, bands: int) -> Work:
@@ -228,7 +229,7 @@ def _depthwise_work(y: Tensor, taps: int, arithmetic: Arithmetic) -> dict[str, f
     return {
         f"{arithmetic} depthwise": y.size,
         f"{arithmetic} depthwise tap": taps * y.size,
-        "depthwise pointer": taps * _rows(y),
+        f"{arithmetic} depthwise row": taps * _rows(y),  # a pointer for each tap
         "op": 1,
     }
 

@@ -20,10 +20,8 @@ from edgeproof.spec.model import ModelSpec
 
 # What the older cores' time and the file's size count for, beside the main core's time. Tried in turn.
 _OTHERS_WEIGHTS = np.geomspace(1 / 16, 4096, 33).tolist()
-# Times their time in int8, that the older cores may take: for the main core's sake; the same in a network
-# that needs float layers anyway; and to meet the budget, where they count as much as the main core.
-_UNNOTICED, _IF_MIXED, _FOR_THE_BUDGET = 1.04, 1.053, 1.5
-_NEEDS_FLOAT = 3  # times the budget, in int8
+_UNNOTICED = 1.045  # times their time in int8, which the older cores may take for the main core's sake
+_FOR_THE_BUDGET = 1.5  # and for the budget's, where they count as much as it does
 _LARGEST = 1.06  # times the file's size in int8
 _LEAST_GAIN = 0.015  # of the time, or as much in harm: a smaller one is within the error of the estimates
 
@@ -50,7 +48,7 @@ _FOR_DETECTORS = _Policy(
     probing_cycles=1.5e9,
     rounds=1,  # these samples hold too few detections for a second to see more than chance
     unprobed=2.4,
-    dearness=4,  # its harm is spread over many layers, which would all go to float for little
+    dearness=5,  # its harm is spread over many layers, which would all go to float for little
     hopeful=2.0,  # the check has more detections to go by
 )
 
@@ -140,7 +138,7 @@ class MixedPrecision:
             scale = trial.harms.steady.values / (left + TINY)
             harms = {x: float(probed[x] @ scale) for x in probed}
             trial = self._tried(self._best(assigner, harms, trial.assignment))
-        return min(fastest, trial, key=lambda one: one.harms.steady.worst)
+        return trial
 
     def _best(self, assigner: Assigner, harms: Mapping[Tensor, float], so_far: Assignment) -> Assignment:
         """The best for the main core that the others and the file's size hardly feel. If that misses the
@@ -159,18 +157,21 @@ class MixedPrecision:
             return max(times, default=0) if is_small else math.inf
 
         budget, priced = self._settings.budget, {x: harm / self._worth for x, harm in harms.items()}
-        allowed = _IF_MIXED if harm_of(Assignment()) > _NEEDS_FLOAT * budget else _UNNOTICED
-        best, dearer = Assignment(), []
-        for weight in _OTHERS_WEIGHTS:
-            if slowdown(assignment := assigner.best(priced, weight)) <= allowed:
-                best = assignment
-                break
-            if weight >= 1 and slowdown(assignment, FLOAT32.itemsize * FEW_WEIGHTS) <= _FOR_THE_BUDGET:
-                dearer.append(assignment)
+        unnoticed, dearer = [Assignment()], []
+        # Afresh, and on top of what there is: no one weight may use up what the older cores can spare.
+        for kept in dict.fromkeys([frozenset[Tensor](), so_far.floats]):
+            for weight in _OTHERS_WEIGHTS:
+                if slowdown(assignment := assigner.best(priced, weight, kept)) <= _UNNOTICED:
+                    unnoticed.append(assignment)
+                    break
+                is_bearable = slowdown(assignment, FLOAT32.itemsize * FEW_WEIGHTS) <= _FOR_THE_BUDGET
+                if is_bearable and weight >= 1 and not kept:
+                    dearer.append(assignment)
+        best = min(unnoticed, key=badness)
         while dearer and harm_of(best) > budget:
-            best = dearer.pop()
+            best = min(best, dearer.pop(), key=harm_of)
         is_as_good = badness(so_far) <= badness(best) + _LEAST_GAIN
-        return so_far if is_as_good and slowdown(so_far) <= max(slowdown(best), allowed) else best
+        return so_far if is_as_good and slowdown(so_far) <= max(slowdown(best), _UNNOTICED) else best
 
     def _rungs(self, start: _Trial) -> Iterator[tuple[Assignment, Harms]]:
         """Ever more float layers, with the harms that are foreseen for them.

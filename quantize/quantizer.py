@@ -37,7 +37,7 @@ from edgeproof.support.lazy import Lazy
 from edgeproof.support.progress import note
 
 _JUDGING_SAMPLES = 32  # and at most a quarter: kept out of the fit, to see whether it needs float layers
-_UNMENDED = 0.5  # of the harm that a probe shows, is left once the weights are fitted
+_UNMENDED = 0.4  # of the harm that a probe shows, is left once the weights are fitted
 _GATE_PROBES = 16  # at most. Each costs a run on the samples.
 _BEST_SNR_DB = 150.0  # float32 itself has about as much
 

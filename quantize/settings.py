@@ -36,7 +36,7 @@ class Settings:
     standardize: bool = True
     weigh_detections: bool = True
     band_gates: bool = True  # so that XNNPACK runs swish and hard-swish as tables
-    harm_for_time: float = 1.6  # 1% of the time is worth 1.6% of the budget, for a table or a float layer
+    harm_for_time: float = 1.2  # 1% of the time is worth 1.2% of the budget, for a table or a float layer
     prefer_float_kernels: bool = True  # for an op that a CPU runs faster on them
     symmetric: bool = False  # every range lies evenly around zero, as TensorRT asks
     one_dense_scale: bool = False  # older TFLite Micro gives all outputs of a dense layer the first one's
