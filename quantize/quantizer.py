@@ -114,7 +114,7 @@ def _ladders(
     )
     judge, worth = Judge(graph, spec, samples[:PROBE_SAMPLES]), settings.harm_for_time * settings.budget
     # A dozen photos hold too few detections to tell one gate's harm from another's.
-    tables = Tables(judge, worth, 1) if spec.has_boxes else Tables(judge, worth / _UNMENDED, _GATE_PROBES)
+    tables = Tables(judge, worth / _UNMENDED, 1 if spec.has_boxes else _GATE_PROBES)
     at_least = Assignment(frozenset(floats))
 
     def rounded_to(ranges: ChannelRanges) -> Graph:
