@@ -98,13 +98,14 @@ def _call_by_groups(layer: keras.layers.Conv2D, x: Any) -> Any:
 
 
 def _filter_sizes(model: keras.Model) -> dict[int, Array]:
-    """By the id of each kernel."""
+    """By the id of each kernel. Small filters take smaller steps, and none takes larger ones."""
     sizes = {}
     for layer in model._flatten_layers():
         for weight in (own for own in layer._trainable_variables if own.name.endswith("kernel")):
             depthwise = isinstance(layer, keras.layers.DepthwiseConv2D) or "depthwise" in weight.name
             axes = (0, 1) if depthwise else tuple(range(weight.ndim - 1))
-            sizes[id(weight)] = np.sqrt(np.square(weight.numpy()).mean(axes, keepdims=True)) / USUAL_WEIGHT
+            size = np.sqrt(np.square(weight.numpy()).mean(axes, keepdims=True)) / USUAL_WEIGHT
+            sizes[id(weight)] = np.minimum(size, 1)
     return sizes
 
 

@@ -185,7 +185,7 @@ def test_qat_betters_a_poor_start_and_its_ranges_reach_both_formats(
 
 
 def test_pruned_weights_stay_zero_in_int8_and_are_stored_sparse_in_float(tmp_path, colour_photos, no_child):
-    result = trained(tmp_path, colour_photos, sparsity=0.75, qat=True, max_drop=10)
+    result = trained(tmp_path, colour_photos, sparsity=0.75, qat=True)
     for path in build(str(result.path), Options(int8=True, formats=TFLITE, out=tmp_path / "out")).paths:
         assert 0.75 <= np.mean(pointwise(path) == 0) < 0.8
         assert any(op.kind == "DENSIFY" for op in read_graph(path.read_bytes()).ops) == (
