@@ -26,7 +26,7 @@ from edgeproof.graph.gpu_delegates import obstacles
 from edgeproof.graph.graph import COPIES, Graph, Op
 from edgeproof.graph.memory import in_leanest_order
 from edgeproof.graph.op_versions import oldest_runtime
-from edgeproof.quantize.assignment import OTHER_RUNTIMES, PHONES, Devices
+from edgeproof.quantize.assignment import ANY_RUNTIME, OTHER_RUNTIMES, PHONES, Devices
 from edgeproof.quantize.costs import Core, float_share, half_saving, int8_cycles
 from edgeproof.quantize.ends import float_only_ops
 from edgeproof.quantize.half_range import in_half_range, keep_epsilon
@@ -110,8 +110,7 @@ class Compiler:
         if precision == "int8":
             devices = self._devices(plan, devices)
             graph, recipe, parts = self._in_int8(plan, devices)
-            if mixes_half := devices.has_half and _suits_half(graph) and half_saving(graph) >= _WORTH_HALF:
-                in_half = True
+            mixes_half = devices.has_half and _suits_half(graph) and half_saving(graph) >= _WORTH_HALF
             share = round(float_share(graph, Core.A76_HALF if mixes_half else Core.A76), 3)
             recipe = recipe.model_copy(update={"half_math": mixes_half, "float_share": share})
         else:
@@ -137,7 +136,7 @@ class Compiler:
         path = folder / file_name_of(card.name, format_, precision, as_written)
         path.write_bytes(self._encoded(graph, card, format_, recipe.half_math, plans_arena=bool(ram)))
         runtime = oldest_runtime(graph.ops) if format_ == "tflite" else OLDEST_RUNTIME
-        half_graph = graph if in_half else None
+        half_graph = graph if in_half or mixes_half else None
         return Draft(path, format_, precision, runtime, recipe, ends, self._profile.on_gpu, half_graph, ram)
 
     def drafts(
@@ -153,9 +152,8 @@ class Compiler:
             if self._integer_outputs and self._integer_outputs.rescale(plan):
                 yield self.write(folder, format_, precision, as_written=as_written)
             devices = self._devices(plan, PHONES)
-            if plan.exacter and any(
-                op.kind == "FULLY_CONNECTED" for op in self._in_int8(plan, devices)[0].ops
-            ):
+            ops = self._in_int8(plan, devices)[0].ops
+            if plan.exacter and any(op.kind == "FULLY_CONNECTED" for op in ops):
                 self._exacter.add(plan.files)
                 plan = self._plan(format_, precision, as_written=as_written)
                 yield self.write(folder, format_, precision, as_written=as_written)
@@ -164,10 +162,8 @@ class Compiler:
                 yield self.write(folder, format_, precision, as_written=as_written)
 
     def int8_network(self) -> tuple[Graph, Recipe]:
-        """As the quantizer leaves it, before the rewrites that suit one runtime's kernels. It is for both
-        formats, so it has no dynamic-range layers."""
-        devices = replace(PHONES, has_dynamic=False) if self._profile.runs_int8_on_cpu else OTHER_RUNTIMES
-        return self._in_int8(self._plan("tflite", "int8"), devices)[:2]
+        """As the quantizer leaves it, before the rewrites that suit one runtime's kernels."""
+        return self._in_int8(self._plan("tflite", "int8"), ANY_RUNTIME)[:2]
 
     def give_up_half(self) -> None:
         """Later int8 files have their float layers in float32, and chosen for that."""

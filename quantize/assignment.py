@@ -50,7 +50,8 @@ class Devices:
     main: Core
     others: tuple[Core, ...] = ()  # on which it must not be much slower for that
     has_dynamic: bool = True  # whether the runtime has dynamic-range layers
-    runs_xnnpack: bool = True  # which the costs are of. Elsewhere, no float op is taken to save time.
+    has_bands: bool = True  # whether it runs a gate's bands as lookup tables
+    only_xnnpack: bool = True  # which the costs are of. Elsewhere, no float op is taken to save time.
 
     @property
     def has_half(self) -> bool:
@@ -63,7 +64,10 @@ class Devices:
 
 _IN_FLOAT32 = {Core.A76_HALF: Core.A76, Core.A55_HALF: Core.A53}  # the nearest that is measured
 PHONES = Devices(Core.A76_HALF, (Core.A55_HALF, Core.A72, Core.A53))
-OTHER_RUNTIMES = Devices(Core.A76, (Core.A72, Core.A53), has_dynamic=False, runs_xnnpack=False)
+OTHER_RUNTIMES = Devices(
+    Core.A76, (Core.A72, Core.A53), has_dynamic=False, has_bands=False, only_xnnpack=False
+)
+ANY_RUNTIME = replace(OTHER_RUNTIMES, has_bands=True)  # which cost the others no time
 
 
 @dataclass(frozen=True)
@@ -191,7 +195,7 @@ class Assigner:
 
     def _add_node(self, ops: tuple[Op, ...], works: Mapping[Arithmetic, Work]) -> None:
         costs = {one: self._cost_of(work, _weight_bytes(ops[-1], one)) for one, work in works.items()}
-        if not self._devices.runs_xnnpack:
+        if not self._devices.only_xnnpack:
             costs["float"] = np.maximum(costs["float"], costs["int8"])
             costs["float"][:-1] *= _DEPTHWISE_ELSEWHERE if ops[-1].kind == "DEPTHWISE_CONV_2D" else _ELSEWHERE
         self._node |= dict.fromkeys(ops, len(self._members))

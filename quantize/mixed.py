@@ -79,10 +79,8 @@ class MixedPrecision:
         self._samples = [*samples, *outliers[:_HARDEST]]
         self._outliers = range(len(samples), len(self._samples))
         judge = Judge(net.graph, spec, self._samples if spec.has_boxes else samples)
-        self._integer_ops, self._cycles = (
-            {op.output: op for op in net.integer_ops},
-            int8_cycles(net.graph.ops),
-        )
+        self._integer_ops = {op.output: op for op in net.integer_ops}
+        self._cycles = int8_cycles(net.graph.ops)
         self._worth = self._policy.dearness * settings.harm_for_time * settings.budget  # of all the time
         self._probed: list[Stage] = []
 
@@ -99,10 +97,8 @@ class MixedPrecision:
         They are the rungs of one ladder, on which `max_drop` only picks where to start. So a higher limit
         gets every fit that a lower one does.
         """
-        assigner, max_drop = (
-            Assigner(self._net.graph, self._net.integer_ops, devices),
-            self._settings.max_drop,
-        )
+        max_drop = self._settings.max_drop
+        assigner = Assigner(self._net.graph, self._net.integer_ops, devices)
         start = fastest = self._tried(self._best(assigner, {}, Assignment()))
         unprobed, steady = self._policy.unprobed * self._settings.budget, fastest.harms.steady
         is_good_enough = steady.are_within(unprobed, max_drop) and self._may_pass(fastest)
@@ -207,10 +203,11 @@ class MixedPrecision:
             price = sum(float_surcharge(self._integer_ops[y]) for y in added)
             return float(left[stage][harms.values.argmax()]) / (price + TINY)
 
-        while fitting := [
-            one for one in left if self._share_of(assignment.floats | around[one]) <= _FLOAT_SHARE
-        ]:
-            stage = max(fitting, key=gain_of)
+        def is_affordable(stage: Stage) -> bool:
+            return self._share_of(assignment.floats | around[stage]) <= _FLOAT_SHARE
+
+        while affordable := list(filter(is_affordable, left)):
+            stage = max(affordable, key=gain_of)
             assignment = assignment.with_exact(around[stage])
             harms = replace(harms, values=harms.values - scale * left.pop(stage))
             yield assignment, harms
@@ -223,10 +220,9 @@ class MixedPrecision:
             first = range(min(PROBE_SAMPLES, len(self._samples)))
             chosen = sorted({*first, *harms.hardest[worst_parts].tolist(), *self._outliers})
             judge = Judge(self._net.graph, self._spec, [self._samples[index] for index in chosen])
-            probes = np.clip(
-                self._policy.probing_cycles / self._cycles, self._policy.fewest_probes, _MOST_PROBES
-            )
-            self._probed = probed_stages(self._net.graph, self._net.scales, judge, int(probes))
+            affordable = int(self._policy.probing_cycles / self._cycles)
+            probes = min(max(affordable, self._policy.fewest_probes), _MOST_PROBES)
+            self._probed = probed_stages(self._net.graph, self._net.scales, judge, probes)
         return self._probed
 
     @cached_property

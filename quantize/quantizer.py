@@ -153,8 +153,7 @@ def _ladders(
         return MixedPrecision(net, spec, held_out, outliers, partial(fit_with, has_bands), settings).fits
 
     def ladder(devices: Devices) -> Iterator[Quantized]:
-        # Only XNNPACK gains from a gate's bands.
-        for fit in fits_with(devices.runs_xnnpack and any(gates_in(graph)))(devices):
+        for fit in fits_with(devices.has_bands and any(gates_in(graph)))(devices):
             yield Quantized(fit.graph, settings.passes, tuple(starmap(_layer_error, fit.noise.items())))
 
     return ladder
