@@ -19,6 +19,7 @@ PASSES = (
 VALUE_PASSES = ("float_ends", "standardize")
 DETECTOR_PASSES = ("weigh_detections",)
 ANY_DROP = 100  # points of --max-drop, at which no layer stays in float for accuracy
+_STAND_IN_BUDGET = 0.8
 _MANY_ADDITIONS = 150  # up to which the rounding of the shortcuts stays small
 
 
@@ -63,10 +64,17 @@ class Settings:
     def for_stand_ins(self, is_proven: bool) -> "Settings":
         """Real photos reach further than stand-ins do, and the network is far surer of them.
 
-        Weights that are not proven on real photos get half the budget: a weak net loses more top-1 to a KL.
+        So less harm is let pass on them, though time is worth as much. Weights that are not proven on real
+        photos get less of both: a weak net loses more top-1 to a KL.
         """
+        share = _STAND_IN_BUDGET if is_proven else 1 / 2
         return replace(
-            self, budget=self.budget / (1 if is_proven else 2), damping=0.03, margin=1.2, logit_margin=1.7
+            self,
+            budget=share * self.budget,
+            harm_for_time=self.harm_for_time / (share if is_proven else 1),
+            damping=0.03,
+            margin=1.2,
+            logit_margin=1.7,
         )
 
     def for_compressed_weights(self) -> "Settings":
