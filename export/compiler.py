@@ -152,8 +152,8 @@ class Compiler:
             if self._integer_outputs and self._integer_outputs.rescale(plan):
                 yield self.write(folder, format_, precision, as_written=as_written)
             devices = self._devices(plan, PHONES)
-            ops = self._in_int8(plan, devices)[0].ops
-            if plan.exacter and any(op.kind == "FULLY_CONNECTED" for op in ops):
+            ops = self._in_int8(plan, devices)[0].ops if plan.exacter else ()
+            if any(op.kind == "FULLY_CONNECTED" for op in ops):
                 self._exacter.add(plan.files)
                 plan = self._plan(format_, precision, as_written=as_written)
                 yield self.write(folder, format_, precision, as_written=as_written)

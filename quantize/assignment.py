@@ -18,6 +18,7 @@ from edgeproof.graph.gates import gates_in
 from edgeproof.graph.graph import FLOAT32, Graph, Op, Tensor
 from edgeproof.graph.layers import is_pointwise
 from edgeproof.quantize.costs import (
+    OP_BYTES,
     Arithmetic,
     Core,
     Work,
@@ -37,7 +38,6 @@ _UNSPOILT = 0.001  # of the time, which a dynamic-range layer may cost the ops b
 # Times as long, that float ops take among int8 ones in ONNX Runtime on ARM. It transposes the map around
 # them, and has no direct kernel for a depthwise layer.
 _ELSEWHERE, _DEPTHWISE_ELSEWHERE = 1.3, 4
-_OP_BYTES = 200  # in a .tflite, with its output's name, shape and scale
 _FLOAT, _INT8 = 0, 1  # the nodes that stand for the two sides
 # The solver takes int32. These resolve a millionth of the network's time, and leave room for sums.
 _CAPACITY_OF_ONE, _MOST_CAPACITY, _UNCUTTABLE = 1e6, 2**26, 2**29
@@ -230,7 +230,7 @@ class Assigner:
 
     def _cost_of(self, work: Work, weight_bytes: int = 0) -> Array:
         times = (cycles(work, core) for core in (self._devices.main, *self._devices.others))
-        return np.array([*times, weight_bytes + _OP_BYTES * work.get("op", 0)], float)
+        return np.array([*times, weight_bytes + OP_BYTES * work.get("op", 0)], float)
 
     def _outputs_of(self, nodes: Iterable[int]) -> frozenset[Tensor]:
         return frozenset(op.output for node in nodes for op in self._members[node])

@@ -64,6 +64,8 @@ CYCLES = {
 # fmt: on
 
 CHANNEL_TILE = 16  # that the kernels compute at once
+MAX_PARTS = 4  # of a concat, in every XNNPACK since TFLite 2.9
+OP_BYTES = 200  # in a .tflite, with its output's name, shape and scale
 MAX_FLOAT_WEIGHTS = 0.01  # of the network's, so that the file stays small
 FEW_WEIGHTS = 2**14  # 64 KB in float, which any file can afford
 
@@ -72,7 +74,6 @@ _DEPTHWISE_KERNELS = 3, 4, 9, 25  # by their taps. A layer runs on the smallest 
 _CURVES = frozenset({"ELU", "EXP", "GELU", "LOG", "LOGISTIC", "POW", "SOFTMAX", "TANH"})
 _NEGLIGIBLE = 0.005  # of the network's time
 _SPARED = 1 / 2  # of a pad's work is left by `pad_by_spare_pixel`
-_CONCAT_PARTS = 4  # at most, in XNNPACK
 
 
 def cycles(work: Work, core: Core = Core.A76) -> float:
@@ -190,7 +191,7 @@ def _joining_behind(op: Op, bands: int) -> Work:
 
 
 def _joining_work(y: Tensor, bands: int) -> Work:
-    levels, concats = math.ceil(math.log(bands, _CONCAT_PARTS)), math.ceil((bands - 1) / (_CONCAT_PARTS - 1))
+    levels, concats = math.ceil(math.log(bands, MAX_PARTS)), math.ceil((bands - 1) / (MAX_PARTS - 1))
     return {"int8 copy": levels * y.size, "row": (bands - 1 + concats) * _rows(y), "op": concats}
 
 
@@ -201,7 +202,7 @@ def open_gate_work(x: Tensor) -> Work:
 
 def most_bands(x: Tensor) -> int:
     """Each fills the kernels' tiles, and two levels of concats join them."""
-    return min(math.ceil(x.channels / CHANNEL_TILE), _CONCAT_PARTS**2)
+    return min(math.ceil(x.channels / CHANNEL_TILE), MAX_PARTS**2)
 
 
 def is_negligible_step(graph: Graph, x: Tensor) -> bool:

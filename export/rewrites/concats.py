@@ -4,8 +4,7 @@ from edgeproof.export.rewrites.constants import as_affine
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import Op, Tensor
 from edgeproof.graph.layers import scale_outputs
-
-MAX_PARTS = 4  # in every XNNPACK since TFLite 2.9
+from edgeproof.quantize.costs import MAX_PARTS
 
 
 def merge_concats(edit: Editor, op: Op) -> Tensor | None:

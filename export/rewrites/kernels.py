@@ -9,10 +9,10 @@ import numpy as np
 from edgeproof.graph.editor import Editor
 from edgeproof.graph.graph import NO_PADS, Op, Tensor, Window
 from edgeproof.graph.layers import filters_of, is_dense_convolution, with_filters
+from edgeproof.quantize.costs import CHANNEL_TILE
 
 MAX_TAPS = 25  # of XNNPACK's depthwise kernels; beyond them it runs a convolution for each channel
 _DOT_PRODUCT = 4  # bytes
-_TILE = 16  # filters in XNNPACK's int8 kernels on ARM
 _REQUANTIZING, _TAP = 32, 3  # what a tile and each of its taps cost beside their bytes, on a Cortex-A76
 _MOST_COST = 0.8  # of the narrower fold's: x86 pays for the added zeros, so ARM must gain much
 _TINY_LAYER = 2**15  # multiply-adds, which take less time than a pad, two reshapes and a slice around them
@@ -109,7 +109,7 @@ def _folded_cost(op: Op, fold: int) -> float:
     (rows, columns), stride = op.window.size, op.window.stride[1]
     together, taps = fold // stride, rows * math.ceil((columns + fold - stride) / fold)
     depth = _DOT_PRODUCT * math.ceil(fold * op.inputs[0].channels / _DOT_PRODUCT)
-    tiles = math.ceil(together * op.output.channels / _TILE)
+    tiles = math.ceil(together * op.output.channels / CHANNEL_TILE)
     return tiles * (_REQUANTIZING + taps * (_TAP + depth)) / together
 
 

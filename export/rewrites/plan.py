@@ -7,12 +7,12 @@ from edgeproof.export.profiles import CPU, Profile
 from edgeproof.export.rewrites.stages import Files, Stages, Step, as_rewrites
 from edgeproof.graph.editor import apply_rule
 from edgeproof.graph.graph import Graph
+from edgeproof.quantize.costs import OP_BYTES
 
 __all__ = ["Files", "RewritePlan"]
 
 _MOST_GROWTH = 0.05  # of a file, for a rewrite that only gains time
 _FEW_BYTES = 1024  # that any file can afford: its metadata takes more
-_OP_BYTES = 200  # in a .tflite, with its output's name, shape and scale
 
 
 @dataclass(frozen=True)
@@ -76,4 +76,4 @@ def _is_much_larger(new: Graph, old: Graph) -> bool:
 
 def _file_size(graph: Graph) -> int:
     """Roughly, in bytes."""
-    return sum(_OP_BYTES + sum(x.value.nbytes for x in op.inputs if x.is_constant) for op in graph.ops)
+    return sum(OP_BYTES + sum(x.value.nbytes for x in op.inputs if x.is_constant) for op in graph.ops)
