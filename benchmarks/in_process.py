@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from edgeproof.data.samples import Sample
 from edgeproof.export import pipeline, shrink, training
+from edgeproof.export.training import selection
 from edgeproof.export.writers import onnx_fallback
 from edgeproof.models import description
 from edgeproof.runtime_bench.model import Model, Outputs
@@ -19,7 +20,7 @@ from edgeproof.study.claims import counting
 def in_this_process() -> Iterator[None]:
     """Keras, and the engines that give a file's outputs, are then imported once. Timing keeps its workers."""
     with ExitStack() as patches:
-        for module in (description, pipeline, shrink, training, onnx_fallback, counting):
+        for module in (description, pipeline, shrink, training, selection, onnx_fallback, counting):
             patches.enter_context(patch.object(module, "in_child", _call))
         patches.enter_context(patch.object(LocalTarget, "outputs", _outputs))
         yield

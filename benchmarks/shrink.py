@@ -23,8 +23,9 @@ import edgeproof
 from benchmarks.chart import save_chart
 from benchmarks.stock import stock_files_of_saved
 from edgeproof.data.photos import Photos
+from edgeproof.export.budget import Budget
 from edgeproof.export.shrink import shrink
-from edgeproof.export.shrink.options import Budget, ShrinkOptions
+from edgeproof.export.shrink.options import ShrinkOptions
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
 from edgeproof.models.source import Source

@@ -1,4 +1,4 @@
-"""The one way from a model to checked files, for `build` and for `shrink`."""
+"""The one way from a model to checked files, for `build`, `train` and `shrink`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -51,6 +51,13 @@ class Exporter:
                 self._compiler.give_up_half()
                 return self.draft(format_, precision, as_written)
         return draft
+
+    def passes(self, draft: Draft) -> bool:
+        return self._checker.passes(draft)
+
+    def int8_network(self) -> tuple[Graph, Recipe]:
+        """For `train` to store. The files' own calibration serves."""
+        return self._compiler.int8_network()
 
     def checked_files(self, inputs: str, tune_on: Target | None = None) -> Manifest:
         """`inputs` is the hash of all that decided them. Raises CheckFailedError if one falls short."""

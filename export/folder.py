@@ -15,7 +15,6 @@ from filelock import FileLock, Timeout
 from edgeproof.spec.artifact import LABELS_NAME, Artifact, is_manifest, sha256_of
 from edgeproof.spec.labels import Labels
 from edgeproof.spec.manifest import MANIFEST_NAME, File, Manifest, Weights
-from edgeproof.spec.model import ModelSpec
 from edgeproof.support.errors import EdgeproofError
 from edgeproof.support.overwriting import is_plain_file, is_taken, overwriting
 from edgeproof.support.progress import note
@@ -34,9 +33,9 @@ class Folder:
         """Where files wait until all have passed."""
         return self.path / _STAGING
 
-    def require_room_for(self, spec: ModelSpec) -> None:
+    def require_room_for_labels(self, labels: Labels | None) -> None:
         """A labels.txt that says just what ours would is no obstacle, whoever wrote it."""
-        if spec.labels and not _has_labels(self.path, spec.labels):
+        if labels and not _has_labels(self.path, labels):
             self.require_room_for_files([LABELS_NAME])
 
     def require_room_for_files(self, names: Iterable[str]) -> None:
@@ -173,6 +172,25 @@ def open_folder(path: Path, name: str) -> Iterator[Folder]:
         raise EdgeproofError(
             f"Cannot write to {path}: {error.strerror}. Fix that, or choose another --out."
         ) from None
+
+
+@dataclass(frozen=True)
+class Folders:
+    work: Path  # outlasts a kill
+    out: Folder
+
+
+@contextmanager
+def with_checkpoints(out: Folder) -> Iterator[Folders]:
+    """Their folder lies beside `out`, and stays only if the work fails after it has saved something."""
+    path = out.path.resolve()
+    (work := path.with_name(f".{path.name}.checkpoints")).mkdir(exist_ok=True)
+    try:
+        yield Folders(work, out)
+    except BaseException:
+        _attempt(work.rmdir)
+        raise
+    shutil.rmtree(work)
 
 
 def _previous_build(path: Path) -> Manifest | None:

@@ -61,8 +61,8 @@ def build(model: str | ModelRequest | Source, options: Options = _FLOAT32_ONLY) 
         folder = stack.enter_context(open_folder(path, source.name))
         folder.require_room_for_files(file_names(source.name, options))
         reference = _reference(source, sampling, folder.staging)
-        folder.require_room_for(reference.spec)
-        exporter = Exporter(reference, options, folder.staging, _stored_network(source, options))
+        folder.require_room_for_labels(reference.spec.labels)
+        exporter = Exporter(reference, options, folder.staging, stored_network(source, options))
         manifest = exporter.checked_files(inputs, tune_on=target)
         folder.publish(manifest)
     return Build(path, manifest)
@@ -134,7 +134,8 @@ def _uses_stored_int8(source: Source, options: Options) -> bool:
     return options.profile.allows_float_ops or not source.training.recipe.float_layers
 
 
-def _stored_network(source: Source, options: Options) -> tuple[Graph, Recipe] | None:
+def stored_network(source: Source, options: Options) -> tuple[Graph, Recipe] | None:
+    """The int8 network that `train` kept, where it serves."""
     if not _uses_stored_int8(source, options):
         return None
     assert isinstance(source.net, SavedNet) and source.training

@@ -38,12 +38,12 @@ def smaller_inputs(graph: Graph, spec: ModelSpec) -> Iterator[tuple[Graph, Model
         side = (side - 1) // step * step
         size = {"height": round(height * side / short), "width": round(width * side / short)}
         smaller = image.model_copy(update={"preprocess": image.preprocess.model_copy(update=size)})
-        if resized := _resized(graph, smaller.shape):
+        if resized := with_input_shape(graph, smaller.shape):
             yield resized, spec.model_copy(update={"inputs": (smaller,)})
 
 
-def _resized(graph: Graph, shape: Shape) -> Graph | None:
-    """The ops keep their order."""
+def with_input_shape(graph: Graph, shape: Shape) -> Graph | None:
+    """None if its weights or its outputs depend on that. The ops keep their order."""
     [image] = graph.inputs
     new, ops = {image: replace(image, shape=shape)}, []
     for op in graph.ops:

@@ -18,6 +18,7 @@ from edgeproof.support.text import printable
 _SLOWEST_OPS = 15
 _OP_NAME_WIDTH = 40  # leaves a terminal room for the figures
 _WORDS = {
+    "backbone",
     "candidate",
     "claim",
     "file",

@@ -22,15 +22,21 @@ from edgeproof.api.options import (
     KerasModel,
     Samples,
 )
-from edgeproof.spec.choices import Format, Language
+from edgeproof.spec.choices import Device, Format, Language
 
 _SPEED = "Speed and size"
 _BUDGET = "Budget (with none, as fast as the allowed loss permits)"
+_TO_BUDGET = "Budget (with one, it chooses the network and writes its files)"
 _COMPRESSION = "Smaller and faster files"
 _TIMING = "Timing"
 _GATE = "What counts as a regression"
 _REPORTS = "Reports"
 _LIMITS = (0, 1_000_000)
+_MAX_MS = "The latency on one thread of the target, in ms."
+_MAX_KB = "The size of the int8 .tflite, in kB."
+_MAX_RAM_KB = "The peak of its activations or, with --for mcu, its arena, in kB."
+_FAST_ON = f"Where it must be fast: {TARGET_HELP}"
+_MINUTES = "The most minutes that the whole run may take."
 
 _Model: TypeAlias = Annotated[
     PathLike | KerasModel, Argument(MODEL_HELP, "MODEL", in_python="Also a Keras model.")
@@ -133,19 +139,41 @@ def build(model: Any, **keywords: Any) -> Any:
 @public
 def train(
     model: Annotated[
-        PathLike | KerasModel,
-        Argument("A name from `edgeproof list`, or a .keras file.", "MODEL", in_python="Also a Keras model."),
-    ],
+        PathLike | KerasModel | None,
+        Argument(
+            "A name from `edgeproof list`, or a .keras file.",
+            "[MODEL]",
+            default="the best backbone within the budget",
+            in_python="Also a Keras model.",
+        ),
+    ] = None,
     data: Annotated[
-        Samples,
+        Samples | None,
         Option(
             "Photos in a folder for each class, or a CSV file of photos and classes.",
             "PATH",
             in_python="Also (images, classes), or an iterable of such pairs.",
         ),
-    ],
+    ] = None,
     *,
-    out: Annotated[PathLike | None, Option("The file to write.", "FILE", default="MODEL_DATA.keras")] = None,
+    out: Annotated[
+        PathLike | None,
+        Option(
+            "The .keras file to write or, with a budget, the folder.",
+            "PATH",
+            default="MODEL_DATA.keras, or artifacts/DATA",
+        ),
+    ] = None,
+    max_ms: Annotated[float | None, Option(_MAX_MS, "MS", _TO_BUDGET)] = None,
+    max_kb: Annotated[float | None, Option(_MAX_KB, "KB", _TO_BUDGET)] = None,
+    max_ram_kb: Annotated[float | None, Option(_MAX_RAM_KB, "KB", _TO_BUDGET)] = None,
+    target: Annotated[
+        str | None, Option(_FAST_ON, "TARGET", _TO_BUDGET, default="cpu", words=TARGET_WORDS)
+    ] = None,
+    for_: Annotated[
+        Device | None, Option("The kind of device to build for.", group=_TO_BUDGET, default="cpu")
+    ] = None,
+    minutes: Annotated[float | None, Option(_MINUTES, "MINUTES", _TO_BUDGET, default="12")] = None,
     epochs: Annotated[
         int | None,
         Option(
@@ -201,10 +229,11 @@ def train(
     labels: options.Labels = None,
     seed: Annotated[int, Option("Seeds the split, the order and the weights.", "N", MORE, within=SEEDS)] = 0,
     verbose: options.Verbose = False,
-) -> "api.train.TrainResult":
-    """Train or fine-tune a classifier on your photos.
+) -> "api.train.TrainResult | api.train.BudgetResult":
+    """Train a classifier on your photos: the best within a budget, or one you name.
 
-    It writes a .keras file, and the result can be given to `build`.
+    With a budget it writes checked files, as `build` does, and the float model.
+    Without one it writes a .keras file, and the result can be given to `build`.
     A Keras model is copied, and left as it is.
     """
     return api.train.run(locals())
@@ -218,10 +247,8 @@ def shrink(
     ],
     *,
     max_drop: options.MaxDrop = 1.0,
-    minutes: Annotated[float, Option("The most minutes that the whole run may take.", "MINUTES")] = 15.0,
-    target: Annotated[
-        str, Option(f"Where it must be fast: {TARGET_HELP}", "TARGET", words=TARGET_WORDS)
-    ] = "cpu",
+    minutes: Annotated[float, Option(_MINUTES, "MINUTES")] = 15.0,
+    target: Annotated[str, Option(_FAST_ON, "TARGET", words=TARGET_WORDS)] = "cpu",
     for_: options.For = "cpu",
     out: Annotated[
         PathLike | None, Option("The folder to write.", "DIR", default="artifacts/NAME_shrunk")
@@ -229,14 +256,9 @@ def shrink(
     faster: Annotated[
         float | None, Option("This many times as fast as the unshrunk model's int8 file.", "TIMES", _BUDGET)
     ] = None,
-    max_ms: Annotated[
-        float | None, Option("The latency on one thread of the target, in ms.", "MS", _BUDGET)
-    ] = None,
-    max_kb: Annotated[float | None, Option("The size of the int8 .tflite, in kB.", "KB", _BUDGET)] = None,
-    max_ram_kb: Annotated[
-        float | None,
-        Option("The peak of its activations or, with --for mcu, its arena, in kB.", "KB", _BUDGET),
-    ] = None,
+    max_ms: Annotated[float | None, Option(_MAX_MS, "MS", _BUDGET)] = None,
+    max_kb: Annotated[float | None, Option(_MAX_KB, "KB", _BUDGET)] = None,
+    max_ram_kb: Annotated[float | None, Option(_MAX_RAM_KB, "KB", _BUDGET)] = None,
     pixels: options.Pixels = None,
     mean: options.Mean = None,
     std: options.Std = None,

@@ -14,7 +14,8 @@ from edgeproof.api.models import request_for, source_ends
 from edgeproof.api.samples import samples_path
 from edgeproof.data.memory import Reader
 from edgeproof.export import shrink as shrinking
-from edgeproof.export.shrink.options import Budget, ShrinkOptions
+from edgeproof.export.budget import Budget
+from edgeproof.export.shrink.options import ShrinkOptions
 from edgeproof.export.summary import report_of
 from edgeproof.models.resolving import resolve
 from edgeproof.models.source import file_name
@@ -54,5 +55,5 @@ def run(arguments: Mapping[str, Any]) -> ShrinkResult:
         options = call.make(ShrinkOptions, budget=budget, **paths)
         require_ours(page := options.folder_for(source.name) / PAGE)
         built = shrinking.shrink(source, options)
-        write_page(page, Findings.of_shrinking(built.manifest))
+        write_page(page, Findings.of_search(built.manifest))
         return ShrinkResult(built.folder, built.manifest)

@@ -92,10 +92,19 @@ def build(**arguments: Any) -> None:
     functions.build(**arguments, on_result=lambda built: show(summary_of(built)))
 
 
-@command("edgeproof train mobilenet_v3_small --data flowers/", of=functions.train)
+@command(
+    "edgeproof train --data photos/ --max-ms 10 --target sim:raspberry-pi-4",
+    "edgeproof train mobilenet_v3_small --data flowers/",
+    of=functions.train,
+)
 def train(**arguments: Any) -> None:
-    """It writes a .keras file for `edgeproof build`."""
+    """Without a budget, it writes only a .keras file for `edgeproof build`."""
+    from edgeproof.export.summary import next_steps
+
     trained = functions.train(**arguments)
+    if isinstance(trained, api.train.BudgetResult):
+        show([*trained.parts(), "", *next_steps(trained)])
+        return
     precision = "--all-int8" if arguments["all_int8"] else "--int8"
     then = f"edgeproof build {shlex.quote(str(trained.path))} {precision}"
     show([*trained.parts(), "", "Next:", Text(f"  {printable(then)}")])
@@ -253,7 +262,8 @@ def report(
     results: Annotated[
         list[str],
         Argument(
-            "A findings.json of `claims`, the JSON of `bench`, or a manifest.json of `shrink`.", "FILE..."
+            "A findings.json of `claims`, the JSON of `bench`, or a manifest.json of `train` or `shrink`.",
+            "FILE...",
         ),
     ],
     html: Annotated[Path, Option("The page to write. Markdown and CSV go beside it.", "FILE")] = Path(

@@ -13,7 +13,7 @@ from edgeproof.spec.migrations import manifest_to_2, with_new_defaults
 from edgeproof.spec.model import ModelSpec
 from edgeproof.spec.preprocess import Normalization, Preprocess
 from edgeproof.spec.record import Document, Record, Summarized
-from edgeproof.spec.tradeoff import TradeOff
+from edgeproof.spec.tradeoff import Selection, TradeOff
 from edgeproof.support.arrays import Array, Shape
 
 MANIFEST_NAME = "manifest.json"
@@ -206,6 +206,7 @@ class Manifest(Document, Summarized):
     files: tuple[File, ...]
     spec: ModelSpec
     tradeoff: TradeOff | None = None  # that `shrink` found
+    selection: Selection | None = None  # by which `train` met a budget
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -1,4 +1,4 @@
-"""What `shrink` tried, and what each candidate cost and lost. The manifest holds it."""
+"""What `shrink`, or `train` to a budget, tried, and what each candidate cost. The manifest holds it."""
 
 from typing import Literal, TypeAlias
 
@@ -22,6 +22,9 @@ class Costs(Record):
     @property
     def vector(self) -> Array:
         return np.array([self.ms, self.kb, self.ram_kb])
+
+    def fits(self, limits: Array) -> bool:
+        return bool((self.vector <= limits).all())
 
 
 class Loss(Record):
@@ -55,3 +58,43 @@ class TradeOff(Record):
 
     def speedup(self, one: Tried) -> float:
         return self.tried[0].costs.ms / one.costs.ms
+
+
+class Probed(Record):
+    """A backbone at one depth and size, and how a linear probe on it cross-validates."""
+
+    backbone: str  # its name in the zoo
+    width: float
+    depth: int  # the activations that it keeps
+    cut_to: int | None  # the layers that it keeps, if it ends before its last map
+    size: int
+    costs: Costs
+    fits: bool
+    accuracy: float  # percent, as the mean of the classes' recalls
+    log_loss: float
+
+    def __str__(self) -> str:
+        return self.backbone + f"_{self.width:g}" * (self.width != 1)
+
+
+class Ranking(Record):
+    target: str
+    simulated: bool
+    estimate_error: float | None  # a simulated board's mean error, as a share
+    budget: str  # as its flags
+    max_ms: float | None
+    photos: int  # that were cross-validated
+    probed: tuple[Probed, ...]  # the fastest first
+    chosen: int
+    left_out: tuple[str, ...] = ()  # the backbones whose weights could not be had
+
+
+class Selection(Record):
+    """What `train` made of the best of its ranking."""
+
+    ranking: Ranking
+    teachers: tuple[int, ...]  # their places in the ranking
+    epochs: float
+    is_cut_short: bool  # the time allowed less than the usual training
+    costs: Costs  # of the file that was written
+    minutes: float

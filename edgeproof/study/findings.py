@@ -11,7 +11,7 @@ from edgeproof.runtime_bench.latency import EstimateError, Interval
 from edgeproof.runtime_bench.machine import Machine
 from edgeproof.runtime_bench.results import Measurement, Results, holds_results
 from edgeproof.spec.manifest import MANIFEST_NAME, Format, Manifest, Precision
-from edgeproof.spec.record import Document, Record
+from edgeproof.spec.record import Document, Extended, Record
 from edgeproof.study.claims.claim import Claim, Verdict
 from edgeproof.support.errors import EdgeproofError
 
@@ -116,11 +116,14 @@ class Device(Record):
     failures: tuple[str, ...] = ()
 
 
-class Findings(Document):
+class Findings(Document, Extended):
+    newer = ("trained",)
+
     format: int = 1
     devices: tuple[Device, ...]
     experiments: tuple[Experiment, ...] = ()
     shrunk: tuple[Manifest, ...] = ()  # each with its trade-off
+    trained: tuple[Manifest, ...] | None = None  # each with its selection
     failures: tuple[str, ...] = ()
 
     @classmethod
@@ -138,18 +141,20 @@ class Findings(Document):
         return cls(devices=tuple(devices))
 
     @classmethod
-    def of_shrinking(cls, manifest: Manifest) -> Self:
+    def of_search(cls, manifest: Manifest) -> Self:
+        if manifest.selection:
+            return cls(devices=(), trained=(manifest,))
         if not manifest.tradeoff:
             raise EdgeproofError(
-                f"The manifest of {manifest.name} is not from `edgeproof shrink`, so it has no trade-off. "
-                "Name the results of `edgeproof bench`."
+                f"The manifest of {manifest.name} is not from `edgeproof shrink`, or from `edgeproof train` "
+                "with a budget, so it has no trade-off. Name the results of `edgeproof bench`."
             )
         return cls(devices=(), shrunk=(manifest,))
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
         if path.name == MANIFEST_NAME:
-            return cls.of_shrinking(Manifest.read(path))
+            return cls.of_search(Manifest.read(path))
         return cls.of(Results.read(path)) if holds_results(path) else cls.read(path)
 
     @classmethod
@@ -172,6 +177,7 @@ class Findings(Document):
             devices=tuple(devices.values()),
             experiments=tuple(experiments.values()),
             shrunk=tuple(one for part in parts for one in part.shrunk),
+            trained=tuple(one for part in parts for one in part.trained or ()) or None,
             failures=failures,
         )
 

@@ -1,12 +1,11 @@
 """`shrink`: from a model and samples of its task to the checked files of a smaller, faster one."""
 
-import shutil
 import time
 from pathlib import Path
 from typing import Any
 
 from edgeproof.data import open_dataset
-from edgeproof.export.folder import Folder, open_folder
+from edgeproof.export.folder import Folders, open_folder, with_checkpoints
 from edgeproof.export.pipeline import Build, file_names
 from edgeproof.export.shrink.options import ShrinkOptions
 from edgeproof.export.training.job import FOR_TRAINING
@@ -25,21 +24,11 @@ def shrink(source: Source, options: ShrinkOptions, rank: Any = None) -> Build:
     open_dataset(options.data)
     if isinstance(source.net, SavedNet) and source.net.path.resolve().parent == path.resolve():
         _require_no_build_in(path, source.net.path)
-    work = path.resolve().with_name(f".{path.resolve().name}.checkpoints")
     with open_folder(path, source.name) as folder:
         folder.require_room_for_files(file_names(source.name, options.build))
-        work.mkdir(exist_ok=True)
-        try:
-            with environment(**FOR_TRAINING):
-                manifest = in_child(
-                    f"Shrinking {source.name}", _run, source, options, work, folder, started, rank
-                )
-        except BaseException:
-            if not any(work.iterdir()):
-                work.rmdir()
-            raise
-        folder.publish(manifest)
-        shutil.rmtree(work)
+        with with_checkpoints(folder) as folders, environment(**FOR_TRAINING):
+            manifest = in_child(f"Shrinking {source.name}", _run, source, options, folders, started, rank)
+            folder.publish(manifest)
     return Build(path, manifest)
 
 
@@ -49,9 +38,7 @@ def _require_no_build_in(folder: Path, model: Path) -> None:
         raise EdgeproofError(f"Writing to {folder} could replace {model.name}. Choose another --out.")
 
 
-def _run(
-    source: Source, options: ShrinkOptions, work: Path, out: Folder, started: float, rank: Any
-) -> Manifest:
-    from edgeproof.export.shrink.run import Folders, run
+def _run(source: Source, options: ShrinkOptions, folders: Folders, started: float, rank: Any) -> Manifest:
+    from edgeproof.export.shrink.run import run
 
-    return run(source, options, Folders(work, out), started, rank)
+    return run(source, options, folders, started, rank)

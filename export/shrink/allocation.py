@@ -6,9 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from edgeproof.export.budget import Meter
 from edgeproof.export.shrink.groups import Block, Cut, dependency_groups, residual_blocks
 from edgeproof.export.shrink.importance import Ranking, bundles, rank_channels
-from edgeproof.export.shrink.latency_model import LatencyModel, Meter, Workload
+from edgeproof.export.shrink.latency_model import LatencyModel, Workload
 from edgeproof.export.shrink.reconstruction import Rescaler, reconstructed
 from edgeproof.export.shrink.student import Student
 from edgeproof.export.shrink.teacher import Teacher
@@ -131,13 +132,13 @@ class Pruner:
 
     def probe(self, original: Student) -> Costs:
         """Time a few unlike cuts of it, to learn what is slow there. This gives the least one's costs."""
-        self.times.add(original.graph, self._meter.original.ms)
+        self._measured(original)
         sizes, groups = self.sizes(original), dependency_groups(original.graph)
         rankings = [Ranking(bundle, np.ones(len(bundle))) for bundle in bundles(original.graph, groups)]
         half = len(rankings) // 2
         extremes = (original, rankings[:half]), (original, rankings[half:]), (sizes[-1], rankings)
         cuts = (self._allocator(*one).cut_to(np.full(3, 1e-9)) for one in extremes)
-        return [self._measured(cut) for cut in cuts][-1]
+        return [self._measured(cut.student()) for cut in cuts][-1]
 
     def candidates(
         self, parent: Student, costs: Costs, limits: Array, exact: bool
@@ -159,7 +160,7 @@ class Pruner:
         tried = []
         for _ in range(attempts):
             cut = allocator.cut_to(aim)
-            shares = (measured := self._measured(cut)).vector / limits
+            shares = (measured := self._measured(cut.student())).vector / limits
             tried.append((shares.max(), cut, measured))
             if _CLOSE <= shares.max() <= 1:
                 break
@@ -172,8 +173,8 @@ class Pruner:
     def _allocator(self, student: Student, rankings: Sequence[Ranking]) -> Allocator:
         return Allocator(student, rankings, self.times.ms_per_unit())
 
-    def _measured(self, cut: Cut) -> Costs:
-        costs = self._meter.measure(student := cut.student())
+    def _measured(self, student: Student) -> Costs:
+        costs = self._meter.rough_costs(student.graph, student.spec)
         self.times.add(student.graph, costs.ms)
         return costs
 

@@ -1,88 +1,18 @@
-"""What a student's int8 file costs: measured on the target, and foretold from its layers' widths."""
+"""What a student's int8 file will cost, foretold from its layers' widths."""
 
-from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 from scipy.optimize import nnls
 
-from edgeproof.data.samples import Samples
-from edgeproof.export.compiler import Compiler, Draft
-from edgeproof.export.options import Options
-from edgeproof.export.shrink.student import Student
-from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.graph.graph import Graph
-from edgeproof.graph.memory import peak_bytes
-from edgeproof.quantize.settings import Settings
-from edgeproof.runtime_bench.targets import Target
-from edgeproof.runtime_bench.timing import time_files
-from edgeproof.spec.artifact import Card
-from edgeproof.spec.manifest import Origin
-from edgeproof.spec.model import ImageInput
-from edgeproof.spec.tradeoff import Costs
 from edgeproof.support.arrays import Array
-from edgeproof.support.errors import EdgeproofError
 
-# These passes change no op of the file, or none but a few that would stay in float.
-_QUICK = Settings().without(
-    "leave_room", "equalize", "clip_ranges", "refit", "gptq", "correct_bias", "mixed_precision"
-)
-_ONE_BYTE = 0.001  # kB
-_SECONDS, _ROUNDS = 0.6, 2
 # A phone CPU's cycles for each kind of work that `Workload.work` counts. The target's own times correct them.
 _USUAL_CYCLES = np.array([0.035, 0.25, 0.5, 6.0, 0.6, 0.05, 500.0])
 _TRUST = 0.03  # in those: doubling one is as unlikely as a time that is off by this share
 _INPUT_TILE, _OUTPUT_TILE, _DEPTHWISE_TILE = 4, 16, 8  # channels that ARM's kernels take at once
 _BYTES_A_FILTER, _BYTES_AN_OP = 12, 250  # a bias and two scales; names, shapes and options
-
-
-class Meter:
-    """Each file is timed beside the original's, so that a drifting device cancels."""
-
-    def __init__(
-        self, original: Student, samples: Samples, target: Target, options: Options, folder: Path
-    ) -> None:
-        if not (machine := target.machine()).has_times:
-            raise EdgeproofError(
-                f"{target.name} is {machine.emulation}, so its times mean nothing. "
-                "Shrink for a device or for sim:CORE."
-            )
-        self._target, self._profile, self._folder, self._samples = target, options.profile, folder, samples
-        # What counts of a candidate is the least arena that it can have. The last file is tiled just enough.
-        self._ram = replace(options.ram, max_ram_kb=options.ram.max_ram_kb and _ONE_BYTE)
-        self._base = self._quick_file(original, "original")
-        [timing] = time_files(target, [self._base.path], _SECONDS, _ROUNDS)
-        self._ms = timing.latency.typical
-        self.original = _costs_of(self._base, self._ms)
-
-    def measure(self, student: Student) -> Costs:
-        return self.measure_file(self._quick_file(student, "candidate"))
-
-    def measure_file(self, draft: Draft, care: int = 1) -> Costs:
-        """`care` multiplies the rounds."""
-        base, own = time_files(self._target, [self._base.path, draft.path], care * _SECONDS, care * _ROUNDS)
-        return _costs_of(draft, self._ms * own.over(base).value)
-
-    def _quick_file(self, student: Student, name: str) -> Draft:
-        """Its ops are those of the real one, and its ranges are rough."""
-        rows = [
-            tuple(
-                np.resize(x, end.shape) if isinstance(end, ImageInput) else x
-                for end, x in zip(student.spec.inputs, sample, strict=True)
-            )
-            for sample in self._samples.inputs[:2]
-        ]
-        samples = Samples(rows, Origin(source=name, count=len(rows), stand_in=True))
-        card = Card(name=name, precision="int8", trained=True, spec=student.spec)
-        compiler = Compiler(student.graph, card, samples, _QUICK, self._profile, ram=self._ram)
-        return compiler.write(self._folder, "tflite", "int8")
-
-
-def _costs_of(draft: Draft, ms: float) -> Costs:
-    content = draft.path.read_bytes()
-    ram = draft.ram.arena_bytes if draft.ram else peak_bytes(read_graph(content))
-    return Costs(ms=ms, kb=len(content) / 1000, ram_kb=ram / 1000)
 
 
 class Workload:

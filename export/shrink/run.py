@@ -10,19 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeproof.export.budget import Meter
 from edgeproof.export.cache_key import inputs_sha256
 from edgeproof.export.checker import TooLossyError, require_skill
-from edgeproof.export.compiler import Draft
 from edgeproof.export.exporter import Exporter
-from edgeproof.export.folder import Folder
+from edgeproof.export.folder import Folders
 from edgeproof.export.naming import with_plain_names
 from edgeproof.export.options import Options
+from edgeproof.export.pipeline import stored_network
 from edgeproof.export.reference import Reference, outputs_of
 from edgeproof.export.shrink.allocation import Pruner, Ranker, widths_under
 from edgeproof.export.shrink.checkpoint import Candidate, Checkpoint
 from edgeproof.export.shrink.groups import dependency_groups, pinning_ops
 from edgeproof.export.shrink.importance import bundles
-from edgeproof.export.shrink.latency_model import Meter
 from edgeproof.export.shrink.options import ShrinkOptions
 from edgeproof.export.shrink.search import LossEstimator, Search, open_workers
 from edgeproof.export.shrink.splits import Splits, decoded, has_truths, open_samples
@@ -42,18 +42,9 @@ from edgeproof.support.errors import CheckFailedError, EdgeproofError
 from edgeproof.support.progress import note, step
 from edgeproof.support.text import some_of
 
-# The real file has a longer card than a candidate's, and a timed one must meet its limit when timed again.
-_EXACT_MARGIN, _TIMED_MARGIN = 0.995, 0.97
 # Writing the files, and a step's pruning, take about so many times as long as timing the first cuts.
 _WRITING, _PRUNING = 4.0, 7.0
 _FALLBACKS = 2  # slower candidates that are tried if one fails its check
-_CARE = 3  # times as many rounds as a candidate's timing
-
-
-@dataclass(frozen=True)
-class Folders:
-    work: Path  # outlasts a kill
-    out: Folder
 
 
 @dataclass(frozen=True)
@@ -81,7 +72,7 @@ class _Run:
             loaded = load_model(source, data) if has_truths(data) else load_model(source, None, data)
             self._original = original = Student.of(with_plain_names(loaded.adapter.graph()), loaded.spec)
         self._source = source = loaded.source
-        folders.out.require_room_for(loaded.spec)
+        folders.out.require_room_for_labels(loaded.spec.labels)
         _require_shrinkable(source, original, options.keep_size)
         self._splits = splits = Splits.of(source, data, held_out)
         checking = decoded(splits.checking, loaded.spec, staging / "checking")
@@ -91,23 +82,25 @@ class _Run:
         )
         samples = decoded(splits.training, loaded.spec, staging / "training")
         self._teacher = Teacher(original, samples, source.seed)
-        self._meter = Meter(original, samples, target, options.build, staging)
+        self._meter = Meter(samples, target, options.build, staging)
         self._pruner = Pruner(self._teacher, self._meter, options.keep_size, rank)
         # A budget's search does not depend on --max-drop, so a run with a higher one goes on from it.
         aim = options.budget or options.max_drop, options.target, options.for_, options.keep_size
         self._key = inputs_sha256(source, aim, [splits.training, splits.choosing])
         self._delivery = Delivery(reference, splits, options.build, self._meter, self._key, staging)
-        self._limits = options.budget.limits(self._meter.original)
+        with step(f"Timing its own int8 file on {target.name}"):
+            self._unshrunk = self._delivery.costs_as_built(original)
+        self._limits = options.budget.limits(self._unshrunk)
         ops = pinning_ops(original.graph, dependency_groups(original.graph))
         self._untouched = [f"{op.kind} at {op.output.name}" for op in ops]
 
     def finish(self, started: float) -> Manifest:
-        options, costs = self._options, self._meter.original
+        options, costs = self._options, self._unshrunk
         checkpoint = Checkpoint(
             self._folders.work, self._key, started, Candidate(self._original, "original", costs, Loss())
         )
         note(f"In int8 it takes {costs.ms:.3g} ms on {self._target.name}, in {costs.kb:,.0f} kB.")
-        if options.budget and (costs.vector <= self._limits).all():
+        if options.budget and costs.fits(self._limits):
             note(f"That meets {options.budget} already, so nothing is pruned.")
         else:
             self._search(checkpoint)
@@ -139,7 +132,7 @@ class _Run:
         with step(f"Timing pruned variants of it on {self._target.name}"):
             least = self._pruner.probe(original)
         if (least.vector > self._limits).any():
-            raise _out_of_reach(options, self._meter.original, least)
+            raise _out_of_reach(options, self._unshrunk, least)
         estimator = LossEstimator(
             original, self._splits.choosing, self._splits.chooses_on_seen, self._folders.out.staging
         )
@@ -161,15 +154,10 @@ class _Run:
                 self._source.seed,
             )
             if options.budget:
-                search.within(
-                    self._with_margins(self._limits), partial(self._delivery.costs, limits=self._limits)
-                )
+                real_costs = partial(self._delivery.costs, limits=self._limits)
+                search.within(self._meter.with_margins(self._limits), real_costs)
             else:
                 search.fastest(estimator.provable(options.max_drop, len(self._splits.checking)))
-
-    def _with_margins(self, limits: Array) -> Array:
-        time_margin = _EXACT_MARGIN if self._target.simulated else _TIMED_MARGIN
-        return np.asarray(limits * [time_margin, _EXACT_MARGIN, 1])
 
     def _within_budget(self, checkpoint: Checkpoint, attempts: int = 2) -> tuple[int, Delivered]:
         """Training may have changed what the real file costs. It is then cut once more."""
@@ -179,10 +167,10 @@ class _Run:
         delivered = self._delivery.write(last.student, self._limits)
         if delivered.shortfall:
             raise _too_lossy(options, candidates, delivered.shortfall)
-        if (delivered.costs.vector <= self._limits).all():
+        if delivered.costs.fits(self._limits):
             return len(candidates) - 1, delivered
         if attempts == 1:
-            raise _out_of_reach(options, self._meter.original, delivered.costs)
+            raise _out_of_reach(options, self._unshrunk, delivered.costs)
         note("The file itself is over the budget, so it is pruned a little further.")
         self._search(checkpoint)
         return self._within_budget(checkpoint, attempts - 1)
@@ -214,6 +202,12 @@ class Delivery:
     key: str
     staging: Path
 
+    def costs_as_built(self, original: Student) -> Costs:
+        """Of the int8 .tflite that `build` gives, from which a speed-up counts."""
+        stored = stored_network(self.original.source, self.options)
+        reference = self.original if stored else self._reference(original)
+        return self.meter.real_costs(Exporter(reference, self.options, self.staging, stored))
+
     def costs(self, student: Student, limits: Array) -> Costs:
         """Of the int8 .tflite that `write` would give."""
         return self._within(student, limits)[1]
@@ -227,20 +221,10 @@ class Delivery:
             return Delivered(None, costs, str(error))
 
     def _within(self, student: Student, limits: Array) -> tuple[Exporter, Costs]:
-        """Float layers give way to the limits."""
-        reference, settings = self._reference(student), self.options.settings
+        reference = self._reference(student)
         teacher = None if student.graph is self.original.graph else self.original.expected
-        for choice in (settings, settings.without("mixed_precision", "float_ends")):
-            options = replace(self.options, settings=choice)
-            exporter = Exporter(reference, options, self.staging, teacher=teacher, is_source=True)
-            draft = exporter.draft("tflite", "int8")
-            costs = self._costs(draft)
-            if (costs.vector <= limits).all() or not draft.recipe.float_layers:
-                break
-        return exporter, costs
-
-    def _costs(self, draft: Draft) -> Costs:
-        return self.meter.measure_file(draft, _CARE)
+        exporter_for = partial(Exporter, reference, staging=self.staging, teacher=teacher, is_source=True)
+        return self.meter.within(limits, exporter_for)
 
     def _reference(self, student: Student) -> Reference:
         """The student as an original in its own right."""

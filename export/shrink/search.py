@@ -171,7 +171,7 @@ class Search:
         for _ in range(_RECUTS):
             with step("Timing the candidate's int8 file"):
                 real = real_costs(self._last.student)
-            if (real.vector <= limits).all():
+            if real.fits(limits):
                 break
             self._step_down(self._last.costs.vector * (limits / real.vector) ** _STUBBORNNESS, 0.0)
         is_finished = self._last.stage == "distilled" and self._last.done == 1

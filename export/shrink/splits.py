@@ -113,10 +113,10 @@ def _require_own_classes(source: Source, data: Dataset) -> None:
         return
     unknown = [name for name in data.names if not source.labels.places_of(name)]
     if 2 * len(unknown) > len(data.names):
-        command = f"edgeproof train {source.request.model} --data {shlex.quote(str(data.root))}"
+        command = f"edgeproof train --data {shlex.quote(str(data.root))} --max-ms MS"
         raise EdgeproofError(
             f"{source.name} does not know {some_of(unknown)}, and shrink keeps a model's classes. "
-            f"Train it on yours first, with `{command} --out trained.keras`, and then shrink that file."
+            f"For the best model of your own classes within a budget, run `{command}`."
         )
 
 

@@ -32,13 +32,13 @@ def train(
     request = ModelRequest(model) if isinstance(model, str) else model
     stem = Path(request.model).stem if request.names_a_file else request.model
     path = out or Path(file_name(f"{stem}_{data.resolve().stem}") + ".keras")
-    _check_out(path, request)
+    check_out(path, request)
     work = path.with_name(f".{path.name}.checkpoints")
     work.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(work / "lock", blocking=False), environment(**FOR_TRAINING):
             training = in_child(f"Training {stem}", _run, request, data, options, work, work / path.name)
-            _check_out(path, request)  # again, since training took long
+            check_out(path, request)  # again, since training took long
             (work / path.name).replace(path)
     except Timeout:
         raise EdgeproofError(
@@ -52,7 +52,7 @@ def train(
     return Trained(path, training)
 
 
-def _check_out(path: Path, request: ModelRequest) -> None:
+def check_out(path: Path, request: ModelRequest) -> None:
     if path.suffix != ".keras":
         raise EdgeproofError(f"--out {path} does not end in .keras. Name a file that does.")
     is_input = request.names_a_file and path.resolve() == Path(request.model).expanduser().resolve()

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from edgeproof.data.photos import Photos
 from edgeproof.export.training.augmentation import Augmentation, Draw
+from edgeproof.export.training.job import TrainingJob
 from edgeproof.export.training.loop import CHECKPOINT_SECONDS, Batch, Loop, Loss, Schedule, in_background
 from edgeproof.export.training.trainables import Trainable
 from edgeproof.spec.labels import Labels
@@ -22,13 +23,15 @@ from edgeproof.spec.preprocess import Preprocess
 from edgeproof.spec.significance import balanced_mean, mcnemar_z
 from edgeproof.support.arrays import Array, Pixels
 from edgeproof.support.errors import EdgeproofError
+from edgeproof.support.lazy import Lazy
 from edgeproof.support.progress import note, track
 
 _MEMORY = 10**9  # bytes of decoded photos. Beyond it, they are decoded again in each epoch.
 _EVEN = 1.5  # times the smallest class, up to which the largest needs no balancing
 _WARM_UP = 0.1  # of the steps
 _LABEL_SMOOTHING = 0.1
-_AUGMENTATION = Augmentation(reach=0.08, zoom=(-0.15, 0.15), degrees=8)  # it leaves a digit whole
+_SOME = 32  # photos
+AUGMENTATION = Augmentation(reach=0.08, zoom=(-0.15, 0.15), degrees=8)  # it leaves a digit whole
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class Examples:
     def first(self, count: int) -> "Examples":
         return replace(self, pixels=self.pixels[:count], classes=self.classes[:count])
 
+    def subset(self, indices: Array) -> "Examples":
+        return replace(
+            self, pixels=Lazy(self.pixels.__getitem__, indices.tolist()), classes=self.classes[indices]
+        )
+
     def epoch_order(self, random: np.random.Generator) -> Array:
         """Each example once or, where the classes are uneven, each class equally often."""
         classes, sizes = np.unique(self.classes, return_counts=True)
@@ -66,6 +74,10 @@ class Examples:
     def take(self, indices: Array) -> Array:
         return np.array([self.pixels[index] for index in indices], np.float32)
 
+    def some_images(self) -> Array:
+        """A batch that shows what a network's layers read."""
+        return self.take(self.drawn(_SOME))
+
     def in_order(self, batch: int = 64) -> Iterator[Array]:
         return map(self.take, np.array_split(np.arange(len(self)), math.ceil(len(self) / batch)))
 
@@ -81,6 +93,10 @@ class Hyperparameters:
     learning_rate: float
     mirror: bool | None  # None lets the held-out photos decide
     seed: int
+
+    @classmethod
+    def of(cls, job: TrainingJob) -> "Hyperparameters":
+        return cls(job.epochs, job.batch, job.learning_rate, job.options.mirror, job.source.seed)
 
     def steps(self, examples: int) -> int:
         return self.epochs * max(1, examples // self.batch)
@@ -103,17 +119,23 @@ class Scorer:
         return balanced_mean(self.right(), self._examples.classes)
 
     def mirror_keeps_classes(self) -> bool:
-        """It does for cats, and not for digits or arrows. Only a model that knows the classes can tell."""
-        plain, truths = self.right(), self._examples.classes
-        classes = np.unique(truths)
-        if balanced_mean(plain, truths) < (1 + 1 / len(classes)) / 2:
-            return False
-        mirrored = self.right(mirrored=True)
-        parts = (np.ones(len(plain), bool), *(truths == one for one in classes))
-        return not any(
-            mcnemar_z(plain[part], mirrored[part]) > 2 and mirrored[part].sum() < 0.8 * plain[part].sum()
-            for part in parts
-        )
+        return mirror_keeps_classes(self.right, self._examples.classes)
+
+
+def mirror_keeps_classes(right: Callable[[bool], Array], truths: Array) -> bool:
+    """It does for cats, and not for digits or arrows. Only a model that knows the classes can tell.
+
+    `right` tells for each example, as it is or mirrored, whether such a model names its class.
+    """
+    plain, classes = right(False), np.unique(truths)
+    if balanced_mean(plain, truths) < (1 + 1 / len(classes)) / 2:
+        return False
+    mirrored = right(True)
+    parts = (np.ones(len(plain), bool), *(truths == one for one in classes))
+    return not any(
+        mcnemar_z(plain[part], mirrored[part]) > 2 and mirrored[part].sum() < 0.8 * plain[part].sum()
+        for part in parts
+    )
 
 
 def cross_entropy(batch: Batch, outputs: list[Any]) -> Any:
@@ -153,13 +175,12 @@ def fit(
         if settings.mirror is None and not mirror and loop.step % per_epoch == 0:
             mirror.assign(scorer.mirror_keeps_classes())
         order = examples.epoch_order(np.random.default_rng([settings.seed, epoch]))
-        augmentation = replace(_AUGMENTATION, mirror=bool(mirror))
+        augmentation = replace(AUGMENTATION, mirror=bool(mirror))
         to_go = range(loop.step, (epoch + 1) * per_epoch)
         batches = in_background(partial(batch_at, order=order, augmentation=augmentation), to_go)
         heading, losses = f"{title}, epoch {epoch + 1} of {settings.epochs}", []
         for value in track(loop.run(batches), heading, len(to_go)):
-            if not math.isfinite(value):
-                raise EdgeproofError(f"The loss became {value}. Train with a lower --learning-rate.")
+            require_finite(value)
             losses.append(value)
             if loop.step == to_go.stop or time.monotonic() > saved + CHECKPOINT_SECONDS:
                 loop.save(checkpoint, [mirror])
@@ -167,3 +188,8 @@ def fit(
         score = scorer.balanced_accuracy()
         note(f"{heading}: loss {np.mean(losses):.3f}, held-out balanced accuracy {score:.1%}")
     trainable.finish()
+
+
+def require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        raise EdgeproofError(f"The loss became {loss}. Train with a lower --learning-rate.")

@@ -1,22 +1,21 @@
 """From ImageNet's weights to a classifier of new photos: a linear probe, then the layers before it too."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import keras
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
-from edgeproof.export.training.classification import Examples
+from edgeproof.export.training.classification import Examples, Hyperparameters
 from edgeproof.export.training.executor import plain, runs_in_batches, untrainable_op
-from edgeproof.export.training.trainables import GraphTrainable
+from edgeproof.export.training.probe import LinearProbe, features_of
+from edgeproof.export.training.trainables import USUAL_WEIGHT, GraphTrainable, KerasTrainable, Trainable
 from edgeproof.graph.graph import Graph, Op
 from edgeproof.graph.layers import filters_of
-from edgeproof.graph.runner import Runner
 from edgeproof.models.lowering import lower
 from edgeproof.support.arrays import Array
-from edgeproof.support.progress import step, track
+from edgeproof.support.progress import step
 
 _PROBE_PHOTOS = 5000  # at most, beyond one for each class
 _LARGEST_MAP = 64 * 64  # pixels. The first layers, which read more, cost much to train and stay as they are.
@@ -24,33 +23,32 @@ _KEPT = 0.75  # of the change. A step back towards the start generalizes better 
 _TOLERANCE = 1e-4  # of a layer's largest weight
 
 
-def with_linear_probe(pretrained: keras.Model, classes: int, examples: Examples) -> keras.Model:
+def with_linear_probe(pretrained: keras.Model, examples: Examples) -> keras.Model:
     """Its new last layer is the best one for the features as they are, so no wild gradient spoils them."""
     features = next(layer for layer in reversed(pretrained.layers) if layer.weights).input
     if len(features.shape) > 2:
         features = keras.layers.Flatten(name="features")(features)
-    head = keras.layers.Dense(classes, name="classes")
-    model = keras.Model(
-        pretrained.input, keras.layers.Softmax(name="probabilities")(head(features)), name="model"
-    )
-
     firsts = np.unique(examples.classes, return_index=True)[1]
-    chosen = np.union1d(firsts, examples.drawn(_PROBE_PHOTOS))
-    backbone = Runner(lower(keras.Model(pretrained.input, features)))
-    values = np.concatenate(
-        [backbone.on_sample([examples.pixels[index]])[0] for index in track(chosen, "Computing features")]
-    )
-    mean = values.mean(0)
-    spread = np.linalg.norm(values - mean, axis=1).mean() or 1.0
-    with step("Fitting the new last layer"):
-        fit = LogisticRegression(C=10, max_iter=300, class_weight="balanced").fit(
-            (values - mean) / spread, examples.classes[chosen]
-        )
-    kernel, bias = fit.coef_.T / spread, fit.intercept_
-    if classes == 2:  # scikit-learn then gives only the difference
-        kernel, bias = kernel * [-0.5, 0.5], bias * [-0.5, 0.5]
-    head.set_weights([kernel, bias - mean @ kernel])
+    chosen = examples.subset(np.union1d(firsts, examples.drawn(_PROBE_PHOTOS)))
+    with step("Fitting a new last layer"):
+        values = features_of(lower(keras.Model(pretrained.input, features)), chosen.pixels)
+        return classifier_on(pretrained.input, features, LinearProbe.fit(values, chosen.classes))
+
+
+def classifier_on(pixels: keras.KerasTensor, features: keras.KerasTensor, probe: LinearProbe) -> keras.Model:
+    head = keras.layers.Dense(len(probe.bias), name="classes")
+    model = keras.Model(pixels, keras.layers.Softmax(name="probabilities")(head(features)), name="model")
+    head.set_weights([probe.kernel, probe.bias])
     return model
+
+
+def for_fine_tuning(
+    model: keras.Model, images: Array, settings: Hyperparameters, kept: float = _KEPT
+) -> tuple[Trainable, Hyperparameters]:
+    """Of a net of the zoo, with the learning rate in the units that it trains in."""
+    if folded := FoldedModel.of(model, images, kept):
+        return folded, replace(settings, learning_rate=settings.learning_rate / USUAL_WEIGHT)
+    return KerasTrainable(model, frozen_norms=True, by_filter=True), settings
 
 
 class FoldedModel(GraphTrainable):
@@ -60,12 +58,12 @@ class FoldedModel(GraphTrainable):
     nothing takes out, and the first epoch wrecks the features. A GraphTrainable holds each layer's mean.
     """
 
-    def __init__(self, graph: Graph, origins: dict[Op, "_KerasLayer"], images: Array) -> None:
-        self._origins = origins
+    def __init__(self, graph: Graph, origins: dict[Op, "_KerasLayer"], images: Array, kept: float) -> None:
+        self._origins, self._kept = origins, kept
         super().__init__(graph, dict.fromkeys(origins, 1.0), [images])
 
     @classmethod
-    def of(cls, model: keras.Model, images: Array) -> Self | None:
+    def of(cls, model: keras.Model, images: Array, kept: float = _KEPT) -> Self | None:
         """None for a net with no batch normalization to fold, or with an op that cannot train this way."""
         if not any(isinstance(layer, keras.layers.BatchNormalization) for layer in model.layers):
             return None
@@ -76,10 +74,10 @@ class FoldedModel(GraphTrainable):
                     return None
                 origins[op] = origin
         is_executable = not untrainable_op(graph) and runs_in_batches(graph, [images[:2]])
-        return cls(graph, origins, images) if is_executable else None
+        return cls(graph, origins, images, kept) if is_executable else None
 
     def finish(self) -> None:
-        self.keep(_KEPT)
+        self.keep(self._kept)
         for before, after in zip(self._start.ops, self.graph().ops, strict=True):
             if before in self._origins:
                 self._origins[before].follow(before, after)

@@ -14,6 +14,7 @@ from edgeproof.models.frontends.network import Network
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import outline, resolve
 from edgeproof.models.source import Source
+from edgeproof.models.trained import Training
 from edgeproof.models.variant import Variant
 from edgeproof.spec.labels import Labels
 from edgeproof.support.errors import EdgeproofError
@@ -84,6 +85,19 @@ class TrainingJob:
         return self.source.weights.trained
 
     @property
+    def sparsity(self) -> float | None:
+        return self.options.sparsity or (self._untouched.sparsity if self._untouched else None)
+
+    @property
+    def clusters(self) -> int | None:
+        return self.options.clusters or (self._untouched.clusters if self._untouched else None)
+
+    @property
+    def _untouched(self) -> Training | None:
+        """The record of an earlier training, where no epoch undoes its compression."""
+        return None if self.epochs else self.source.training
+
+    @property
     def epochs(self) -> int:
         """Few photos get more, since an optimizer needs some steps to settle."""
         if self.options.epochs is not None:
@@ -102,10 +116,7 @@ class TrainingJob:
 
 
 def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> TrainingJob:
-    photos, network = Photos.open(data), None
-    if photos.has_boxes and not photos.names:
-        raise EdgeproofError(f"{data} has boxes, and no classes of whole photos. {_WHAT_IS_TRAINED}")
-    photos = photos.readable()
+    photos, network = open_photos(data), None
     if request.names_a_file:
         photos.class_names()  # tells of a folder that is no good for training, before Keras is imported
         source = resolve(request)
@@ -125,16 +136,9 @@ def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> Tra
             )
         labels = source.labels
     else:
-        labels = Labels.read(request.labels) if request.labels else photos.class_names()
+        labels = new_labels(request, photos)
         source = _from_zoo(request, labels, photos)
-        note(f"Classes, in order: {some_of(list(labels.names))}.")
-    photos.classes(labels)
-    held_out, rest = held_out_of(photos, len(labels), request.seed)
-    if missing := set(range(len(labels))) - set(rest.classes(labels)):
-        names = [labels.names[index] for index in sorted(missing)]
-        raise EdgeproofError(
-            f"{data} has too few different photos of {some_of(names)}. Give each class two at the very least."
-        )
+    held_out, rest = split_for_training(photos, labels, request.seed)
     if not source.weights.trained and options.epochs == 0:
         raise EdgeproofError(f"{source.name} starts from random weights. Give it some --epochs.")
     if (earlier := source.training) and options.epochs == 0:
@@ -151,6 +155,31 @@ def plan_job(request: ModelRequest, data: Path, options: TrainingOptions) -> Tra
     start = f"the weights of {source.weights.source}" if source.weights.trained else "random weights"
     note(f"Training from {start} on {len(rest)} photos, with {len(held_out)} more held out.")
     return TrainingJob(source, labels, rest, held_out, options, network)
+
+
+def open_photos(data: Path) -> Photos:
+    photos = Photos.open(data)
+    if photos.has_boxes and not photos.names:
+        raise EdgeproofError(f"{data} has boxes, and no classes of whole photos. {_WHAT_IS_TRAINED}")
+    return photos.readable()
+
+
+def new_labels(request: ModelRequest, photos: Photos) -> Labels:
+    labels = Labels.read(request.labels) if request.labels else photos.class_names()
+    note(f"Classes, in order: {some_of(list(labels.names))}.")
+    return labels
+
+
+def split_for_training(photos: Photos, labels: Labels, seed: int) -> tuple[Photos, Photos]:
+    """Those to hold out, and those to train on."""
+    photos.classes(labels)  # which tells of a photo that has none
+    held_out, rest = held_out_of(photos, len(labels), seed)
+    if missing := set(range(len(labels))) - set(rest.classes(labels)):
+        names = some_of([labels.names[index] for index in sorted(missing)])
+        raise EdgeproofError(
+            f"{photos.root} has too few different photos of {names}. Give each class two at the very least."
+        )
+    return held_out, rest
 
 
 def held_out_of(photos: Photos, classes: int, seed: int) -> tuple[Photos, Photos]:
@@ -170,8 +199,13 @@ def _from_zoo(request: ModelRequest, labels: Labels, photos: Photos) -> Source:
         source = outline(replace(request, classes=len(labels)))
     else:
         source = resolve(request)
+    return seeing_whole_square(source)
+
+
+def seeing_whole_square(source: Source) -> Source:
+    """ImageNet's nets are scored on a tighter crop, which loses what lies near a photo's edge."""
     whole = source.preprocess.model_copy(update={"fraction": 1.0} if source.preprocess.fit == "crop" else {})
-    return source.as_classifier(request.resized(whole))
+    return source.as_classifier(source.request.resized(whole))
 
 
 def _size_for(variant: Variant, request: ModelRequest, photos: Photos) -> int | None:

@@ -74,14 +74,14 @@ class Loop:
 
         The pace on the plateau settles their number, so the result is that of `run` with that number.
         """
-        most, started = self.schedule.steps, time.monotonic()
+        most, first, started = self.schedule.steps, self.step + 1, time.monotonic()
         for loss in self.run(batches if started < deadline else ()):
             yield loss
             now = time.monotonic()
-            if self.step == 1:
+            if self.step == first:
                 traced = now  # which takes as long as many steps
             elif self.step <= _PLATEAU * self.schedule.steps:
-                affordable = self.step + (deadline - now) * (self.step - 1) / (now - traced)
+                affordable = self.step + (deadline - now) * (self.step - first) / (now - traced)
                 steps = min(most, max(affordable, self.step / _PLATEAU))
                 self.schedule = replace(self.schedule, steps=math.ceil(steps))
             if now - started > _GRACE * (deadline - started) and self.step < self.schedule.steps:

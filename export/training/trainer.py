@@ -5,44 +5,29 @@ from dataclasses import replace
 from pathlib import Path
 
 import keras
-import numpy as np
 
-from edgeproof.data.samples import Samples
-from edgeproof.export.compiler import Compiler
-from edgeproof.export.naming import with_plain_names
-from edgeproof.export.options import Options
-from edgeproof.export.reference import Outputs, outputs_of
+from edgeproof.export.reference import Outputs
 from edgeproof.export.training.classification import Examples, Hyperparameters, Scorer, cross_entropy, fit
-from edgeproof.export.training.fine_tuning import FoldedModel, with_linear_probe
+from edgeproof.export.training.fine_tuning import for_fine_tuning, with_linear_probe
 from edgeproof.export.training.job import TrainingJob
 from edgeproof.export.training.loop import Loss, note_gpu
-from edgeproof.export.training.trainables import USUAL_WEIGHT, KerasTrainable, Trainable
+from edgeproof.export.training.storing import Int8Network, Storer
+from edgeproof.export.training.trainables import KerasTrainable, Trainable
 from edgeproof.graph.flatbuffer import write_graph
 from edgeproof.graph.graph import Graph
-from edgeproof.graph.runner import Runner
-from edgeproof.models.frontends.adapter import Adapter
 from edgeproof.models.frontends.keras_model import KerasNetwork
-from edgeproof.models.frontends.network import Network, OpenSides
+from edgeproof.models.frontends.network import Network
 from edgeproof.models.source import Source
-from edgeproof.models.trained import Training, write_trained
+from edgeproof.models.trained import Training
 from edgeproof.models.zoo import assemble, load, with_pixel_input
-from edgeproof.quantize.settings import Settings
-from edgeproof.spec.artifact import Card
 from edgeproof.spec.check import retrained_shortfall
-from edgeproof.spec.evaluator import OutputEvaluator, evaluate
-from edgeproof.spec.figures import ClassScore, Score
-from edgeproof.spec.manifest import Recipe, Verification
+from edgeproof.spec.figures import Score
 from edgeproof.spec.model import ModelSpec
-from edgeproof.spec.preprocess import PIXEL_RANGES
-from edgeproof.support.arrays import Array
 from edgeproof.support.errors import CheckFailedError, EdgeproofError
-from edgeproof.support.lazy import Lazy
 from edgeproof.support.progress import note
 
-_RAW = PIXEL_RANGES["0..255"]
 _CLUSTER_RATE = 1e-4
 _PRUNING_RATE = 1e-3  # a pruned model has much to learn again
-_SOME = 32  # photos
 _SHARES_KEPT = (1.0, 0.75, 0.5, 0.25, 0.0)  # of what fine-tuning changed
 
 
@@ -56,44 +41,26 @@ class Trainer:
             Examples.of(photos, source.preprocess, job.labels) for photos in (job.photos, job.held_out)
         )
         self._model = _starting_model(job, self._examples)
-        self._settings = Hyperparameters(
-            job.epochs, job.batch, job.learning_rate, job.options.mirror, source.seed
-        )
-        kept = source.training if not job.epochs else None
-        self._sparsity = job.options.sparsity or (kept.sparsity if kept else None)
-        self._clusters = job.options.clusters or (kept.clusters if kept else None)
+        self._settings = Hyperparameters.of(job)
+        self._storer = Storer(job, self._model, work)
         # A checkpoint is named after all that led to it, so that no other run's is ever taken up.
         files = [(path, label, path.stat().st_mtime_ns) for path, label, *_ in job.photos.photos]
         self._history = hashlib.sha256(repr((source, job.labels, files)).encode(errors="replace"))
 
     def run(self, path: Path) -> Training:
-        job, spec, options = self._job, self._spec(), self._job.options
+        job, spec, options = self._job, self._storer.spec, self._job.options
         if not job.fine_tunes:
             self._fit("Training", KerasTrainable(self._model), self._settings)
         elif job.epochs and not (options.sparsity and job.source.training):
             self._fine_tune()
-        uncompressed = self._answers(spec, "uncompressed") if options.compression else None
+        uncompressed = self._storer.answers("uncompressed") if options.compression else None
         if options.sparsity:
             self._prune(spec, options.sparsity)
         if options.clusters:
             self._cluster(spec, options.clusters)
-        graph, recipe, held_out, recalls = self._quantize(spec)
-        training = Training(
-            start=job.source.training.start if job.source.training else job.source.weights,
-            spec=spec,
-            photos=job.photos.origin(),
-            seed=job.source.seed,
-            epochs=job.epochs,
-            sparsity=self._sparsity,
-            clusters=self._clusters,
-            recipe=recipe,
-            held_out=held_out,
-            recalls=tuple(recalls),
-            compressed=self._guarded(spec, graph, uncompressed) if uncompressed else None,
-        )
-        self._model.save(saved := self._work / "plain.keras")
-        write_trained(path, saved, training, write_graph(graph))
-        return training
+        int8 = self._quantize(spec)
+        compressed = self._guarded(spec, int8, uncompressed) if uncompressed else None
+        return self._storer.write(path, int8, job.epochs, compressed)
 
     def _fine_tune(self) -> None:
         """It never ends worse on the held-out photos than it began: the weights go back as far as need be."""
@@ -111,10 +78,9 @@ class Trainer:
 
     def _for_fine_tuning(self) -> tuple[Trainable, Hyperparameters]:
         """A user's file may hold any layers, and says itself which of them are to be trained."""
-        settings = self._settings
-        if self._job.network or not (folded := FoldedModel.of(self._model, self._some_images())):
-            return KerasTrainable(self._model, frozen_norms=True, by_filter=True), settings
-        return folded, replace(settings, learning_rate=settings.learning_rate / USUAL_WEIGHT)
+        if self._job.network:
+            return KerasTrainable(self._model, frozen_norms=True, by_filter=True), self._settings
+        return for_fine_tuning(self._model, self._examples.some_images(), self._settings)
 
     def _prune(self, spec: ModelSpec, sparsity: float) -> None:
         from edgeproof.export.training.compression import Pruned, self_distillation
@@ -122,23 +88,22 @@ class Trainer:
         settings = replace(self._settings, learning_rate=self._job.options.learning_rate or _PRUNING_RATE)
         self._history.update(repr(sparsity).encode())
         student = Pruned(self._model, self._job.fine_tunes, sparsity, settings.steps(len(self._examples)))
-        self._fit("Pruning", student, settings, self_distillation(student, spec, self._some_images()))
+        self._fit(
+            "Pruning", student, settings, self_distillation(student, spec, self._examples.some_images())
+        )
 
     def _cluster(self, spec: ModelSpec, clusters: int) -> None:
         from edgeproof.export.training.compression import Clustered, self_distillation
 
         self._history.update(bytes([clusters - 1]))
         student = Clustered(self._model, self._job.fine_tunes, clusters)
-        loss = self_distillation(student, spec, self._some_images())
+        loss = self_distillation(student, spec, self._examples.some_images())
         self._fit("Clustering", student, self._brief(_CLUSTER_RATE), loss)
 
-    def _some_images(self) -> Array:
-        return self._examples.take(self._examples.drawn(_SOME))
-
-    def _guarded(self, spec: ModelSpec, graph: Graph, uncompressed: Outputs) -> Score | None:
+    def _guarded(self, spec: ModelSpec, int8: Int8Network, uncompressed: Outputs) -> Score | None:
         """The int8 network's top-1 against the model's before it was compressed. The rule is `shrink`'s."""
         options = self._job.options
-        result, _ = self._checked(spec, graph, uncompressed)
+        result = self._storer.checked(int8.graph, int8.recipe, uncompressed).held_out
         if cause := retrained_shortfall(spec.outputs, result, options.max_drop):
             raise CheckFailedError(
                 f"After {options.compression}, the model {cause}. Nothing was written. Compress it less, "
@@ -147,64 +112,20 @@ class Trainer:
             )
         return result.outputs[0].score
 
-    def _spec(self) -> ModelSpec:
-        spec = ModelSpec.classifier(self._job.source.preprocess, _RAW, self._job.labels)
-        output = spec.outputs[0].model_copy(update={"shape": (1, self._model.output_shape[-1])})
-        return spec.model_copy(update={"outputs": (output,)})
-
-    def _held_out_samples(self) -> Samples:
-        truths = [(np.array([one]),) for one in self._held_out.classes]
-        return Samples(
-            Lazy(lambda image: (image,), self._held_out.pixels), self._job.held_out.origin(), truths
-        )
-
-    def _adapter(self, spec: ModelSpec) -> Adapter:
-        return Adapter(KerasNetwork(self._job.source.name, self._model, OpenSides()), spec)
-
-    def _answers(self, spec: ModelSpec, file: str, adapter: Adapter | None = None) -> Outputs:
-        """Of the float model as it now is, on the held-out photos."""
-        run = (adapter or self._adapter(spec)).run
-        return outputs_of(self._job.source.name, spec, run, self._held_out_samples(), self._work / file)
-
-    def _checked(
-        self, spec: ModelSpec, graph: Graph, expected: Outputs
-    ) -> tuple[Verification, list[ClassScore]]:
-        held_out = self._held_out_samples()
-        actual = outputs_of("the int8 network", spec, Runner(graph).on_sample, held_out, self._work / "int8")
-        evaluator = evaluate(spec.outputs, actual, expected, held_out.truths)
-        result = Verification(
-            images=held_out.origin, max_drop=self._job.options.max_drop, outputs=evaluator.result()
-        )
-        [classes] = evaluator.outputs
-        assert isinstance(classes, OutputEvaluator)
-        return result, classes.part_scores()
-
-    def _quantize(self, spec: ModelSpec) -> tuple[Graph, Recipe, Verification, list[ClassScore]]:
-        graph, recipe = self._calibrated(original := self._adapter(spec))
-        expected = self._answers(spec, "float", original)
-        before = self._checked(spec, graph, expected)
+    def _quantize(self, spec: ModelSpec) -> Int8Network:
+        storer, reference = self._storer, self._storer.reference()
+        graph, recipe = storer.calibrated(reference)
+        before = storer.checked(graph, recipe, reference.expected)
         if not self._job.options.qat:
-            return graph, recipe, *before
-        after = self._checked(spec, trained := self._train_int8(spec, graph), expected)
-        kl_before, kl_after = (result.outputs[0].distance.value for result, _ in (before, after))
+            return before
+        recipe = recipe.model_copy(update={"passes": (*recipe.passes, "qat"), "layers": ()})
+        after = storer.checked(self._train_int8(spec, graph), recipe, reference.expected)
+        kl_before, kl_after = (one.held_out.outputs[0].distance.value for one in (before, after))
         note(f"Held-out KL: {kl_before:.4f} after calibration, {kl_after:.4f} after training in int8.")
         if kl_after >= kl_before:
             note("Keeping the calibrated network, since training did not improve it.")
-            return graph, recipe, *before
-        return trained, recipe.model_copy(update={"passes": (*recipe.passes, "qat"), "layers": ()}), *after
-
-    def _calibrated(self, original: Adapter) -> tuple[Graph, Recipe]:
-        job, spec = self._job, original.spec
-        settings = Settings().for_compressed_weights() if self._sparsity or self._clusters else Settings()
-        photos = job.photos.sample(Options.calibration_images, job.source.seed, evenly=True)
-        card = Card(name=job.source.name, precision="int8", trained=True, spec=spec)
-        calibration, profile = (
-            photos.decoded(spec, self._work / "calibration"),
-            Options(all_int8=job.options.all_int8).profile,
-        )
-        return Compiler(
-            with_plain_names(original.graph()), card, calibration, settings, profile
-        ).int8_network()
+            return before
+        return after
 
     def _train_int8(self, spec: ModelSpec, graph: Graph) -> Graph:
         from edgeproof.export.training.compression import FakeQuantized, float_distillation
@@ -213,7 +134,7 @@ class Trainer:
         self._history.update(write_graph(graph))
         student = FakeQuantized(graph, keep_zeros=bool(self._sparsity))
         teacher = KerasTrainable(self._model)
-        loss = float_distillation(teacher, spec, self._some_images())
+        loss = float_distillation(teacher, spec, self._examples.some_images())
         self._fit("Quantization-aware training", student, self._brief(LEARNING_RATE), loss)
         teacher.finish()
         return student.graph()
@@ -234,7 +155,7 @@ def _starting_model(job: TrainingJob, examples: Examples) -> keras.Model:
     source = job.source
     if job.network:
         return _from_file(source, job.network)
-    return with_linear_probe(load(source), len(job.labels), examples) if job.fine_tunes else assemble(source)
+    return with_linear_probe(load(source), examples) if job.fine_tunes else assemble(source)
 
 
 def _from_file(source: Source, network: Network) -> keras.Model:

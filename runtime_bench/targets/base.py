@@ -80,6 +80,7 @@ class Target(ABC):
     """Use it in a `with` block, which removes whatever was copied to the device."""
 
     simulated = False  # known without starting it, unlike its `machine`
+    estimate_error: EstimateError | None = None  # of a simulated board's times
     runs_files = True  # or else it only compiles them, and gives no outputs
     built_for: Device = "cpu"  # the `--for` whose files it takes whole
 

@@ -12,9 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from edgeproof.spec.manifest import Manifest
 from edgeproof.spec.tradeoff import TradeOff
 from edgeproof.study.findings import Device, FileRow
-from edgeproof.study.report import tradeoffs
+from edgeproof.study.report import selections, tradeoffs
 from edgeproof.study.report.views import RUNTIMES, Point, headlines, ms_title, pareto_front
 from edgeproof.support.text import printable
 
@@ -103,6 +104,28 @@ def tradeoff_chart(found: TradeOff) -> str:
         axes.axhline(found.max_drop, color=_INK, linewidth=0.7, linestyle="--", label="--max-drop")
         axes.set_xlim(left=0)
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+    return svg.getvalue()
+
+
+def selection_chart(manifest: Manifest) -> str:
+    """Each backbone's linear probes, and the trained file with its interval."""
+    assert manifest.selection
+    ranking, (top1, low, high) = manifest.selection.ranking, selections.top1_of(manifest)
+    with _chart(tradeoffs.ms_title(ranking), "top-1, %") as (axes, svg):
+        for name, colour in zip(dict.fromkeys(map(str, ranking.probed)), cycle(COLOURS)):
+            own = [one for one in ranking.probed if str(one) == name]
+            points = [(one.costs.ms, one.accuracy) for one in own]
+            axes.plot(*zip(*points, strict=True), "o-", color=colour, markersize=4, linewidth=0.7, label=name)
+            for one, point in zip(own, points, strict=True):
+                axes.annotate(f"{one.size} px", point, (3, -8), textcoords="offset points", fontsize=6)
+        ms, errors = manifest.selection.costs.ms, [[max(0, top1 - low)], [max(0, high - top1)]]
+        axes.errorbar(
+            ms, top1, errors, fmt="*", color=_INK, linewidth=0.7, label="trained, on held-out photos"
+        )
+        if ranking.max_ms:
+            axes.axvline(ranking.max_ms, color=_INK, linewidth=0.7, linestyle="--", label="--max-ms")
+        axes.set_xlim(left=0)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return svg.getvalue()
 
 

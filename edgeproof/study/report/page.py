@@ -5,7 +5,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from edgeproof.runtime_bench.tables import number
 from edgeproof.study.claims.claim import RULE
 from edgeproof.study.findings import Findings
-from edgeproof.study.report import charts, tradeoffs, views
+from edgeproof.study.report import charts, selections, tradeoffs, views
 
 MARK = '<meta name="generator" content="edgeproof">'
 
@@ -19,6 +19,7 @@ def page_of(findings: Findings) -> str:
         findings=findings,
         views=views,
         charts=charts,
+        selections=selections,
         tradeoffs=tradeoffs,
         number=number,
         rule=RULE,

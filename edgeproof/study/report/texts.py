@@ -10,14 +10,24 @@ from edgeproof.runtime_bench.tables import number
 from edgeproof.spec.artifact import FORMATS
 from edgeproof.study.claims.claim import RULE
 from edgeproof.study.findings import PRECISIONS, Best, Cell, Finding, Findings
-from edgeproof.study.report import tradeoffs, views
+from edgeproof.study.report import selections, tradeoffs, views
 
 MARKDOWN_TITLE = "# edgeproof report"
 _COLUMNS = tuple(product(FORMATS, PRECISIONS))
 
 
 def markdown_of(findings: Findings) -> str:
-    return "\n\n".join([MARKDOWN_TITLE, *_shrunk(findings), *_verdicts(findings), *_files(findings)]) + "\n"
+    sections = (_trained, _shrunk, _verdicts, _files)
+    return "\n\n".join([MARKDOWN_TITLE, *(part for section in sections for part in section(findings))]) + "\n"
+
+
+def _trained(findings: Findings) -> Iterator[str]:
+    for manifest in findings.trained or ():
+        assert manifest.selection
+        rows = selections.rows_of(ranking := manifest.selection.ranking)
+        yield from (f"## Training {escaped(manifest.name)}", *map(escaped, selections.outcome_of(manifest)))
+        yield _table(list(rows[0]), (list(map(escaped, row.values())) for row in rows))
+        yield from map(escaped, selections.remarks_on(ranking))
 
 
 def _shrunk(findings: Findings) -> Iterator[str]:

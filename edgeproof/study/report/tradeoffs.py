@@ -5,15 +5,23 @@ from collections.abc import Iterator
 from edgeproof.runtime_bench.machine import SIMULATED, SIMULATED_BOARD
 from edgeproof.runtime_bench.tables import number
 from edgeproof.runtime_bench.targets.sim.boards import BOARDS
-from edgeproof.spec.manifest import Manifest
-from edgeproof.spec.tradeoff import TradeOff
+from edgeproof.spec.manifest import File, Manifest
+from edgeproof.spec.tradeoff import Ranking, TradeOff
 from edgeproof.support.text import some_of
 
 _FIGURES = {"top-1": "a top-1", "mAP": "an mAP50-95"}
 
 
-def ms_title(found: TradeOff) -> str:
+def ms_title(found: TradeOff | Ranking) -> str:
     return "simulated ms" if found.simulated else "ms"
+
+
+def caveat_on(simulated_target: str) -> str:
+    return SIMULATED_BOARD if simulated_target.removeprefix("sim:") in BOARDS else SIMULATED
+
+
+def int8_tflite_of(manifest: Manifest) -> File:
+    return next(one for one in manifest.files if (one.format, one.precision) == ("tflite", "int8"))
 
 
 def rows_of(found: TradeOff) -> list[dict[str, str]]:
@@ -46,7 +54,7 @@ def remarks_on(found: TradeOff) -> Iterator[str]:
             "Raise --minutes for a more accurate file."
         )
     if found.simulated:
-        yield SIMULATED_BOARD if found.target.removeprefix("sim:") in BOARDS else SIMULATED
+        yield caveat_on(found.target)
     if found.untouched:
         yield f"These layers could not be pruned: {some_of(list(found.untouched))}."
 
@@ -56,7 +64,7 @@ def outcome_of(manifest: Manifest) -> str:
     found = manifest.tradeoff
     assert found
     first, chosen = found.tried[0], found.tried[found.chosen]
-    [file] = (one for one in manifest.files if (one.format, one.precision) == ("tflite", "int8"))
+    file = int8_tflite_of(manifest)
     checked = file.verification
     score = next((one.score for one in checked.outputs if one.score and one.score.task in _FIGURES), None)
     figure = ", ".join(str(one.distance) for one in checked.outputs) + " from the original"

@@ -44,6 +44,7 @@ class SimTarget(HostedTarget):
             raise EdgeproofError(f"--ghz {self._ghz} is not a clock rate. Give one like 2.4.")
         # Memory keeps its speed at any clock, so only a board's cycles depend on that.
         self._board = replace(found, ghz=self._ghz) if isinstance(found, Board) else None
+        self.estimate_error = self._board.error if self._board else None
         self.hardware = self._board or found
         self.core = found.core if isinstance(found, Board) else found
         self._counter: Channel | None = None
@@ -88,7 +89,7 @@ class SimTarget(HostedTarget):
             cycles=count.cycles,
             memory_bytes=count.memory_bytes,
             memory_share=count.memory_share,
-            estimate_error=self._board.error if self._board else None,
+            estimate_error=self.estimate_error,
         )
 
     def placements(self, models: Sequence[Model]) -> list[Placement | None]:

@@ -16,7 +16,8 @@ from ai_edge_litert.schema_py_generated import SoftmaxOptionsT
 import edgeproof
 from edgeproof.data import open_dataset
 from edgeproof.data.samples import Samples
-from edgeproof.export.shrink import latency_model, search
+from edgeproof.export import budget
+from edgeproof.export.shrink import search
 from edgeproof.export.shrink import teacher as teaching
 from edgeproof.export.shrink.checkpoint import Checkpoint
 from edgeproof.export.shrink.groups import Cut, dependency_groups
@@ -61,7 +62,7 @@ def counted(monkeypatch, no_child, tmp_path):
         counts = (macs(read_graph(path.read_bytes())) for path in paths)
         return [Timing((Round(ms=(count / 1e6,), cycles=count),)) for count in counts]
 
-    monkeypatch.setattr(latency_model, "time_files", time_files)
+    monkeypatch.setattr(budget, "time_files", time_files)
     monkeypatch.setattr(search, "STEP_VIEWS", 64)
     monkeypatch.setattr(search, "LAST_VIEWS", 64)
     monkeypatch.chdir(tmp_path)
@@ -145,7 +146,7 @@ def test_a_budget_is_met_and_the_float_file_is_taken_again(tmp_path, photos, com
     simulated = manifest.model_copy(
         update={"tradeoff": manifest.tradeoff.model_copy(update={"simulated": True})}
     )
-    assert SIMULATED in page_of(Findings.of_shrinking(simulated))
+    assert SIMULATED in page_of(Findings.of_search(simulated))
     assert [path.name for path in Path("artifacts").iterdir()] == ["net_shrunk"]
 
     again = edgeproof.build(folder / "net.float32.tflite", format="tflite", data=photos).manifest

@@ -95,7 +95,7 @@ def shrunk(out):
         result = edgeproof.shrink(model, rows, max_ram_kb=0.04, max_drop=20, out="shrunk")
     result.manifest.write(out / "manifest-shrunk.json")
     shutil.copy(result.file("float32"), out / "card-shrunk.tflite")
-    Findings.of_shrinking(result.manifest).write(out / "findings-shrunk.json")
+    Findings.of_search(result.manifest).write(out / "findings-shrunk.json")
 
 
 def detector(out):
