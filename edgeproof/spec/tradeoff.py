@@ -86,6 +86,7 @@ class Ranking(Record):
     photos: int  # that were cross-validated
     probed: tuple[Probed, ...]  # the fastest first
     chosen: int
+    teacher: int | None = None  # the place of the one that it is distilled from
     left_out: tuple[str, ...] = ()  # the backbones whose weights could not be had
 
 
@@ -93,7 +94,6 @@ class Selection(Record):
     """What `train` made of the best of its ranking."""
 
     ranking: Ranking
-    teachers: tuple[int, ...]  # their places in the ranking
     epochs: float
     is_cut_short: bool  # the time allowed less than the usual training
     costs: Costs  # of the file that was written

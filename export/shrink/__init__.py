@@ -2,7 +2,6 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 from edgeproof.data import open_dataset
 from edgeproof.export.folder import Folders, open_folder, with_checkpoints
@@ -17,8 +16,8 @@ from edgeproof.support.environment import environment
 from edgeproof.support.errors import EdgeproofError
 
 
-def shrink(source: Source, options: ShrinkOptions, rank: Any = None) -> Build:
-    """If it is stopped, the same call goes on from its last candidate. `rank` is another pruner.Ranker."""
+def shrink(source: Source, options: ShrinkOptions) -> Build:
+    """If it is stopped, the same call goes on from its last candidate."""
     started, path = time.time(), options.folder_for(source.name)
     open_target(options.target)  # these two tell of a slip before TensorFlow is imported
     open_dataset(options.data)
@@ -27,7 +26,7 @@ def shrink(source: Source, options: ShrinkOptions, rank: Any = None) -> Build:
     with open_folder(path, source.name) as folder:
         folder.require_room_for_files(file_names(source.name, options.build))
         with with_checkpoints(folder) as folders, environment(**FOR_TRAINING):
-            manifest = in_child(f"Shrinking {source.name}", _run, source, options, folders, started, rank)
+            manifest = in_child(f"Shrinking {source.name}", _run, source, options, folders, started)
             folder.publish(manifest)
     return Build(path, manifest)
 
@@ -38,7 +37,7 @@ def _require_no_build_in(folder: Path, model: Path) -> None:
         raise EdgeproofError(f"Writing to {folder} could replace {model.name}. Choose another --out.")
 
 
-def _run(source: Source, options: ShrinkOptions, folders: Folders, started: float, rank: Any) -> Manifest:
+def _run(source: Source, options: ShrinkOptions, folders: Folders, started: float) -> Manifest:
     from edgeproof.export.shrink.run import run
 
-    return run(source, options, folders, started, rank)
+    return run(source, options, folders, started)

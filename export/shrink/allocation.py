@@ -1,8 +1,7 @@
 """One step down: smaller inputs, and the channels that matter least for their cost, until limits are met."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,15 +12,12 @@ from edgeproof.export.shrink.latency_model import LatencyModel, Workload
 from edgeproof.export.shrink.reconstruction import Rescaler, reconstructed
 from edgeproof.export.shrink.student import Student
 from edgeproof.export.shrink.teacher import Teacher
-from edgeproof.graph.channel_groups import ChannelGroups
 from edgeproof.spec.tradeoff import Costs
 from edgeproof.support.arrays import Array
 
 _NARROW = 64  # channels, up to which a width is a multiple of 8. Beyond, ARM's kernels like one of 16.
 _MOST_WIDTHS = 32  # that a wide layer may choose from
 _PEAK_NORM = 8  # a peak that two ops share falls for neither alone, so a norm stands in for the maximum
-
-Ranker: TypeAlias = Callable[[Student, ChannelGroups, Teacher], list[Ranking]]
 
 _BY_SIZE = (1.0, 0.75, 0.5, 0.25, 0.0)  # the shares of a step, in logs, that a smaller input may take
 _ATTEMPTS = 4  # to bring a measured file under its limits
@@ -122,9 +118,9 @@ class Allocator:
 class Pruner:
     """Limits are vectors, in the order of the fields of Costs."""
 
-    def __init__(self, teacher: Teacher, meter: Meter, keep_size: bool, rank: Ranker | None = None) -> None:
+    def __init__(self, teacher: Teacher, meter: Meter, keep_size: bool) -> None:
         self._teacher, self._meter, self._keep_size = teacher, meter, keep_size
-        self._rank, self.times = rank or rank_channels, LatencyModel()
+        self.times = LatencyModel()
 
     def sizes(self, student: Student) -> list[Student]:
         """Itself first."""
@@ -147,7 +143,7 @@ class Pruner:
 
         If `exact`, each is cut again until it measures within `limits`.
         """
-        rankings = self._rank(parent, dependency_groups(parent.graph), self._teacher)
+        rankings = rank_channels(parent, dependency_groups(parent.graph), self._teacher)
         allocators = [self._allocator(student, rankings) for student in self.sizes(parent)]
         in_own_units = limits * allocators[0].costs / costs.vector
         rescaler = Rescaler(parent, self._teacher)

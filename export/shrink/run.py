@@ -19,7 +19,7 @@ from edgeproof.export.naming import with_plain_names
 from edgeproof.export.options import Options
 from edgeproof.export.pipeline import stored_network
 from edgeproof.export.reference import Reference, outputs_of
-from edgeproof.export.shrink.allocation import Pruner, Ranker, widths_under
+from edgeproof.export.shrink.allocation import Pruner, widths_under
 from edgeproof.export.shrink.checkpoint import Candidate, Checkpoint
 from edgeproof.export.shrink.groups import dependency_groups, pinning_ops
 from edgeproof.export.shrink.importance import bundles
@@ -54,17 +54,13 @@ class Delivered:
     shortfall: str | None
 
 
-def run(
-    source: Source, options: ShrinkOptions, folders: Folders, started: float, rank: Ranker | None
-) -> Manifest:
+def run(source: Source, options: ShrinkOptions, folders: Folders, started: float) -> Manifest:
     with open_target(options.target) as target:
-        return _Run(source, options, folders, target, rank).finish(started)
+        return _Run(source, options, folders, target).finish(started)
 
 
 class _Run:
-    def __init__(
-        self, source: Source, options: ShrinkOptions, folders: Folders, target: Target, rank: Ranker | None
-    ) -> None:
+    def __init__(self, source: Source, options: ShrinkOptions, folders: Folders, target: Target) -> None:
         self._options, self._folders, self._target = options, folders, target
         staging, (data, held_out) = folders.out.staging, open_samples(options.data, options.held_out)
         target.machine()  # a device that is missing shows before the long work
@@ -83,7 +79,7 @@ class _Run:
         samples = decoded(splits.training, loaded.spec, staging / "training")
         self._teacher = Teacher(original, samples, source.seed)
         self._meter = Meter(samples, target, options.build, staging)
-        self._pruner = Pruner(self._teacher, self._meter, options.keep_size, rank)
+        self._pruner = Pruner(self._teacher, self._meter, options.keep_size)
         # A budget's search does not depend on --max-drop, so a run with a higher one goes on from it.
         aim = options.budget or options.max_drop, options.target, options.for_, options.keep_size
         self._key = inputs_sha256(source, aim, [splits.training, splits.choosing])

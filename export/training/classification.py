@@ -138,13 +138,13 @@ def mirror_keeps_classes(right: Callable[[bool], Array], truths: Array) -> bool:
     )
 
 
-def cross_entropy(batch: Batch, outputs: list[Any]) -> Any:
+def cross_entropy(batch: Batch, outputs: list[Any], smoothing: float = _LABEL_SMOOTHING) -> Any:
     [probabilities] = outputs
     if probabilities.shape[1] == 1:
         truth, loss = tf.cast(batch.classes[:, None], tf.float32), keras.losses.binary_crossentropy
     else:
         truth, loss = tf.one_hot(batch.classes, probabilities.shape[1]), keras.losses.categorical_crossentropy
-    return tf.reduce_mean(loss(truth, probabilities, label_smoothing=_LABEL_SMOOTHING))
+    return tf.reduce_mean(loss(truth, probabilities, label_smoothing=smoothing))
 
 
 def fit(

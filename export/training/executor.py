@@ -97,11 +97,18 @@ def runs_in_batches(graph: Graph, inputs: Sequence[Array]) -> bool:
     )
 
 
-def convolve(x: Any, kernel: Any, stride: tuple[int, int], padding: Any, dilation: tuple[int, int]) -> Any:
+def convolve(x: Any, kernel: Any, stride: tuple[int, int], padding: str, dilation: tuple[int, int]) -> Any:
     """Group by group: on a CPU, TensorFlow has no quick gradient for a grouped convolution."""
+    if is_strided_pointwise(kernel.shape[:2], stride):
+        x, stride = x[:, :: stride[0], :: stride[1]], (1, 1)
     groups = x.shape[-1] // kernel.shape[2]
     pairs = zip(tf.split(x, groups, 3), tf.split(kernel, groups, 3), strict=True)
     return tf.concat([tf.nn.conv2d(part, own, stride, padding, dilations=dilation) for part, own in pairs], 3)
+
+
+def is_strided_pointwise(size: Sequence[int], stride: Sequence[int]) -> bool:
+    """With AVX-512 and under 16 channels, oneDNN's gradient of such a convolution crashes the process."""
+    return max(size) == 1 < max(stride)
 
 
 def untrainable_op(graph: Graph) -> Op | None:

@@ -1,6 +1,6 @@
 """From ImageNet's weights to a classifier of new photos: a linear probe, then the layers before it too."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,11 +15,12 @@ from edgeproof.graph.graph import Graph, Op
 from edgeproof.graph.layers import filters_of
 from edgeproof.models.lowering import lower
 from edgeproof.support.arrays import Array
-from edgeproof.support.progress import step
+from edgeproof.support.progress import note, step
 
 _PROBE_PHOTOS = 5000  # at most, beyond one for each class
 _LARGEST_MAP = 64 * 64  # pixels. The first layers, which read more, cost much to train and stay as they are.
-_KEPT = 0.75  # of the change. A step back towards the start generalizes better (WiSE-FT).
+KEPT = 0.75  # of the change. A step back towards the start generalizes better (WiSE-FT).
+_SHARES_KEPT = (1.0, 0.75, 0.5, 0.25, 0.0)  # of a change that did harm
 _TOLERANCE = 1e-4  # of a layer's largest weight
 
 
@@ -43,12 +44,25 @@ def classifier_on(pixels: keras.KerasTensor, features: keras.KerasTensor, probe:
 
 
 def for_fine_tuning(
-    model: keras.Model, images: Array, settings: Hyperparameters, kept: float = _KEPT
+    model: keras.Model, images: Array, settings: Hyperparameters, kept: float = KEPT
 ) -> tuple[Trainable, Hyperparameters]:
     """Of a net of the zoo, with the learning rate in the units that it trains in."""
     if folded := FoldedModel.of(model, images, kept):
         return folded, replace(settings, learning_rate=settings.learning_rate / USUAL_WEIGHT)
     return KerasTrainable(model, frozen_norms=True, by_filter=True), settings
+
+
+def step_back(
+    model: keras.Model, start: Sequence[Array], accuracy: Callable[[], float], least: float
+) -> None:
+    """Towards the weights that it had at the `start`, until its accuracy is `least`."""
+    end = model.get_weights()
+    for share in _SHARES_KEPT:
+        model.set_weights([(1 - share) * a + share * b for a, b in zip(start, end, strict=True)])
+        if not share or accuracy() >= least:
+            break
+    if share < 1:
+        note(f"Training scored under its start's {least:.1%}, so {share:.0%} of its change is kept.")
 
 
 class FoldedModel(GraphTrainable):
@@ -63,7 +77,7 @@ class FoldedModel(GraphTrainable):
         super().__init__(graph, dict.fromkeys(origins, 1.0), [images])
 
     @classmethod
-    def of(cls, model: keras.Model, images: Array, kept: float = _KEPT) -> Self | None:
+    def of(cls, model: keras.Model, images: Array, kept: float = KEPT) -> Self | None:
         """None for a net with no batch normalization to fold, or with an op that cannot train this way."""
         if not any(isinstance(layer, keras.layers.BatchNormalization) for layer in model.layers):
             return None

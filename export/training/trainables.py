@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from edgeproof.export.training.executor import convolve, execute
+from edgeproof.export.training.executor import convolve, execute, is_strided_pointwise
 from edgeproof.graph.graph import Graph, Op, constant
 from edgeproof.graph.layers import filters_of, per_filter, stored_layout
 from edgeproof.support.arrays import Array
@@ -68,9 +68,9 @@ class KerasTrainable(Trainable):
         for layer in self._frozen:
             layer.trainable = False
         on_cpu = not tf.config.list_physical_devices("GPU")
-        self._grouped = [layer for layer in layers if on_cpu and getattr(layer, "groups", 1) > 1]
-        for layer in self._grouped:
-            layer.call = partial(_call_by_groups, layer)
+        self._rerouted = [layer for layer in layers if on_cpu and _trains_badly(layer)]
+        for layer in self._rerouted:
+            layer.call = partial(_call_convolve, layer)
         units = _filter_sizes(model) if by_filter else {}
         self.parameters = [
             Parameter(weight.value, units.get(id(weight)), weight_decay if weight.ndim > 1 else 0.0)
@@ -87,11 +87,18 @@ class KerasTrainable(Trainable):
     def finish(self) -> None:
         for layer in self._frozen:
             layer.trainable = True
-        for layer in self._grouped:
+        for layer in self._rerouted:
             del layer.call
 
 
-def _call_by_groups(layer: keras.layers.Conv2D, x: Any) -> Any:
+def _trains_badly(layer: keras.Layer) -> bool:
+    """On a CPU, by TensorFlow's own kernel."""
+    if type(layer) is not keras.layers.Conv2D or layer.data_format != "channels_last":
+        return False
+    return bool(layer.groups > 1) or is_strided_pointwise(layer.kernel_size, layer.strides)
+
+
+def _call_convolve(layer: keras.layers.Conv2D, x: Any) -> Any:
     kernel = keras.ops.convert_to_tensor(layer.kernel)
     y = convolve(x, kernel, layer.strides, layer.padding.upper(), layer.dilation_rate)
     return layer.activation(y + layer.bias if layer.use_bias else y)

@@ -8,7 +8,7 @@ import keras
 
 from edgeproof.export.reference import Outputs
 from edgeproof.export.training.classification import Examples, Hyperparameters, Scorer, cross_entropy, fit
-from edgeproof.export.training.fine_tuning import for_fine_tuning, with_linear_probe
+from edgeproof.export.training.fine_tuning import for_fine_tuning, step_back, with_linear_probe
 from edgeproof.export.training.job import TrainingJob
 from edgeproof.export.training.loop import Loss, note_gpu
 from edgeproof.export.training.storing import Int8Network, Storer
@@ -28,7 +28,6 @@ from edgeproof.support.progress import note
 
 _CLUSTER_RATE = 1e-4
 _PRUNING_RATE = 1e-3  # a pruned model has much to learn again
-_SHARES_KEPT = (1.0, 0.75, 0.5, 0.25, 0.0)  # of what fine-tuning changed
 
 
 class Trainer:
@@ -68,13 +67,7 @@ class Trainer:
         scorer = Scorer(lambda inputs, training: [model(*inputs, training=training)], self._held_out)
         least, start = scorer.balanced_accuracy(), model.get_weights()
         self._fit("Fine-tuning", *self._for_fine_tuning())
-        end = model.get_weights()
-        for share in _SHARES_KEPT:
-            model.set_weights([(1 - share) * a + share * b for a, b in zip(start, end, strict=True)])
-            if not share or scorer.balanced_accuracy() >= least:
-                break
-        if share < 1:
-            note(f"Fine-tuning scored under its start's {least:.1%}, so {share:.0%} of its change is kept.")
+        step_back(model, start, scorer.balanced_accuracy, least)
 
     def _for_fine_tuning(self) -> tuple[Trainable, Hyperparameters]:
         """A user's file may hold any layers, and says itself which of them are to be trained."""
@@ -132,7 +125,7 @@ class Trainer:
         from edgeproof.quantize.optimization.qat import LEARNING_RATE
 
         self._history.update(write_graph(graph))
-        student = FakeQuantized(graph, keep_zeros=bool(self._sparsity))
+        student = FakeQuantized(graph, keep_zeros=bool(self._job.sparsity))
         teacher = KerasTrainable(self._model)
         loss = float_distillation(teacher, spec, self._examples.some_images())
         self._fit("Quantization-aware training", student, self._brief(LEARNING_RATE), loss)

@@ -192,7 +192,7 @@ def test_no_photo_is_new_to_a_model_that_learnt_its_copy(frames, trained, tmp_pa
 
 
 def test_shrink_says_to_train_a_zoo_model_on_classes_that_it_does_not_know(frames):
-    with pytest.raises(EdgeproofError, match=f"`edgeproof train mobilenet --data {frames.root} --out"):
+    with pytest.raises(EdgeproofError, match=f"`edgeproof train --data {frames.root} --max-ms"):
         Splits.of(resolve(ModelRequest("mobilenet", "random")), frames, None)
 
 

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import replace
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -12,7 +13,7 @@ from edgeproof.export.shrink.teacher import DistilSettings, distil
 from edgeproof.export.training import loop as looping
 from edgeproof.export.training.augmentation import Augmentation, Draw
 from edgeproof.export.training.loop import Batch, Loop, Schedule
-from edgeproof.export.training.trainables import Parameter, Trainable
+from edgeproof.export.training.trainables import KerasTrainable, Parameter, Trainable
 from edgeproof.graph.flatbuffer import write_graph
 from edgeproof.graph.runner import Runner
 from edgeproof.spec.preprocess import Preprocess
@@ -114,3 +115,14 @@ def test_a_view_is_mirrored_only_where_that_is_allowed(draw):
     for mirror in (False, True):
         view = replace(VARIED, mirror=mirror).picture(ramp(*size.shape), size, draw)
         assert (view[:, 16].mean() > view[:, 48].mean()) == (mirror and draw.mirror < 0.5)
+
+
+def test_a_narrow_strided_shortcut_trains_without_the_kernel_that_crashes():
+    layers = [keras.layers.Conv2D(8, 1), keras.layers.Conv2D(8, 1, 2, "same", activation="relu")]
+    model = keras.Sequential([keras.Input((56, 55, 8)), *layers])
+    images = np.random.default_rng(0).normal(size=(8, 56, 55, 8)).astype(np.float32)
+    expected, trainable = model(images), KerasTrainable(model)
+    np.testing.assert_allclose(trainable([images], training=True)[0], expected, atol=1e-5)
+    loop = Loop(trainable, lambda _, outputs: tf.reduce_mean(outputs[0]), Schedule(8, 0.01, warm_up=1))
+    first, *_, last = loop.run(itertools.repeat(Batch([images], [], np.zeros(8))))
+    assert last < first

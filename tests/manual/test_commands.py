@@ -11,11 +11,13 @@ from edgeproof.apps.web_runtime import cached_folder
 from edgeproof.cli.main import main
 from edgeproof.export.pipeline import build
 from edgeproof.runtime_bench.targets import micro
+from tests.backbones import tiny_backbones
 from tests.manual.made_up import write_folder
 from tests.manual.pages import PAGES, ROOT, blocks, prose
 
 # Tiny models in place of the large ones that some commands would make, and the least time.
 SMALLER = {
+    "train --data": "train --epochs 0 --size 32 --data",
     "train mobilenet": "train model.keras --pixels 0..255 --epochs 1",
     "build mobilenet resnet18": "build tdnn lenet5_modern --weights random --format tflite --jobs 1",
     "build mobilenet_v2": "build mobilenet_v2.keras --calibration photos/",
@@ -100,7 +102,7 @@ def run(line, request):
     assert program == "edgeproof", "Nothing here runs this program."
     if "adb" in arguments:
         arguments += ["--benchmark-binary", str(request.getfixturevalue("phone").classic)]
-    with pytest.raises(SystemExit) as stop:
+    with pytest.raises(SystemExit) as stop, tiny_backbones():
         main(arguments)
     return stop.value.code
 

@@ -12,6 +12,7 @@ import pytest
 import edgeproof
 from edgeproof.export.shrink.checkpoint import Candidate, Checkpoint
 from edgeproof.export.shrink.student import Student
+from edgeproof.export.training.selection.run import RunState
 from edgeproof.graph.flatbuffer import read_graph
 from edgeproof.models.trained import training_of
 from edgeproof.runtime_bench.compare.comparison import Comparison
@@ -60,6 +61,8 @@ def zipped(path, name):
         (Manifest, "spec/stored/manifest-2-mcu.json"),
         (Manifest, "spec/stored/manifest-2-shrunk.json"),
         (Manifest, "spec/stored/manifest-3-detector.json"),
+        (Manifest, "spec/stored/manifest-3-selected.json"),
+        (RunState, "spec/stored/selection-1.json"),
         (Results, "spec/stored/results-1-detector.json"),
         (Results, "runtime_bench/samples/results-1.json"),
         (Results, "spec/stored/results-1-scores.json"),
@@ -70,6 +73,7 @@ def zipped(path, name):
         (Entry, "runtime_bench/samples/history-1.jsonl"),
         (Findings, "study/findings_format_1.json"),
         (Findings, "spec/stored/findings-1-shrunk.json"),
+        (Findings, "spec/stored/findings-1-selected.json"),
     ],
 )
 def test_a_document_keeps_every_figure_when_it_is_read_and_written_again(document, name, tmp_path):

@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 
 from edgeproof.runtime_bench.tables import number
 from edgeproof.spec.manifest import Manifest
-from edgeproof.spec.tradeoff import Probed, Ranking, Selection
+from edgeproof.spec.tradeoff import Probed, Ranking
 from edgeproof.study.report.tradeoffs import caveat_on, int8_tflite_of, ms_title
 from edgeproof.support.text import some_of
 
@@ -29,10 +29,10 @@ def rows_of(ranking: Ranking) -> list[dict[str, str]]:
 
 
 def remarks_on(ranking: Ranking) -> Iterator[str]:
+    best = "least log loss" if ranking.teacher is None else "largest input near the least log loss"
     yield (
-        f"* The least log loss within {ranking.budget} on {where_of(ranking)}. Each row is a linear "
-        f"classifier on the frozen backbone, cross-validated on {ranking.photos:,} photos. "
-        "Training adds to that."
+        f"* The {best} within {ranking.budget} on {where_of(ranking)}. Each row is a linear classifier "
+        f"on the frozen backbone, cross-validated on {ranking.photos:,} photos. Training adds to that."
     )
     if ranking.simulated:
         yield caveat_on(ranking.target)
@@ -68,9 +68,9 @@ def top1_of(manifest: Manifest) -> tuple[float, float, float]:
 
 def outcome_of(manifest: Manifest) -> Iterator[str]:
     found, file = manifest.selection, int8_tflite_of(manifest)
-    assert found and manifest.preprocess
+    assert found
     ranking, costs, (top1, low, high) = found.ranking, found.costs, top1_of(manifest)
-    yield f"{_method(found, manifest.preprocess.height)} It took {found.minutes:.1f} minutes."
+    yield f"The model is {method_of(manifest)}. It took {found.minutes:.1f} minutes."
     if found.is_cut_short:
         yield "The time cut its training short. More --minutes give a more accurate file."
     yield (
@@ -84,14 +84,16 @@ def outcome_of(manifest: Manifest) -> Iterator[str]:
     )
 
 
-def _method(found: Selection, size: int) -> str:
+def method_of(manifest: Manifest) -> str:
+    found = manifest.selection
+    assert found and manifest.preprocess
     probed = found.ranking.probed
-    student = _told(probed[found.ranking.chosen], size)
+    student = _told(probed[found.ranking.chosen], manifest.preprocess.height)
     if not found.epochs:
-        return f"The model is a linear classifier on {student}."
-    teachers = " and ".join(_told(probed[place], probed[place].size) for place in found.teachers)
-    how = f"distilled from {teachers}" if teachers else "fine-tuned"
-    return f"The model is {student}, {how} for {found.epochs:.3g} epochs."
+        return f"a linear classifier on {student}"
+    teacher = None if found.ranking.teacher is None else probed[found.ranking.teacher]
+    how = f"distilled from {_told(teacher, teacher.size)}" if teacher else "fine-tuned"
+    return f"{student}, {how} for {found.epochs:.3g} epoch{'s' * (found.epochs != 1)}"
 
 
 def _told(one: Probed, size: int) -> str:

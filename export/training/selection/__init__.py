@@ -81,7 +81,7 @@ class SelectionOptions:
 
 
 @dataclass(frozen=True)
-class Task:
+class TrainingData:
     labels: Labels
     photos: Photos  # to rank and to train on
     held_out: Photos  # for the final figure and the files' check alone
@@ -143,10 +143,10 @@ def _run(
     started: float,
     show: Callable[[Ranking], None],
 ) -> Manifest:
-    task = Task.of(options.data, request)
-    folders.out.require_room_for_labels(task.labels)
+    data = TrainingData.of(options.data, request)
+    folders.out.require_room_for_labels(data.labels)
     with open_target(options.target) as target:
         target.machine()  # a device that is missing shows before TensorFlow is imported
-        from edgeproof.export.training.selection.run import Run
+        from edgeproof.export.training.selection.run import BudgetRun
 
-        return Run(request, options, task, target, folders).finish(started, show)
+        return BudgetRun(request, options, data, target, folders).finish(started, show)

@@ -33,6 +33,7 @@ from edgeproof.support.progress import note, step
 # A backbone that must shrink under this size is outdone by a faster one, and a slower one more so.
 _CRAMPED = 128
 _TINY = 96  # under which a network had perhaps better give up layers than more pixels
+_NEARLY = 1.15  # times the least log loss
 _FASTER = 2  # times, for a row that shows what a tighter budget would cost
 
 
@@ -127,6 +128,12 @@ class Ranker:
                 for candidate in self._largest_of(backbone):
                     self.rank(candidate)
         return min(self.probed, key=lambda one: self.probed[one].log_loss, default=None)
+
+    def best_student(self) -> Candidate:
+        """The largest input among the nearly best: a teacher can make up for features, but not for pixels."""
+        losses = {one: found.log_loss for one, found in self.probed.items() if found.fits}
+        near = (one for one, loss in losses.items() if loss <= _NEARLY * min(losses.values()))
+        return max(near, key=lambda one: (one.size, -losses[one]))
 
     def add_faster(self, best: Candidate) -> None:
         sizes = next(sizes for sizes in best.backbone.candidates(self.size) if best in sizes)

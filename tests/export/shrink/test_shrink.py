@@ -23,7 +23,6 @@ from edgeproof.export.shrink.checkpoint import Checkpoint
 from edgeproof.export.shrink.groups import Cut, dependency_groups
 from edgeproof.export.shrink.importance import rank_channels
 from edgeproof.export.shrink.reconstruction import reconstructed
-from edgeproof.export.shrink.run import Delivery
 from edgeproof.export.shrink.search import LossEstimator
 from edgeproof.export.shrink.splits import Splits
 from edgeproof.export.shrink.student import Student
@@ -236,13 +235,15 @@ def test_a_file_that_loses_too_much_is_never_written_whatever_the_search_believe
 
 
 def test_a_real_file_that_is_slower_than_its_rough_one_is_cut_before_the_long_training(monkeypatch):
-    def with_overhead(delivery, draft, measure=Delivery._costs):
-        found = measure(delivery, draft)
-        return found.model_copy(update={"ms": found.ms + 0.2 * delivery.meter.original.ms})
+    def with_overhead(meter, exporter, measure=budget.Meter.real_costs):
+        found = measure(meter, exporter)
+        return found.model_copy(update={"ms": found.ms + overhead})
 
-    monkeypatch.setattr(Delivery, "_costs", with_overhead)
+    overhead = 0.25 * macs(perceptron(rank=6)) / 1e6
+    monkeypatch.setattr(budget.Meter, "real_costs", with_overhead)
     monkeypatch.setattr(search, "_NEGLIGIBLE", -1)
     found = edgeproof.shrink("net.tflite", write_perceptron(rank=6), faster=1.8, max_drop=100).tradeoff
+    assert found.tried[0].costs.ms == pytest.approx(5 * overhead)  # --faster counts from the real file
     assert found.speedup(found.tried[found.chosen]) >= 1.8
     assert [one.stage for one in found.tried].count("distilled") == 1
 

@@ -17,8 +17,9 @@ import edgeproof
 from benchmarks.in_process import in_this_process
 from edgeproof.export.shrink import search
 from edgeproof.export.shrink.checkpoint import Checkpoint
+from edgeproof.export.training.selection import run
 from edgeproof.study.findings import Findings
-from tests import detectors
+from tests import backbones, detectors
 from tests.colours import COLOURS, colour_model, write_photos
 
 RANDOM = np.random.default_rng(0)
@@ -98,6 +99,18 @@ def shrunk(out):
     Findings.of_search(result.manifest).write(out / "findings-shrunk.json")
 
 
+def selected(out):
+    def write_and_copy(state, path, write=run.RunState.write):
+        write(state, path)
+        shutil.copy(path, out / "selection.json")
+
+    photos = write_photos(Path("colours"), count=22)
+    with backbones.tiny_backbones(), patch.object(run.RunState, "write", write_and_copy):
+        result = edgeproof.train(data=photos, max_kb=100, epochs=1, out="selected")
+    result.manifest.write(out / "manifest-selected.json")
+    Findings.of_search(result.manifest).write(out / "findings-selected.json")
+
+
 def detector(out):
     data = detectors.write_photos(Path("squares"))
     model = detectors.write_detector(Path("squares.onnx"), metadata=True)
@@ -117,4 +130,5 @@ if __name__ == "__main__":
         for_a_microcontroller(folder, colours)
         trained(folder, colours)
         shrunk(folder)
+        selected(folder)
         detector(folder)
