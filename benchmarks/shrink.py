@@ -40,7 +40,7 @@ class Task:
 TASKS = {
     "flowers": Task(
         *("mobilenet_v2", "flowers/train", "flowers/test", 3, 3.5),
-        (UNSHRUNK, "shrink", "smaller-input", "keep-size", "no-blocks", BACKBONE),
+        (UNSHRUNK, "shrink", "smaller-input", "keep-size", "no-blocks", "no-refit", BACKBONE),
     ),
     "cifar": Task(
         *("models/resnet8_cifar10.h5", "cifar10/train", "cifar10/test", 2.5, 2),

@@ -33,6 +33,7 @@ from edgeproof.support.progress import note, step
 # A backbone that must shrink under this size is outdone by a faster one, and a slower one more so.
 _CRAMPED = 128
 _TINY = 96  # under which a network had perhaps better give up layers than more pixels
+_TIMED = 200  # photos, beside which loading a network takes little
 _NEARLY = 1.15  # times the least log loss
 _FASTER = 2  # times, for a row that shows what a tighter budget would cost
 
@@ -73,7 +74,12 @@ class Prober:
     def __init__(self, examples: Examples) -> None:
         self._examples, self._features = examples, dict[Candidate, Array]()
         self.photos = len(examples)
-        self.seconds: dict[Candidate, float] = {}  # that a photo took
+
+    def seconds_a_photo(self, candidate: Candidate) -> float:
+        """On all cores."""
+        some, started = self._examples.pixels[:_TIMED], time.monotonic()
+        _features(candidate, some)
+        return (time.monotonic() - started) / len(some)
 
     def probe(self, candidate: Candidate) -> LinearProbe:
         return LinearProbe.fit(self._features_of(candidate), self._examples.classes)
@@ -99,9 +105,7 @@ class Prober:
 
     def _features_of(self, candidate: Candidate) -> Array:
         if candidate not in self._features:
-            started = time.monotonic()
             self._features[candidate] = _features(candidate, self._examples.pixels)
-            self.seconds[candidate] = (time.monotonic() - started) / len(self._examples)
         return self._features[candidate]
 
 

@@ -34,7 +34,6 @@ from edgeproof.export.training.selection.teaching import (
     fit_within,
 )
 from edgeproof.export.training.storing import Storer
-from edgeproof.models.cost import macs
 from edgeproof.models.lowering import lower
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
@@ -55,7 +54,7 @@ _MOST_RANKED, _RANKED_A_CLASS = 1500, 10  # photos. More would only make the ran
 _RANKING_SECONDS, _RANKING_SHARE = 90, 0.4  # of the time, after either of which no more is begun
 # The first that can be had. Fine-tuned, MobileNetV3-Large alone does as well as an ensemble.
 _TEACHERS = Net("mobilenet_v3_large"), Net("mobilenet_v4_small")
-_TRAINING_PASSES = 5  # of inference take as long as a training step does, for each photo
+_TRAINING_PASSES = 4  # of inference take as long as a training step does, for each photo
 _WORTH_TEACHING = 8  # epochs of the teacher, for which there must be time
 _CLEAR_LEAD = 0.95  # times the student's log loss, under which a teacher's must be
 _PATIENCE = 8  # times the usual epochs, for which a student still gains from its teacher
@@ -143,8 +142,9 @@ class BudgetRun:
         ranker = Ranker(self._backbones, sizer, prober, limits, self._size, time.monotonic() + seconds)
         if not (best := ranker.best()):
             raise self._out_of_reach(sizer.measured)
+        writing_seconds = _WRITING_SECONDS + _WRITING_PASSES * prober.seconds_a_photo(best)
         with step("Trying other sizes"):
-            if teacher := self._teacher_for(best, ranker):
+            if teacher := self._teacher_for(best, ranker, self._seconds_left - writing_seconds):
                 best = ranker.best_student()
             if ranker.has_time:
                 ranker.add_faster(best)
@@ -166,21 +166,17 @@ class BudgetRun:
             key=self._key,
             ranking=ranking,
             mirror=prober.mirror_keeps_classes(best) if mirror is None else mirror,
-            writing_seconds=self._writing_seconds(best),
+            writing_seconds=writing_seconds,
         )
 
-    def _writing_seconds(self, candidate: Candidate) -> float:
-        return _WRITING_SECONDS + _WRITING_PASSES * self._prober.seconds[candidate]
-
-    def _teacher_for(self, best: Candidate, ranker: Ranker) -> Candidate | None:
+    def _teacher_for(self, best: Candidate, ranker: Ranker, seconds: float) -> Candidate | None:
         """None unless there is time for one, and it is clearly better than the best that fits."""
         backbones = filter(None, map(self._backbones.get, _TEACHERS))
         if self._options.training.epochs == 0 or not (backbone := next(backbones, None)):
             return None
         teacher = backbone.whole()
-        a_photo = self._prober.seconds[best] * macs(teacher.features) / macs(best.features)
-        an_epoch = _TRAINING_PASSES * a_photo * len(self._examples)
-        if self._seconds_left - self._writing_seconds(best) < _WORTH_TEACHING * an_epoch:
+        an_epoch = _TRAINING_PASSES * self._prober.seconds_a_photo(teacher) * len(self._examples)
+        if seconds < _WORTH_TEACHING * an_epoch:
             return None
         return teacher if ranker.rank(teacher).log_loss < _CLEAR_LEAD * ranker.probed[best].log_loss else None
 
@@ -189,10 +185,8 @@ class BudgetRun:
         if not job.epochs:
             return 0
         note_gpu()
-        ranking, settings = (
-            self._state.ranking,
-            replace(Hyperparameters.of(job), mirror=self._state.mirror),
-        )
+        ranking = self._state.ranking
+        settings = replace(Hyperparameters.of(job), mirror=self._state.mirror)
         if ranking.teacher is None:
             return self._fit(model, Batches(self._examples, chosen.preprocess, settings))
 
