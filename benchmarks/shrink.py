@@ -40,11 +40,20 @@ class Task:
 TASKS = {
     "flowers": Task(
         *("mobilenet_v2", "flowers/train", "flowers/test", 3, 3.5),
-        (UNSHRUNK, "shrink", "smaller-input", "keep-size", "no-blocks", "no-refit", BACKBONE),
+        (
+            UNSHRUNK,
+            "shrink",
+            "shrink-no-refit",
+            "smaller-input",
+            "keep-size",
+            "no-blocks",
+            "no-refit",
+            BACKBONE,
+        ),
     ),
     "cifar": Task(
         *("models/resnet8_cifar10.h5", "cifar10/train", "cifar10/test", 2.5, 2),
-        (UNSHRUNK, "shrink", "smaller-input", "keep-size", "magnitude", "no-refit"),
+        (UNSHRUNK, "shrink", "shrink-no-refit", "smaller-input", "keep-size", "magnitude", "no-refit"),
         {"pixels": "0..255"},
     ),
     "keywords": Task(
@@ -68,6 +77,7 @@ def by_magnitude(student: Any, groups: Any, _teacher: object) -> list[Any]:
     return [Ranking(order, norms[order]) for order in orders]
 
 
+_NO_REFIT = {"reconstructed": lambda cut, _: cut.applied[0]}
 # Whether each way keeps the input's size, and what it replaces in `allocation`.
 WAYS: dict[str, tuple[bool, dict[str, Any]]] = {
     "shrink": (False, {}),
@@ -75,7 +85,8 @@ WAYS: dict[str, tuple[bool, dict[str, Any]]] = {
     "keep-size": (True, {}),
     "magnitude": (True, {"rank_channels": by_magnitude}),
     "no-blocks": (True, {"residual_blocks": lambda _: []}),
-    "no-refit": (True, {"reconstructed": lambda cut, _: cut.applied[0]}),
+    "no-refit": (True, _NO_REFIT),
+    "shrink-no-refit": (False, _NO_REFIT),
 }
 
 

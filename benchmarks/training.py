@@ -34,9 +34,9 @@ RUNS = {
     "fine-tune": ("cifar", "mobilenet_v2", ()),
     "dense": ("cifar", "mobilenet_v2", ("--size", "64")),
     "prune": ("cifar", "dense", ("--prune", "--epochs", "16", "--max-drop", "100")),
-    "cluster": ("cifar", "dense", ("--cluster", "--epochs", "0")),
+    "cluster": ("cifar", "dense", ("--cluster", "--epochs", "0", "--max-drop", "100")),
     "post-training": ("cifar", "mobilenet_v3_small", ("--size", "96", "--all-int8")),
-    "qat": ("cifar", "post-training", ("--all-int8", "--qat", "--epochs", "0")),
+    "qat": ("cifar", "post-training", ("--all-int8", "--qat", "--epochs", "0", "--max-drop", "100")),
     **{f"{net}-flowers": ("flowers", net, ()) for net in BACKBONES},
     **{f"{net}-linear": ("flowers", net, ("--epochs", "0")) for net in BACKBONES},
 }

@@ -107,7 +107,8 @@ def test_a_training_that_goes_wrong_is_taken_back(photos, monkeypatch, capsys):
         return 1
 
     monkeypatch.setattr(run.BudgetRun, "_fit", fit)
-    assert edgeproof.train("mobilenet_v3_small", photos, max_kb=100, size=64).training.held_out.top1 == 100
+    trained = edgeproof.train("mobilenet_v3_small", photos, max_kb=100, size=64)
+    assert (trained.training.held_out.top1, trained.manifest.preprocess.height) == (100, 64)
     assert "so 0% of its change is kept" in capsys.readouterr().err
 
 

@@ -144,8 +144,9 @@ class BudgetRun:
             raise self._out_of_reach(sizer.measured)
         writing_seconds = _WRITING_SECONDS + _WRITING_PASSES * prober.seconds_a_photo(best)
         with step("Trying other sizes"):
+            student = ranker.best_student()  # before the teacher is ranked, which may fit as well
             if teacher := self._teacher_for(best, ranker, self._seconds_left - writing_seconds):
-                best = ranker.best_student()
+                best = student
             if ranker.has_time:
                 ranker.add_faster(best)
         order = sorted(ranker.probed, key=lambda one: ranker.probed[one].costs.ms)
