@@ -59,8 +59,8 @@ _WORTH_TEACHING = 8  # epochs of the teacher, for which there must be time
 _CLEAR_LEAD = 0.95  # times the student's log loss, under which a teacher's must be
 _PATIENCE = 8  # times the usual epochs, for which a student still gains from its teacher
 _FEWEST_SECONDS = 10  # of training. Less would end before the learning rate has fallen.
-# Writing the files takes so many seconds, and as long again as so many inferences.
-_WRITING_SECONDS, _WRITING_PASSES = 15, 10_000
+# Writing the files takes so many seconds, and the time of so many inferences: at all, and a held-out photo.
+_WRITING_SECONDS, _WRITING_PASSES, _CHECKING_PASSES = 15, 7000, 20
 _SCORED, _SLACK = 256, 0.02  # training photos, and the accuracy that so few may lack by chance
 _SMALLER_TRIED = 3  # inputs, if the real file is over the budget
 
@@ -142,7 +142,8 @@ class BudgetRun:
         ranker = Ranker(self._backbones, sizer, prober, limits, self._size, time.monotonic() + seconds)
         if not (best := ranker.best()):
             raise self._out_of_reach(sizer.measured)
-        writing_seconds = _WRITING_SECONDS + _WRITING_PASSES * prober.seconds_a_photo(best)
+        passes = _WRITING_PASSES + _CHECKING_PASSES * len(self._data.held_out)
+        writing_seconds = _WRITING_SECONDS + passes * prober.seconds_a_photo(best)
         with step("Trying other sizes"):
             student = ranker.best_student()  # before the teacher is ranked, which may fit as well
             if teacher := self._teacher_for(best, ranker, self._seconds_left - writing_seconds):
