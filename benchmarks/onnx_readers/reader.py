@@ -32,7 +32,10 @@ def opencv(model: Path, feeds: list[dict[str, Any]]) -> list[list[Any]]:
 def openvino(model: Path, feeds: list[dict[str, Any]]) -> list[list[Any]]:
     from openvino import Core
 
-    compiled = Core().compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": 1})
+    # On a CPU that has bfloat16, it would compute in that.
+    compiled = Core().compile_model(
+        model, "CPU", {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    )
     return [list(compiled(feed).values()) for feed in feeds]
 
 
