@@ -112,6 +112,18 @@ def test_a_training_that_goes_wrong_is_taken_back(photos, monkeypatch, capsys):
     assert "so 0% of its change is kept" in capsys.readouterr().err
 
 
+def test_a_real_file_that_is_slower_than_its_rough_one_gets_a_smaller_input(photos, monkeypatch):
+    def slower(meter, exporter, measure=budget.Meter.real_costs):
+        costs = measure(meter, exporter)
+        return costs.model_copy(update={"ms": 1.5 * costs.ms})
+
+    monkeypatch.setattr(budget.Meter, "real_costs", slower)
+    trained = edgeproof.train("mobilenet_v3_small", photos, max_ms=0.8, epochs=0)
+    ranking = trained.selection.ranking
+    assert trained.manifest.preprocess.height < ranking.probed[ranking.chosen].size
+    assert 0.6 < trained.selection.costs.ms <= 0.8
+
+
 def test_a_limit_on_size_cuts_the_backbone_and_no_time_to_train_is_told(photos, monkeypatch):
     monkeypatch.delitem(backbones.CHANNELS, "mobilenet_v3_small")
     trained = edgeproof.train(data=photos, max_kb=12, size=48, minutes=0.01)

@@ -47,7 +47,8 @@ USUAL = (
 )
 NARROW = (Net("mobilenet_v3_small", 0.5), Net("mobilenet_v4_small", 0.5))
 FULL_SIZE = 224  # at which they learnt ImageNet
-SIZE_STEP = 8
+# A size just over a multiple of 16 adds a row to each late map, and much time for its few pixels.
+SIZES = (*range(SMALLEST_SIZE, 128, 8), *range(128, FULL_SIZE + 1, 16))
 _FEWEST_LAYERS = 6  # before which a network sees only colours and edges
 
 
@@ -76,7 +77,7 @@ class Backbone:
 
     def candidates(self, size: int | None) -> Iterator[list["Candidate"]]:
         """A list for each depth, the whole network first. Each goes from small inputs to large ones."""
-        sizes = [size] if size else range(SMALLEST_SIZE, FULL_SIZE + 1, SIZE_STEP)
+        sizes = [size] if size else SIZES
         for depth in reversed(range(_FEWEST_LAYERS, len(self.graph.outputs) + 1)):
             yield [Candidate(self, depth, one) for one in sizes]
 

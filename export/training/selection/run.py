@@ -23,7 +23,7 @@ from edgeproof.export.training.job import TrainingJob
 from edgeproof.export.training.loop import note_gpu
 from edgeproof.export.training.probe import features_of
 from edgeproof.export.training.selection import SMALLEST_SIZE, SelectionOptions, TrainingData
-from edgeproof.export.training.selection.backbones import FULL_SIZE, SIZE_STEP, Candidate, Net, at_size
+from edgeproof.export.training.selection.backbones import FULL_SIZE, SIZES, Candidate, Net, at_size
 from edgeproof.export.training.selection.ranking import Backbones, Prober, Ranker
 from edgeproof.export.training.selection.sizing import Sizer
 from edgeproof.export.training.selection.teaching import (
@@ -225,10 +225,10 @@ class BudgetRun:
                 exporter, costs = self._meter.within(self._limits, exporter_for)
             if costs.fits(self._limits):
                 break
-            excess = (costs.vector / self._limits).max()
-            size = int(size / math.sqrt(excess)) // SIZE_STEP * SIZE_STEP
-            if attempt == _SMALLER_TRIED or self._size or size < SMALLEST_SIZE:
+            if attempt == _SMALLER_TRIED or self._size or size == SMALLEST_SIZE:
                 raise self._refusal("The trained file", costs)
+            aim = size / math.sqrt((costs.vector / self._limits).max())
+            _, size = min((abs(one - aim), one) for one in SIZES if one < size)
             note(f"The trained file is over {self._options.budget}, so its input shrinks to {size} pixels.")
             smaller = job.source.preprocess.model_copy(update={"height": size, "width": size})
             model, job = at_size(model, size), replace(job, source=job.source.as_classifier(smaller))
