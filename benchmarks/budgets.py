@@ -14,15 +14,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
-
 from benchmarks.stock import TIMING_IMAGES, stock_files
 from edgeproof.data import open_dataset
 from edgeproof.data.photos import Photos
 from edgeproof.models.request import ModelRequest
 from edgeproof.models.resolving import resolve
 from edgeproof.runtime_bench.model import Model
-from edgeproof.runtime_bench.running import outputs
+from edgeproof.runtime_bench.scoring import score
 from edgeproof.runtime_bench.targets import open_target
 from edgeproof.runtime_bench.timing import time_files
 from edgeproof.spec.manifest import MANIFEST_NAME, Manifest
@@ -50,10 +48,9 @@ def simulated_ms(file: Path) -> float:
 
 
 def top1(file: Path, test: Path) -> float:
-    samples, truths = zip(*open_dataset(test).examples(Model.open(file).spec, with_truths=True), strict=True)
+    data = open_dataset(test)
     with open_target("cpu") as cpu:
-        guesses = [row[0][0].argmax() for row in outputs(cpu, [file], samples)]
-    return 100 * float(np.mean(np.equal(guesses, np.ravel(truths))))
+        return score(cpu, Model.open(file).for_data(data), data).accuracy.top1.value
 
 
 def stock_ms(photos: Path) -> float:
